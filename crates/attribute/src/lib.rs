@@ -1,0 +1,1 @@
+//! Thread roles, transforms, pools and findings.

@@ -1,0 +1,1 @@
+//! Python frames read from a running interpreter.

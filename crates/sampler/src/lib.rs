@@ -1,0 +1,1 @@
+//! perf events, rings, launch, attach, /proc and remote reads.

@@ -1,0 +1,1 @@
+//! ELF files, debug information, JIT maps and readable names.

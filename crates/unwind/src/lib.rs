@@ -1,0 +1,1 @@
+//! Native stack walking through DWARF CFI and code analysis.

@@ -1,0 +1,1 @@
+//! Tables, graphs, the page and exports.

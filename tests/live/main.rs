@@ -1,0 +1,1 @@
+//! Tests that run the `feedscope` binary on live programs.

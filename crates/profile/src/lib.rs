@@ -1,0 +1,95 @@
+//! The data model and the recording file.
+//!
+//! A [`Profile`] holds facts only: who ran what, and when. It knows no framework, so new rules or a
+//! new time window never need a new run.
+
+mod builder;
+mod code;
+pub mod keys;
+mod merge;
+pub mod recording;
+mod run;
+mod table;
+mod timeline;
+
+pub use builder::Builder;
+pub use code::{Class, Frame, FrameKind, Function, Library, Method, StackNode};
+pub use run::{Process, Run, Source, Thread};
+pub use table::{
+    ClassId, EventId, FrameId, FunctionId, Id, LibraryId, NameId, ProcessId, RunId, StackId, Table,
+    ThreadId,
+};
+pub use timeline::{
+    Batch, Event, EventKind, Gauge, Isa, PythonRead, Sample, Span, SpanKind, Unit, Wait, WalkEnd,
+};
+
+/// Everything that one recording, or several merged ones, knows.
+///
+/// Times are nanoseconds since [`Profile::origin_unix_ns`]. Every id in a profile is valid, and a
+/// stack node or process comes after its parent.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Profile {
+    /// The wall-clock time of time zero.
+    pub origin_unix_ns: u64,
+    /// One entry per recording.
+    pub runs: Table<RunId, Run>,
+    /// Processes. A reused pid gets a new entry.
+    pub processes: Table<ProcessId, Process>,
+    /// Threads. A reused thread id gets a new entry.
+    pub threads: Table<ThreadId, Thread>,
+    /// What samples measure.
+    pub events: Table<EventId, Event>,
+    /// Names of spans and gauges.
+    pub names: Table<NameId, String>,
+    /// Mapped files and other homes of native code.
+    pub libraries: Table<LibraryId, Library>,
+    /// Native, Python and kernel functions.
+    pub functions: Table<FunctionId, Function>,
+    /// Classes of Python receivers.
+    pub classes: Table<ClassId, Class>,
+    /// Places in functions.
+    pub frames: Table<FrameId, Frame>,
+    /// All stacks, as a tree that shares their outer parts.
+    pub stacks: Table<StackId, StackNode>,
+    /// Samples of every event, waits included. Not strictly in time order.
+    pub samples: Vec<Sample>,
+    /// Traced intervals. Not in time order.
+    pub spans: Vec<Span>,
+    /// Readings of levels, such as memory in use.
+    pub gauges: Vec<Gauge>,
+}
+
+impl Profile {
+    /// The frames of `stack`, innermost first.
+    pub fn walk(&self, stack: StackId) -> impl Iterator<Item = FrameId> + '_ {
+        std::iter::successors(Some(stack), |&id| self.stacks[id].parent).map(|id| self.stacks[id].frame)
+    }
+
+    /// The frames of `stack`, outermost first.
+    pub fn frames_of(&self, stack: StackId) -> Vec<FrameId> {
+        let mut frames: Vec<_> = self.walk(stack).collect();
+        frames.reverse();
+        frames
+    }
+
+    /// The function that `frame` is in.
+    pub fn function_of(&self, frame: FrameId) -> &Function {
+        &self.functions[self.frames[frame].function]
+    }
+
+    /// The process that `thread` belongs to.
+    pub fn process_of(&self, thread: ThreadId) -> &Process {
+        &self.processes[self.threads[thread].process]
+    }
+
+    /// The event that views show unless told otherwise: CPU time, or an imported file's own unit.
+    pub fn main_event(&self) -> Option<EventId> {
+        let first = |kind| self.events.iter().find(|(_, event)| event.kind == kind).map(|(id, _)| id);
+        first(EventKind::Cpu).or_else(|| first(EventKind::Counter))
+    }
+
+    /// The sum of one of [`Run::counters`] over all runs.
+    pub fn counter(&self, key: &str) -> u64 {
+        self.runs.values().filter_map(|run| run.counters.get(key)).fold(0, |sum, n| sum.saturating_add(*n))
+    }
+}

@@ -1,0 +1,152 @@
+//! The bulky parts of a chunk, column by column and as differences, which compress far better than
+//! rows do.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Batch, EventId, FrameId, Isa, NameId, PythonRead, Sample, Span, SpanKind, StackId, StackNode, ThreadId,
+    WalkEnd,
+};
+
+/// Integers as multiples of the largest power of ten that divides them all.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Scaled {
+    scale: i64,
+    values: Vec<i64>,
+}
+
+impl Scaled {
+    fn new(values: impl Iterator<Item = u64>) -> Self {
+        let mut values: Vec<i64> = values.map(|value| value as i64).collect();
+        let divides = |scale: &i64| values.iter().all(|value| value % scale == 0);
+        let scale = [1_000_000, 100_000, 10_000, 1000, 100, 10].into_iter().find(divides).unwrap_or(1);
+        values.iter_mut().for_each(|value| *value /= scale);
+        Self { scale, values }
+    }
+
+    fn get(&self, index: usize) -> Option<u64> {
+        Some(self.values.get(index)?.wrapping_mul(self.scale) as u64)
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct StackColumns {
+    /// How many nodes back the parent is, or zero for none.
+    distances: Vec<u32>,
+    /// The difference from the frame of the node before.
+    frames: Vec<i32>,
+}
+
+impl StackColumns {
+    /// Encodes `nodes`, the first of which has the index `first`.
+    pub fn encode(first: usize, nodes: &[StackNode]) -> Self {
+        let mut columns = Self::default();
+        let mut frame = 0u32;
+        for (index, node) in (first as u32..).zip(nodes) {
+            columns.distances.push(node.parent.map_or(0, |parent| index - parent.0));
+            columns.frames.push(node.frame.0.wrapping_sub(frame) as i32);
+            frame = node.frame.0;
+        }
+        columns
+    }
+
+    pub fn decode(self, first: usize) -> Option<Vec<StackNode>> {
+        let mut frame = 0u32;
+        let rows = (first as u32..).zip(self.distances).zip(self.frames);
+        rows.map(|((index, distance), step)| {
+            frame = frame.wrapping_add(step as u32);
+            let parent = (distance > 0).then_some(StackId(index.checked_sub(distance)?));
+            Some(StackNode { parent, frame: FrameId(frame) })
+        })
+        .collect()
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct SampleColumns {
+    /// The difference from the sample before.
+    times: Scaled,
+    weights: Scaled,
+    stacks: Vec<StackId>,
+    threads: Vec<ThreadId>,
+    events: Vec<EventId>,
+    ends: Vec<WalkEnd>,
+    reads: Vec<PythonRead>,
+    isas: Vec<Isa>,
+    spinning: Vec<bool>,
+}
+
+impl SampleColumns {
+    pub fn encode(samples: &[Sample]) -> Self {
+        let mut time = 0;
+        Self {
+            times: Scaled::new(samples.iter().map(|s| s.time.wrapping_sub(std::mem::replace(&mut time, s.time)))),
+            weights: Scaled::new(samples.iter().map(|s| s.weight)),
+            stacks: samples.iter().map(|s| s.stack).collect(),
+            threads: samples.iter().map(|s| s.thread).collect(),
+            events: samples.iter().map(|s| s.event).collect(),
+            ends: samples.iter().map(|s| s.end).collect(),
+            reads: samples.iter().map(|s| s.python).collect(),
+            isas: samples.iter().map(|s| s.isa).collect(),
+            spinning: samples.iter().map(|s| s.spinning).collect(),
+        }
+    }
+
+    pub fn decode(self) -> Option<Vec<Sample>> {
+        let mut time = 0u64;
+        let mut samples = Vec::with_capacity(self.stacks.len());
+        for (index, &stack) in self.stacks.iter().enumerate() {
+            time = time.wrapping_add(self.times.get(index)?);
+            samples.push(Sample {
+                time,
+                weight: self.weights.get(index)?,
+                thread: *self.threads.get(index)?,
+                stack,
+                event: *self.events.get(index)?,
+                end: *self.ends.get(index)?,
+                python: *self.reads.get(index)?,
+                isa: *self.isas.get(index)?,
+                spinning: *self.spinning.get(index)?,
+            });
+        }
+        Some(samples)
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct SpanColumns {
+    /// The distance from the end of the span before: small, since a thread's steps follow each other.
+    gaps: Scaled,
+    durations: Scaled,
+    threads: Vec<ThreadId>,
+    kinds: Vec<SpanKind>,
+    names: Vec<NameId>,
+    batches: Vec<Option<Box<Batch>>>,
+}
+
+impl SpanColumns {
+    pub fn encode(spans: &[Span]) -> Self {
+        let mut end = 0;
+        let gap = |s: &Span| s.start.wrapping_sub(std::mem::replace(&mut end, s.start.wrapping_add(s.duration)));
+        Self {
+            gaps: Scaled::new(spans.iter().map(gap)),
+            durations: Scaled::new(spans.iter().map(|s| s.duration)),
+            threads: spans.iter().map(|s| s.thread).collect(),
+            kinds: spans.iter().map(|s| s.kind).collect(),
+            names: spans.iter().map(|s| s.name).collect(),
+            batches: spans.iter().map(|s| s.batch.clone()).collect(),
+        }
+    }
+
+    pub fn decode(self) -> Option<Vec<Span>> {
+        let mut end = 0u64;
+        let decode = |(index, batch)| {
+            let start = end.wrapping_add(self.gaps.get(index)?);
+            let duration = self.durations.get(index)?;
+            end = start.wrapping_add(duration);
+            let (thread, kind) = (*self.threads.get(index)?, *self.kinds.get(index)?);
+            Some(Span { start, duration, thread, kind, name: *self.names.get(index)?, batch })
+        };
+        self.batches.into_iter().enumerate().map(decode).collect()
+    }
+}

@@ -1,0 +1,96 @@
+//! Who ran: recordings, their processes and their threads.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ProcessId, RunId};
+
+/// Where a recording's samples came from.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    /// perf events: native and Python frames.
+    #[default]
+    Perf,
+    /// A timer, because perf events were refused: Python frames only.
+    Timer,
+    /// Another tool's file, in the named format.
+    Import(String),
+}
+
+/// One recording.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    /// Where the samples came from.
+    pub source: Source,
+    /// The machine's name.
+    pub host: String,
+    /// The job's command line, or the imported file's name.
+    pub command: Vec<String>,
+    /// Samples per second of CPU time, or zero.
+    pub frequency: u32,
+    /// When sampling began.
+    pub start: u64,
+    /// When sampling ended, or the last flush if it never did.
+    pub end: u64,
+    /// Whether the recorder closed the recording itself.
+    pub finished: bool,
+    /// Facts about the machine and the run, by [`keys::fact`](crate::keys::fact).
+    pub facts: BTreeMap<String, String>,
+    /// Totals, by [`keys::counter`](crate::keys::counter).
+    pub counters: BTreeMap<String, u64>,
+    /// What the user should know before trusting this recording, as whole sentences.
+    pub warnings: Vec<String>,
+}
+
+impl Run {
+    /// Adds `warning` unless it is there already.
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        let warning = warning.into();
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Adds `amount` to a counter.
+    pub fn count(&mut self, key: &str, amount: u64) {
+        let total = self.counters.entry(key.to_owned()).or_default();
+        *total = total.saturating_add(amount);
+    }
+}
+
+/// One process, from fork to exit. An exec keeps the entry and changes its command.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    /// The recording that saw it.
+    pub run: RunId,
+    /// Its pid as the recorder saw it.
+    pub pid: u32,
+    /// The process that forked it, if that was recorded too.
+    pub parent: Option<ProcessId>,
+    /// Its command line.
+    pub command: Vec<String>,
+    /// When it was forked; `None` if it was there before sampling began.
+    pub start: Option<u64>,
+    /// When it exited; `None` if it outlived the recording.
+    pub end: Option<u64>,
+    /// Facts about it, by [`keys::process`](crate::keys::process).
+    pub facts: BTreeMap<String, String>,
+}
+
+/// One thread.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Thread {
+    /// Its process.
+    pub process: ProcessId,
+    /// Its id as the recorder saw it. The main thread's equals the pid.
+    pub tid: u32,
+    /// Its latest name. Names are inherited, so they say little about roles.
+    pub name: String,
+    /// The thread that created it, if that was recorded too.
+    pub creator: Option<crate::ThreadId>,
+    /// When it was created; `None` if it was there before sampling began.
+    pub start: Option<u64>,
+    /// When it exited; `None` if it outlived the recording.
+    pub end: Option<u64>,
+}

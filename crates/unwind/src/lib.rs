@@ -1,1 +1,19 @@
-//! Native stack walking through DWARF CFI and code analysis.
+//! Native stack walking for x86-64.
+//!
+//! [`Unwinder::walk`] takes a thread's [`Registers`], the bytes of its stack and its [`AddressSpace`].
+//! It always gives frames, and the [`End`] that says why there are no more. The crate does no IO: a
+//! [`Module`] is made from sections and [`Code`] that the caller has already mapped.
+
+mod cfi;
+mod instruction;
+mod module;
+mod registers;
+mod rule;
+mod sites;
+mod stack;
+mod walk;
+
+pub use instruction::{SampledInstruction, classify};
+pub use module::{AddressSpace, Code, Module, Region, Section, Sections};
+pub use registers::{Register, Registers};
+pub use walk::{End, Frame, Unwinder};

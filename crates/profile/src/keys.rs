@@ -20,6 +20,24 @@ pub mod fact {
     pub const TRACE: &str = "trace";
     /// Present when recorded with `--memory`.
     pub const MEMORY: &str = "memory";
+    /// Present in an import of counts per function: each stack is one frame, and callers are unknown.
+    pub const FLAT: &str = "flat";
+    /// Present in an import of traced spans: the outermost frame of each stack names its row.
+    pub const STEPS: &str = "steps";
+}
+
+/// Parts of the names of imported [`Event`](crate::Event)s.
+pub mod event {
+    /// Suffix of the event that holds a flat event's counts with callees included. They do not add up.
+    pub const INCLUSIVE: &str = ":inclusive";
+    /// Prefix of the bytes that were allocated in a pool, followed by the name of the pool's gauge.
+    pub const ALLOCATED: &str = "allocated:";
+    /// The same for the blocks that were alive at the pool's peak.
+    pub const PEAK: &str = "peak:";
+    /// The same for the blocks that were never freed.
+    pub const UNFREED: &str = "unfreed:";
+    /// The same for the blocks that were alive at the end of two steps in a row.
+    pub const LEAKED: &str = "leaked:";
 }
 
 /// Keys of [`Run::counters`](crate::Run::counters).

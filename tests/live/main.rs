@@ -1,1 +1,4 @@
 //! Tests that run the `feedscope` binary on live programs.
+
+#[macro_use]
+pub mod support;

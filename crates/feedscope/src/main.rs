@@ -1,3 +1,17 @@
-//! The command line.
+//! The command line, and the wiring of the recorder's threads. Only this crate prints or exits.
 
-fn main() {}
+mod cli;
+mod commands;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    cli::Cli::parse().run().unwrap_or_else(|error| {
+        // With standard error closed there is nobody left to tell.
+        let _ = writeln!(std::io::stderr(), "feedscope: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -5,8 +5,8 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Class, ClassId, Event, EventId, Frame, FrameId, FrameKind, Function, FunctionId, Id, Library,
-    LibraryId, NameId, Profile, StackId, StackNode, Table,
+    Class, ClassId, Event, EventId, Frame, FrameId, FrameKind, Function, FunctionId, Id, Library, LibraryId,
+    NameId, Profile, StackId, StackNode, Table,
 };
 
 /// Builds a [`Profile`]. Runs, processes, threads and the timeline are pushed on it directly.

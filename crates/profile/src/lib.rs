@@ -16,8 +16,7 @@ pub use builder::Builder;
 pub use code::{Class, Frame, FrameKind, Function, Library, Method, StackNode};
 pub use run::{Process, Run, Source, Thread};
 pub use table::{
-    ClassId, EventId, FrameId, FunctionId, Id, LibraryId, NameId, ProcessId, RunId, StackId, Table,
-    ThreadId,
+    ClassId, EventId, FrameId, FunctionId, Id, LibraryId, NameId, ProcessId, RunId, StackId, Table, ThreadId,
 };
 pub use timeline::{
     Batch, Event, EventKind, Gauge, Isa, PythonRead, Sample, Span, SpanKind, Unit, Wait, WalkEnd,

@@ -38,14 +38,14 @@ fn upsert<I: Id, T>(table: &mut Table<I, T>, index: u32, row: T, valid: bool) ->
     match (index as usize).cmp(&table.len()) {
         _ if !valid => return None,
         std::cmp::Ordering::Less => table[I::new(index as usize)] = row,
-        std::cmp::Ordering::Equal => drop(table.push(row)),
+        std::cmp::Ordering::Equal => _ = table.push(row),
         std::cmp::Ordering::Greater => return None,
     }
     Some(())
 }
 
 fn append<I: Id, T>(table: &mut Table<I, T>, rows: Vec<T>, valid: impl Fn(&T) -> bool) -> Option<()> {
-    rows.into_iter().try_for_each(|row| valid(&row).then(|| drop(table.push(row))))
+    rows.into_iter().try_for_each(|row| valid(&row).then(|| _ = table.push(row)))
 }
 
 impl Chunk {

@@ -80,7 +80,9 @@ impl SampleColumns {
     pub fn encode(samples: &[Sample]) -> Self {
         let mut time = 0;
         Self {
-            times: Scaled::new(samples.iter().map(|s| s.time.wrapping_sub(std::mem::replace(&mut time, s.time)))),
+            times: Scaled::new(
+                samples.iter().map(|s| s.time.wrapping_sub(std::mem::replace(&mut time, s.time))),
+            ),
             weights: Scaled::new(samples.iter().map(|s| s.weight)),
             stacks: samples.iter().map(|s| s.stack).collect(),
             threads: samples.iter().map(|s| s.thread).collect(),
@@ -127,7 +129,8 @@ pub(super) struct SpanColumns {
 impl SpanColumns {
     pub fn encode(spans: &[Span]) -> Self {
         let mut end = 0;
-        let gap = |s: &Span| s.start.wrapping_sub(std::mem::replace(&mut end, s.start.wrapping_add(s.duration)));
+        let gap =
+            |s: &Span| s.start.wrapping_sub(std::mem::replace(&mut end, s.start.wrapping_add(s.duration)));
         Self {
             gaps: Scaled::new(spans.iter().map(gap)),
             durations: Scaled::new(spans.iter().map(|s| s.duration)),

@@ -41,7 +41,9 @@ pub fn decode(path: &Path, bytes: &[u8]) -> Result<Profile, Error> {
     let path = path.display();
     if !rest.is_empty() {
         let at = bytes.len() - rest.len();
-        run.warn(format!("{path} is damaged or cut off at byte {at}; only its first {seconds:.1} s are shown."));
+        run.warn(format!(
+            "{path} is damaged or cut off at byte {at}; only its first {seconds:.1} s are shown."
+        ));
     } else if !run.finished {
         run.warn(format!(
             "{path} was not closed (the recorder still runs, was killed or ran out of disk); it holds {seconds:.1} s."
@@ -55,7 +57,8 @@ fn after_header<'a>(path: &Path, bytes: &'a [u8]) -> Result<&'a [u8], Error> {
     if !bytes.starts_with(MAGIC) && !MAGIC.starts_with(bytes) {
         return Err(Error::NotARecording(path));
     }
-    let version = bytes.get(MAGIC.len()..).and_then(<[u8]>::first_chunk).map_or(0, |v| u32::from_le_bytes(*v));
+    let version =
+        bytes.get(MAGIC.len()..).and_then(<[u8]>::first_chunk).map_or(0, |v| u32::from_le_bytes(*v));
     match version {
         _ if version == 0 || !bytes.starts_with(&header(version)) => Err(Error::Damaged(path)),
         1..=VERSION => Ok(&bytes[HEADER_BYTES..]),

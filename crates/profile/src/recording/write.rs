@@ -26,7 +26,10 @@ pub struct Writer<W> {
 }
 
 /// The `rows` that differ from `written`, which is brought up to date.
-fn changed<T: Clone + PartialEq>(written: &mut Vec<T>, rows: impl Iterator<Item = impl Borrow<T>>) -> Vec<(u32, T)> {
+fn changed<T: Clone + PartialEq>(
+    written: &mut Vec<T>,
+    rows: impl Iterator<Item = impl Borrow<T>>,
+) -> Vec<(u32, T)> {
     let mut changes = Vec::new();
     for (index, row) in rows.enumerate() {
         let row = row.borrow();
@@ -92,7 +95,10 @@ impl<W: Write> Writer<W> {
     fn tables(&mut self, profile: &Profile) -> Chunk {
         let [events, names, libraries, functions, classes, frames, stacks] = &mut self.written;
         let origin = Some(profile.origin_unix_ns);
-        let runs = profile.runs.iter().map(|(id, run)| Run { end: if id.0 == 0 { 0 } else { run.end }, ..run.clone() });
+        let runs = profile
+            .runs
+            .iter()
+            .map(|(id, run)| Run { end: if id.0 == 0 { 0 } else { run.end }, ..run.clone() });
         Chunk {
             origin_unix_ns: origin.filter(|_| std::mem::replace(&mut self.origin, origin) != origin),
             end: profile.runs.values().next().map_or(0, |run| run.end),

@@ -1,0 +1,54 @@
+//! The CPU time that a workload logged for its own steps through `truth.py`.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use serde_json::Value;
+
+use super::Scratch;
+
+/// Seconds by step, summed over every process of the job.
+#[derive(Debug, Default, Clone)]
+pub struct Truth(pub BTreeMap<String, f64>);
+
+impl Truth {
+    /// Reads the logs in `scratch` and removes them, ready for the next job.
+    pub fn take(scratch: &Scratch) -> Self {
+        let mut truth = Self::default();
+        for entry in fs::read_dir(scratch.path(".")).unwrap() {
+            let path = entry.unwrap().path();
+            if path.extension().is_some_and(|extension| extension == "truth") {
+                let totals: BTreeMap<String, f64> =
+                    serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+                for (step, seconds) in totals {
+                    *truth.0.entry(step).or_default() += seconds;
+                }
+                fs::remove_file(path).unwrap();
+            }
+        }
+        assert!(!truth.0.is_empty(), "the job logged no truth");
+        truth
+    }
+
+    /// The CPU seconds of the row `name` in a JSON report, or zero.
+    pub fn seconds(report: &Value, name: &str) -> f64 {
+        let row = report["rows"].as_array().unwrap().iter().find(|row| row["name"] == name);
+        row.map_or(0.0, |row| row["cpu_seconds"].as_f64().unwrap())
+    }
+
+    /// Asserts that each step's share of the logged steps is within 3 points, and their total within 10%.
+    #[track_caller]
+    pub fn assert_matches(&self, report: &Value) {
+        let total: f64 = self.0.values().sum();
+        let seen: f64 = self.0.keys().map(|step| Self::seconds(report, step)).sum();
+        let mut table = format!("total: {seen:.2} s seen, {total:.2} s true\n");
+        let mut worst = 0f64;
+        for (step, seconds) in &self.0 {
+            let (measured, real) = (100.0 * Self::seconds(report, step) / seen, 100.0 * seconds / total);
+            table += &format!("{step}: {measured:.1}% seen, {real:.1}% true\n");
+            worst = worst.max((measured - real).abs());
+        }
+        println!("{table}worst: {worst:.2} points");
+        assert!(worst <= 3.0 && (seen / total - 1.0).abs() <= 0.1, "{table}{report:#}");
+    }
+}

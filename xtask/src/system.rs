@@ -1,0 +1,41 @@
+//! The system's programs that the tests and benchmarks compare us with or drive.
+
+use anyhow::Result;
+
+use crate::shell::{command, is_root, run, which};
+
+/// Each program, and the Debian package that has it.
+pub const FOR_TESTS: &[(&str, &str)] = &[
+    ("chromium", "chromium"),
+    ("eu-stack", "elfutils"),
+    ("g++", "g++"),
+    ("gdb", "gdb"),
+    ("ld.lld", "lld"),
+    ("perf", "linux-perf"),
+    ("readelf", "binutils"),
+    ("tmux", "tmux"),
+    ("unshare", "util-linux"),
+    ("valgrind", "valgrind"),
+    ("xmllint", "libxml2-utils"),
+    ("xz", "xz-utils"),
+];
+
+/// Installs the packages of the missing `programs` where it may, and otherwise names them.
+pub fn ensure(programs: &[(&str, &str)]) -> Result<()> {
+    let missing = programs.iter().filter(|(program, _)| which(program).is_none());
+    install(&missing.map(|(_, package)| *package).collect::<Vec<_>>())
+}
+
+pub fn install(packages: &[&str]) -> Result<()> {
+    if packages.is_empty() {
+        return Ok(());
+    }
+    if !is_root() || which("apt-get").is_none() {
+        eprintln!("MISSING: what needs these will be skipped: sudo apt-get install {}", packages.join(" "));
+        return Ok(());
+    }
+    run(&mut command("apt-get", ["update", "-qq"]))?;
+    run(command("apt-get", ["install", "-qqy", "--no-install-recommends"])
+        .args(packages)
+        .env("DEBIAN_FRONTEND", "noninteractive"))
+}

@@ -1,0 +1,152 @@
+//! One CPU's ring buffer.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+use nix::errno::Errno;
+use perf_event_open_sys::bindings::perf_event_mmap_page;
+
+use super::attr;
+use crate::barrier::Barrier;
+
+const PAGE: usize = 4096;
+const SMALLEST: usize = 2 * PAGE;
+
+/// A ring, which belongs to an idle event on our own thread.
+///
+/// Were it the job's, its descriptor would signal a hang-up for ever once that task had exited.
+#[derive(Debug)]
+pub struct Ring {
+    /// The CPU whose records it holds.
+    pub cpu: u32,
+    fd: OwnedFd,
+    map: MmapRaw,
+    /// Holds a record that wraps around the ring's end.
+    joined: Vec<u8>,
+}
+
+/// Makes one ring per CPU with `make`, all of the largest size for which locked memory suffices.
+pub fn plan_rings<R>(
+    cpus: &[u32],
+    mut make: impl FnMut(u32, usize) -> nix::Result<R>,
+) -> Result<Vec<R>, Barrier> {
+    // Every user may lock 512 KiB and a page per CPU; small machines can afford more than that.
+    let mut bytes = ((4 << 20) / cpus.len().max(1)).next_power_of_two().clamp(512 << 10, 2 << 20);
+    loop {
+        match cpus.iter().map(|&cpu| make(cpu, bytes)).collect() {
+            Ok(rings) => return Ok(rings),
+            Err(Errno::EPERM | Errno::ENOMEM) if bytes > SMALLEST => bytes /= 2,
+            Err(Errno::EPERM | Errno::ENOMEM) => return Err(Barrier::LockedMemory),
+            Err(errno) => return Err(Barrier::Other(errno)),
+        }
+    }
+}
+
+impl Ring {
+    /// A ring of `bytes`, a power of two. The calling thread must outlive it.
+    pub fn new(cpu: u32, bytes: usize) -> nix::Result<Self> {
+        let fd = attr::open(attr::dummy(), 0, Some(cpu))?;
+        let map = MmapOptions::new().len(PAGE + bytes).map_raw(fd.as_raw_fd());
+        let map = map.map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(libc::ENOMEM)))?;
+        Ok(Self { cpu, fd, map, joined: Vec::new() })
+    }
+
+    /// How many bytes it holds.
+    pub fn capacity(&self) -> usize {
+        self.map.len() - PAGE
+    }
+
+    /// Hands each waiting record to `visit`, header included, then frees their room.
+    pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) {
+        let (page, capacity) = (self.map.as_mut_ptr().cast::<perf_event_mmap_page>(), self.capacity());
+        // SAFETY: the mapping starts with this structure, whose two aligned words the kernel and we
+        // access only atomically.
+        let (head, tail) = unsafe {
+            (AtomicU64::from_ptr(&raw mut (*page).data_head), AtomicU64::from_ptr(&raw mut (*page).data_tail))
+        };
+        let (end, start) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
+        let (offset, length) = (start as usize % capacity, (end.wrapping_sub(start) as usize).min(capacity));
+        let before_wrap = length.min(capacity - offset);
+        // SAFETY: both parts lie in the data area between tail and head, which the kernel leaves alone
+        // until the tail moves below.
+        let (first, second) = unsafe {
+            let data = self.map.as_ptr().add(PAGE);
+            (
+                std::slice::from_raw_parts(data.add(offset), before_wrap),
+                std::slice::from_raw_parts(data, length - before_wrap),
+            )
+        };
+        split_records(first, second, &mut self.joined, &mut visit);
+        tail.store(end, Ordering::Release);
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+/// Visits the records in `first` followed by `second`. Sizes are multiples of 8, so no header wraps.
+fn split_records<'a>(
+    mut first: &'a [u8],
+    mut second: &'a [u8],
+    joined: &mut Vec<u8>,
+    visit: &mut impl FnMut(&[u8]),
+) {
+    loop {
+        if first.is_empty() {
+            first = std::mem::take(&mut second);
+        }
+        let Some(&[.., low, high]) = first.first_chunk::<8>() else { return };
+        let size = usize::from(u16::from_le_bytes([low, high])).max(8);
+        if let Some((record, rest)) = first.split_at_checked(size) {
+            visit(record);
+            first = rest;
+        } else {
+            let Some((end, rest)) = second.split_at_checked(size - first.len()) else { return };
+            joined.clear();
+            joined.extend_from_slice(first);
+            joined.extend_from_slice(end);
+            visit(joined);
+            (first, second) = (rest, &[]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_survive_a_wrap_at_any_word() {
+        let records: Vec<Vec<u8>> = [8u8, 40, 16, 24]
+            .iter()
+            .map(|&size| [&[size, 0, 0, 0, 0, 0, size, 0][..], &vec![size; usize::from(size) - 8]].concat())
+            .collect();
+        let bytes = records.concat();
+        for wrap in (0..=bytes.len()).step_by(8) {
+            let mut seen = Vec::new();
+            split_records(&bytes[..wrap], &bytes[wrap..], &mut Vec::new(), &mut |record| {
+                seen.push(record.to_vec())
+            });
+            assert_eq!(seen, records);
+        }
+    }
+
+    #[test]
+    fn rings_shrink_until_256_of_them_fit() {
+        let cpus: Vec<u32> = (0..256).map(|cpu| cpu * 2).collect();
+        let within = |limit: usize| {
+            let make = |cpu: u32, bytes| match (cpu as usize / 2 + 1) * (bytes + PAGE) <= limit {
+                true => Ok(bytes),
+                false => Err(Errno::EPERM),
+            };
+            plan_rings(&cpus, make).map(|rings| (rings.len(), rings[0]))
+        };
+        assert_eq!(within(256 * (516 << 10)), Ok((256, 512 << 10)));
+        assert_eq!(within(8 << 20), Ok((256, 16 << 10)));
+        assert_eq!(within(64 << 10), Err(Barrier::LockedMemory));
+    }
+}

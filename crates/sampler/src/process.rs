@@ -1,0 +1,120 @@
+//! Forking, and starting a job that waits until we are ready for it.
+
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{self, SigHandler, SigSet, Signal};
+use nix::unistd::ForkResult;
+
+/// Runs `child` in a new process, which exits with its result. The caller must have one thread.
+pub fn fork(child: impl FnOnce() -> i32) -> io::Result<u32> {
+    if crate::proc::threads(std::process::id()).len() > 1 {
+        return Err(io::Error::other("cannot fork a process that has threads"));
+    }
+    // SAFETY: no other thread exists, so the child inherits no lock that is held.
+    match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Ok(child.as_raw() as u32),
+        ForkResult::Child => {
+            // A panic must not unwind into the copy of the parent's frames.
+            let code = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).unwrap_or(101);
+            // SAFETY: ends the process without running the parent's exit handlers.
+            unsafe { libc::_exit(code) }
+        }
+    }
+}
+
+/// A forked job that has not executed its command yet. Dropped, it exits without doing so.
+#[derive(Debug)]
+pub struct Held {
+    /// Its pid.
+    pub pid: u32,
+    gate: PipeWriter,
+    failure: PipeReader,
+}
+
+impl Held {
+    /// Forks a process that will run `command` with the signal mask `mask`.
+    pub fn new(mut command: Command, mask: SigSet, children_ignored: bool) -> io::Result<Self> {
+        let ((mut opened, gate), (failure, mut report)) = (io::pipe()?, io::pipe()?);
+        let mut gate = Some(gate);
+        let pid = fork(|| {
+            drop(gate.take());
+            if opened.read_exact(&mut [0]).is_ok() {
+                ignore(Signal::SIGCHLD, children_ignored);
+                let _ = mask.thread_set_mask();
+                let code = command.exec().raw_os_error().unwrap_or(libc::EINVAL);
+                let _ = report.write_all(&code.to_le_bytes());
+            }
+            127
+        })?;
+        Ok(Self { pid, gate: gate.ok_or(io::ErrorKind::BrokenPipe)?, failure })
+    }
+
+    /// Lets the job run, and reports why its command could not be executed.
+    pub fn release(mut self) -> io::Result<()> {
+        self.gate.write_all(&[1])?;
+        let mut code = [0; 4];
+        match self.failure.read_exact(&mut code) {
+            Ok(()) => Err(io::Error::from_raw_os_error(i32::from_le_bytes(code))),
+            Err(_) => Ok(()),
+        }
+    }
+}
+
+/// What waiting for any child found.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reaped {
+    /// This child ended.
+    Child(u32, ExitStatus),
+    /// All children still run.
+    NoneYet,
+    /// There are no children.
+    NoneLeft,
+}
+
+/// Collects one child that has ended, without waiting.
+pub fn reap() -> Reaped {
+    let mut status = 0;
+    // SAFETY: `status` is a valid place for the result. nix's wrapper rejects real-time signals.
+    match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
+        0 => Reaped::NoneYet,
+        pid if pid > 0 => Reaped::Child(pid as u32, ExitStatus::from_raw(status)),
+        _ => Reaped::NoneLeft,
+    }
+}
+
+/// Ignores `which`, or gives it its default action, and says whether it was ignored before.
+pub fn ignore(which: Signal, ignored: bool) -> bool {
+    let action = if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl };
+    // SAFETY: neither action runs code of ours.
+    matches!(unsafe { signal::signal(which, action) }, Ok(SigHandler::SigIgn))
+}
+
+/// Dies of the signal `number`, as the job did, but leaves no core of ours.
+pub fn die_of(number: i32) {
+    let _ = nix::sys::prctl::set_dumpable(false);
+    let _ = SigSet::empty().thread_set_mask();
+    // SAFETY: restores a default action and raises the signal; no code of ours runs.
+    unsafe {
+        libc::signal(number, libc::SIG_DFL);
+        libc::raise(number);
+    }
+}
+
+/// Raises our limits on descriptors and locked memory as far as they go.
+pub fn raise_limits() {
+    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_MEMLOCK] {
+        let _ = getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, hard, hard));
+    }
+}
+
+/// The rows and columns of the terminal on standard error, if our process group has it now.
+pub fn foreground_terminal() -> Option<(u16, u16)> {
+    nix::unistd::tcgetpgrp(io::stderr()).ok().filter(|group| *group == nix::unistd::getpgrp())?;
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: this request writes one `winsize`.
+    let result = unsafe { libc::ioctl(libc::STDERR_FILENO, libc::TIOCGWINSZ, &mut size) };
+    (result == 0).then_some((size.ws_row, size.ws_col))
+}

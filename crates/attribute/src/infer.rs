@@ -1,0 +1,177 @@
+//! Fills in what a sample could not show from samples that did.
+
+use std::hash::{Hash, Hasher};
+
+use feedscope_profile::{
+    EventId, EventKind, FrameId, FrameKind, Function, Profile, PythonRead, Sample, StackId, Table, ThreadId,
+};
+use rustc_hash::{FxHashMap, FxHasher};
+
+use crate::{Attribution, Basis, Role, Row, RowId, TimeKind};
+
+/// The least that a line must fault, per second of its kernel time, for that time to be page faults.
+/// A fault takes from 0.25 to a few microseconds.
+const FAULTS_PER_SECOND: u128 = 100_000;
+
+/// Which verified samples may stand in for an unverified one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Likeness<'a> {
+    /// Those with the same native frames.
+    Native(EventId, u64),
+    /// The `[kernel]` samples of one thread.
+    Thread(ThreadId),
+    /// The `[kernel]` samples of all threads in one role.
+    Role(&'a Role),
+}
+
+/// Verified stacks, dealt out in proportion to their weights.
+#[derive(Default)]
+struct Donors {
+    weights: FxHashMap<StackId, u64>,
+    /// The stacks, a row's together, with running totals of weight.
+    deck: Vec<(StackId, u128)>,
+    dealt: u64,
+}
+
+impl Donors {
+    fn deal(&mut self, attribution: &Attribution) -> Option<StackId> {
+        if self.deck.is_empty() {
+            self.deck = self.weights.iter().map(|(&stack, &weight)| (stack, weight.into())).collect();
+            self.deck.sort_unstable_by_key(|&(stack, _)| (attribution.places[stack].row, stack));
+            for index in 1..self.deck.len() {
+                self.deck[index].1 += self.deck[index - 1].1;
+            }
+        }
+        let (_, total) = *self.deck.last()?;
+        // Multiples of the golden ratio spread evenly over [0, 1) however few are taken.
+        self.dealt = self.dealt.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let point = (total * u128::from(self.dealt >> 32)) >> 32;
+        self.deck.get(self.deck.partition_point(|&(_, sum)| sum <= point)).map(|&(stack, _)| stack)
+    }
+}
+
+/// A hash of each stack's native functions, or zero where it has no user-space ones.
+fn native_keys(profile: &Profile) -> Table<StackId, u64> {
+    let mut keys = Table::<StackId, u64>::default();
+    for node in profile.stacks.values() {
+        let outer = node.parent.map_or(0, |parent| keys[parent]);
+        let function = profile.frames[node.frame].function;
+        keys.push(match profile.functions[function].kind {
+            FrameKind::Native => mix(outer, function),
+            FrameKind::Kernel if outer != 0 => mix(outer, function),
+            _ => outer,
+        });
+    }
+    keys
+}
+
+/// A hash of two values that is never zero.
+pub(crate) fn mix(key: u64, value: impl Hash) -> u64 {
+    let mut hasher = FxHasher::default();
+    (key, value).hash(&mut hasher);
+    hasher.finish() | 1
+}
+
+fn in_kernel(profile: &Profile, stack: StackId) -> bool {
+    profile.function_of(profile.stacks[stack].frame).kind == FrameKind::Kernel
+}
+
+/// Gives rows to the samples whose Python frames were missed.
+pub(crate) fn unverified(profile: &Profile, attribution: &mut Attribution) {
+    let roles = attribution.roles.clone();
+    let wanted = |sample: &Sample| {
+        sample.python == PythonRead::Unverified && !matches!(roles[sample.thread], Role::Pool(_))
+    };
+    let missed: Vec<usize> =
+        (0..profile.samples.len()).filter(|&index| wanted(&profile.samples[index])).collect();
+    if missed.is_empty() {
+        return;
+    }
+    let keys = native_keys(profile);
+    let main = profile.main_event().unwrap_or_default();
+    let likenesses = |sample: &Sample| match keys[sample.stack] {
+        0 if in_kernel(profile, sample.stack) => {
+            [Some(Likeness::Thread(sample.thread)), Some(Likeness::Role(&roles[sample.thread]))]
+        }
+        0 => [None, None],
+        key => [Some(Likeness::Native(sample.event, key)), Some(Likeness::Native(main, key))],
+    };
+
+    let mut donors = FxHashMap::<Likeness, Donors>::default();
+    for likeness in missed.iter().flat_map(|&index| likenesses(&profile.samples[index])).flatten() {
+        donors.entry(likeness).or_default();
+    }
+    for sample in profile.samples.iter().filter(|sample| sample.python == PythonRead::Verified) {
+        if matches!(profile.events[sample.event].kind, EventKind::Wait(_)) {
+            continue;
+        }
+        let own = if keys[sample.stack] == 0 { 2 } else { 1 };
+        for likeness in likenesses(sample).iter().take(own).flatten() {
+            if let Some(donors) = donors.get_mut(likeness) {
+                let weight = donors.weights.entry(sample.stack).or_default();
+                *weight = weight.saturating_add(sample.weight);
+            }
+        }
+    }
+    for index in missed {
+        let sample = &profile.samples[index];
+        match likenesses(sample).iter().flatten().find_map(|like| donors.get_mut(like)?.deal(attribution)) {
+            Some(donor) => {
+                attribution.borrow(index, donor, u16::MAX, Basis::Inferred);
+                attribution.labels[index].phase = attribution.places[donor].phase;
+            }
+            None => without_donor(attribution, index, &roles[sample.thread]),
+        }
+    }
+}
+
+/// Native frames or the thread's role may still settle the row.
+fn without_donor(attribution: &mut Attribution, index: usize, role: &Role) {
+    if attribution.labels[index].row != RowId::OTHER {
+        return;
+    }
+    let row = match role {
+        Role::Feeder => attribution.row_named(Row::TRANSFER),
+        Role::PinMemory => attribution.row_named(Row::PIN_MEMORY),
+        _ => None,
+    };
+    let label = &mut attribution.labels[index];
+    (label.row, label.basis) = row.map_or((RowId::UNATTRIBUTED, Basis::None), |row| (row, Basis::Inferred));
+}
+
+/// The event that counts page faults, if it was sampled.
+pub(crate) fn fault_event(profile: &Profile) -> Option<EventId> {
+    let named = |name: &str| matches!(name, "page-faults" | "faults" | "minor-faults");
+    profile
+        .events
+        .iter()
+        .find(|(_, event)| event.kind == EventKind::Counter && named(&event.name))
+        .map(|(id, _)| id)
+}
+
+/// Marks bare `[kernel]` time as page faults on the Python lines that fault often enough to explain it.
+pub(crate) fn page_faults(profile: &Profile, attribution: &mut Attribution) {
+    let Some(event) = fault_event(profile) else { return };
+    let places = &attribution.places;
+    let is_bare = |sample: &Sample| {
+        profile.events[sample.event].kind == EventKind::Cpu
+            && profile.function_of(profile.stacks[sample.stack].frame).name == Function::KERNEL
+    };
+    let mut lines = FxHashMap::<FrameId, (u128, u128)>::default();
+    for (sample, label) in profile.samples.iter().zip(&attribution.labels) {
+        let Some(line) = places[label.under.unwrap_or(sample.stack)].python else { continue };
+        if sample.event == event {
+            lines.entry(line).or_default().0 += u128::from(sample.weight);
+        } else if label.kind == TimeKind::Kernel && is_bare(sample) {
+            lines.entry(line).or_default().1 += u128::from(sample.weight);
+        }
+    }
+    for (sample, label) in profile.samples.iter().zip(&mut attribution.labels) {
+        if label.kind == TimeKind::Kernel && is_bare(sample) {
+            let line = places[label.under.unwrap_or(sample.stack)].python.and_then(|line| lines.get(&line));
+            if line.is_some_and(|(faults, time)| faults * 1_000_000_000 >= time * FAULTS_PER_SECOND) {
+                label.kind = TimeKind::PageFault;
+            }
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The names of rows, made from the names of functions and classes.
+
+use feedscope_profile::{Class, FrameKind, Function};
+
+/// Methods through which Python calls an object, so that the object's class names the step.
+const CALLS: [&str; 4] = ["__call__", "forward", "_wrapped_call_impl", "_call_impl"];
+const CONSTRUCTORS: [&str; 5] = ["__init__", "custom_init", "__new__", "__setstate__", "__repr__"];
+
+/// A Python function's name without its class or enclosing functions.
+pub(crate) fn bare(function: &Function) -> &str {
+    function.name.rsplit('.').next().unwrap_or_default()
+}
+
+pub(crate) fn is_call(function: &Function) -> bool {
+    CALLS.contains(&bare(function))
+}
+
+/// Whether a method makes or describes its receiver rather than running it.
+pub(crate) fn is_constructor(function: &Function) -> bool {
+    function.kind == FrameKind::Python && CONSTRUCTORS.contains(&bare(function))
+}
+
+/// The class that defines a method, which stands in where a recording has no receivers.
+pub(crate) fn defining_class(function: &Function) -> Option<Class> {
+    let name = function.name.rsplit('.').nth(1).filter(|name| !name.starts_with('<'))?;
+    let module = function.file.trim_end_matches(".py").replace('/', ".");
+    Some(Class { name: name.to_owned(), module, bases: Vec::new() })
+}
+
+/// A Python function's own name. A lambda has none, so its place is added.
+pub(crate) fn python_function(function: &Function, line: u32) -> String {
+    let name = function.name.rsplit("<locals>.").next().unwrap_or_default();
+    if bare(function) != "<lambda>" && !CALLS.contains(&name) {
+        return name.to_owned();
+    }
+    let file = function.file.rsplit('/').next().unwrap_or_default();
+    match if function.first_line == 0 { line } else { function.first_line } {
+        0 => format!("{} ({file})", bare(function)),
+        _ if function.first_line == 0 && CALLS.contains(&name) => format!("{name} ({file})"),
+        line => format!("{} ({file}:{line})", bare(function)),
+    }
+}
+
+/// Splits `name` at each `separator` that is outside all brackets, giving the parts' offsets too.
+fn split_outside<'a>(name: &'a str, separator: &str) -> Vec<(usize, &'a str)> {
+    let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0u32);
+    for (at, character) in name.char_indices() {
+        match character {
+            '<' | '(' | '{' | '[' => depth += 1,
+            '>' | ')' | '}' | ']' => depth = depth.saturating_sub(1),
+            _ if depth == 0 && at >= start && name[at..].starts_with(separator) => {
+                parts.push((start, &name[start..at]));
+                start = at + separator.len();
+            }
+            _ => {}
+        }
+    }
+    parts.push((start, &name[start..]));
+    parts
+}
+
+/// A native name without the return type that other tools leave on templates.
+pub(crate) fn symbol(name: &str) -> &str {
+    if !name.contains(' ') || name.starts_with("operator") {
+        return name;
+    }
+    let words = split_outside(name, " ");
+    let qualified = |word: &str| word.contains("::") && word.contains('(');
+    words.iter().find(|(_, word)| qualified(word)).map_or(name, |(at, _)| &name[*at..])
+}
+
+/// The component of a native name that holds the offset `at`; else its function, or the class of a
+/// call operator.
+pub(crate) fn native(name: &str, at: Option<usize>) -> String {
+    let parts = split_outside(symbol(name), "::");
+    let chosen = match at {
+        Some(at) => parts.iter().rfind(|(start, _)| *start <= at),
+        None => parts.iter().rfind(|(_, part)| !part.starts_with("operator") && !part.starts_with('{')),
+    };
+    let part = chosen.map_or(name, |(_, part)| part);
+    part.split(['<', '(']).next().filter(|plain| !plain.is_empty()).unwrap_or(part).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn native_rows_take_one_component() {
+        let name = "torch::data::transforms::Normalize<at::Tensor>::operator()(at::Tensor)";
+        assert_eq!(native(name, Some("torch::data::transforms::".len())), "Normalize");
+        assert_eq!(native(name, None), "Normalize");
+        assert_eq!(native("void mine::blur<a::b>(int)", None), "blur");
+        assert_eq!(native("aug_flip", Some(4)), "aug_flip");
+    }
+}

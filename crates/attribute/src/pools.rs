@@ -1,0 +1,305 @@
+//! Charges the work of pool threads to what started it.
+//!
+//! A pool thread's stack does not say for whom it works. But the thread that starts a parallel
+//! region joins in, so its own samples pass through the same functions, and those have a row. Time
+//! alone is a poor guide: steps are often far shorter than the sampling period.
+
+use feedscope_profile::{
+    EventKind, FrameKind, FunctionId, ProcessId, Profile, Sample, StackId, Table, ThreadId, Wait,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::infer::mix;
+use crate::{Attribution, Basis, Label, Phase, Role, RowId, TimeKind};
+
+/// How many frames from the first shared one tell one kind of work from another.
+const CHAIN: usize = 4;
+/// A starter's sample this near in time is preferred to a more similar one farther off.
+const NEAR: u64 = 1_000_000_000;
+/// Another thread seen at the same work this near in time could have started it too.
+const RIVAL: u64 = 100_000_000;
+/// The key of every sample of a thread that may start work, whatever it does.
+const ANYTHING: u64 = 0;
+
+/// Whose samples may have started a pool thread's work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Scope {
+    Creator(ThreadId),
+    Process(ProcessId),
+}
+
+/// A sample of a thread that may have started pool work.
+#[derive(Debug, Clone, Copy)]
+struct Start {
+    from: u64,
+    to: u64,
+    thread: ThreadId,
+    /// Its stack, cut where the pool's frames would go on.
+    under: StackId,
+}
+
+impl Start {
+    fn distance(&self, time: u64) -> u64 {
+        self.from.saturating_sub(time).max(time.saturating_sub(self.to))
+    }
+}
+
+/// What a pool thread's stack has in common with those of other threads.
+#[derive(Debug, Clone, Copy)]
+struct Work {
+    /// Its first shared function.
+    anchor: FunctionId,
+    /// The frames before that.
+    depth: u16,
+    /// A hash of the functions from there on.
+    chain: u64,
+}
+
+/// Starters' samples in time order, by scope and by what they were doing.
+type Starts = FxHashMap<(Scope, u64), Vec<Start>>;
+
+fn anchor_key(function: FunctionId) -> u64 {
+    mix(1, function)
+}
+
+fn pool_key(name: Option<&str>) -> u64 {
+    mix(2, name)
+}
+
+/// Relabels the samples of pool threads.
+pub(crate) fn charge(profile: &Profile, attribution: &mut Attribution) {
+    let scopes: Table<ThreadId, _> =
+        profile.threads.iter().map(|(id, _)| scope(profile, attribution, id)).collect();
+    let wanted: FxHashSet<Scope> = scopes.values().flatten().copied().collect();
+    if wanted.is_empty() {
+        return;
+    }
+    let serves: Table<ThreadId, Vec<Scope>> = (profile.threads.iter())
+        .map(|(id, thread)| match attribution.roles[id] {
+            Role::Pool(_) => Vec::new(),
+            Role::Feeder | Role::PinMemory => Vec::from_iter(wanted.get(&Scope::Creator(id)).copied()),
+            _ => [Scope::Creator(id), Scope::Process(thread.process)]
+                .into_iter()
+                .filter(|s| wanted.contains(s))
+                .collect(),
+        })
+        .collect();
+    let work = shared_work(profile, attribution, &scopes, &serves);
+    let starts =
+        starts(profile, attribution, &serves, &work.values().flatten().map(|work| work.anchor).collect());
+    let pool_keys =
+        attribution.seen.map(|seen| pool_key(seen.pool.and_then(|rule| rule_name(attribution, rule))));
+
+    let mut yielding = profile.threads.map(|_| false);
+    for (index, sample) in profile.samples.iter().enumerate() {
+        let Some(scope) = scopes[sample.thread] else { continue };
+        let event = profile.events[sample.event].kind;
+        if matches!(event, EventKind::Wait(wait) if wait != Wait::Core) {
+            attribution.labels[index].phase = Phase::Idle;
+            continue;
+        }
+        // Without privileges the system call of a yielding loop is a bare `[kernel]` frame.
+        let place = &attribution.places[sample.stack];
+        if place.depth > 1 {
+            yielding[sample.thread] = place.yields;
+        } else if yielding[sample.thread] {
+            attribution.labels[index].kind = TimeKind::Spin;
+        }
+        let work = work[sample.stack].filter(|_| attribution.labels[index].kind != TimeKind::Spin);
+        match starter(&starts, scope, sample.time, work, pool_keys[sample.thread]) {
+            Some((list, at, depth)) => {
+                let basis = if has_rival(attribution, list, at) { Basis::AmbiguousPool } else { Basis::Pool };
+                let skip = depth.unwrap_or(place.root.min(place.depth - 1));
+                attribution.borrow(index, list[at].under, skip, basis);
+            }
+            None => {
+                let label = &mut attribution.labels[index];
+                *label = Label { row: RowId::UNATTRIBUTED, entry: 0, basis: Basis::None, ..*label };
+            }
+        }
+    }
+}
+
+fn rule_name(attribution: &Attribution, rule: u32) -> Option<&str> {
+    attribution.rules.list[rule as usize].name.as_deref()
+}
+
+fn scope(profile: &Profile, attribution: &Attribution, thread: ThreadId) -> Option<Scope> {
+    let is_pool = |id: ThreadId| matches!(attribution.roles[id], Role::Pool(_));
+    let rule = attribution.seen[thread].pool.filter(|_| is_pool(thread))?;
+    let creator = profile.threads[thread]
+        .creator
+        .filter(|&id| attribution.rules.list[rule as usize].owned && !is_pool(id));
+    Some(creator.map_or(Scope::Process(profile.threads[thread].process), Scope::Creator))
+}
+
+/// The native frames of `stack` that say something of its work, outermost first, each with its node.
+fn telling_frames(
+    profile: &Profile,
+    attribution: &Attribution,
+    stack: StackId,
+) -> Vec<(StackId, FunctionId)> {
+    let mut frames: Vec<_> = std::iter::successors(Some(stack), |&id| profile.stacks[id].parent)
+        .map(|id| (id, profile.stacks[id].frame))
+        .take_while(|&(_, frame)| profile.function_of(frame).kind != FrameKind::Python)
+        .filter(|&(_, frame)| profile.function_of(frame).kind == FrameKind::Native)
+        .filter(|&(_, frame)| !attribution.tags[frame].system && !profile.frames[frame].inlined)
+        .map(|(id, frame)| (id, profile.frames[frame].function))
+        .collect();
+    frames.reverse();
+    frames
+}
+
+fn chain(frames: &[(StackId, FunctionId)]) -> u64 {
+    frames.iter().take(CHAIN).fold(3, |key, &(_, function)| mix(key, function))
+}
+
+/// What each stack of a pool thread shares with the stacks of possible starters.
+fn shared_work(
+    profile: &Profile,
+    attribution: &Attribution,
+    scopes: &Table<ThreadId, Option<Scope>>,
+    serves: &Table<ThreadId, Vec<Scope>>,
+) -> Table<StackId, Option<Work>> {
+    let (mut on_pool, mut visited) = (profile.stacks.map(|_| false), profile.stacks.map(|_| false));
+    let mut shared = profile.functions.map(|_| false);
+    for sample in &profile.samples {
+        on_pool[sample.stack] |= scopes[sample.thread].is_some();
+        let mut node = Some(sample.stack).filter(|_| !serves[sample.thread].is_empty());
+        while let Some(id) = node.filter(|&id| !visited[id]) {
+            visited[id] = true;
+            shared[profile.frames[profile.stacks[id].frame].function] = true;
+            node = profile.stacks[id].parent;
+        }
+    }
+    let work = |stack| {
+        let frames = telling_frames(profile, attribution, stack);
+        let at = frames.iter().position(|&(_, function)| shared[function])?;
+        let (node, anchor) = frames[at];
+        Some(Work { anchor, depth: attribution.places[node].depth - 1, chain: chain(&frames[at..]) })
+    };
+    on_pool.iter().map(|(stack, &on_pool)| if on_pool { work(stack) } else { None }).collect()
+}
+
+/// The keys under which a starter's `stack` is filed, each with the node to draw pool work under.
+fn keys_of(
+    profile: &Profile,
+    attribution: &Attribution,
+    stack: StackId,
+    anchors: &FxHashSet<FunctionId>,
+) -> Vec<(u64, StackId)> {
+    let frames = telling_frames(profile, attribution, stack);
+    let mut keys = Vec::new();
+    let mut add = |key: u64, under: StackId| {
+        if keys.iter().all(|&(known, _)| known != key) {
+            keys.push((key, under));
+        }
+    };
+    for (at, &(node, function)) in frames.iter().enumerate() {
+        let parent = profile.stacks[node].parent.unwrap_or(node);
+        if let Some(rule) = attribution.tags[profile.stacks[node].frame].pool {
+            add(pool_key(rule_name(attribution, rule)), node);
+        }
+        if anchors.contains(&function) {
+            add(anchor_key(function), parent);
+            add(chain(&frames[at..]), parent);
+        }
+    }
+    let mut nodes = std::iter::successors(Some(stack), |&id| profile.stacks[id].parent);
+    let python = nodes.find(|&id| profile.function_of(profile.stacks[id].frame).kind == FrameKind::Python);
+    add(ANYTHING, python.unwrap_or(stack));
+    keys
+}
+
+/// When `sample` ran or waited.
+fn interval(profile: &Profile, sample: &Sample) -> Option<(u64, u64)> {
+    match profile.events[sample.event].kind {
+        EventKind::Cpu => Some((sample.time, sample.time)),
+        EventKind::Wait(Wait::Lock | Wait::Unknown) => {
+            Some((sample.time, sample.time.saturating_add(sample.weight)))
+        }
+        EventKind::Wait(_) | EventKind::Counter => None,
+    }
+}
+
+fn starts(
+    profile: &Profile,
+    attribution: &Attribution,
+    serves: &Table<ThreadId, Vec<Scope>>,
+    anchors: &FxHashSet<FunctionId>,
+) -> Starts {
+    let mut starts = Starts::default();
+    let mut keys = FxHashMap::<StackId, Vec<(u64, StackId)>>::default();
+    for (sample, label) in profile.samples.iter().zip(&attribution.labels) {
+        if serves[sample.thread].is_empty() || label.basis == Basis::None || label.phase == Phase::Idle {
+            continue;
+        }
+        let Some((from, to)) = interval(profile, sample) else { continue };
+        // Watchdogs and the like sleep on a lock for ever, and start nothing.
+        if from != to && label.row == RowId::OTHER && attribution.roles[sample.thread] == Role::Other {
+            continue;
+        }
+        let stack = label.under.unwrap_or(sample.stack);
+        for &(key, under) in
+            &*keys.entry(stack).or_insert_with(|| keys_of(profile, attribution, stack, anchors))
+        {
+            for &scope in &serves[sample.thread] {
+                starts.entry((scope, key)).or_default().push(Start {
+                    from,
+                    to,
+                    thread: sample.thread,
+                    under,
+                });
+            }
+        }
+    }
+    for list in starts.values_mut() {
+        list.sort_by_key(|start| start.from);
+    }
+    starts
+}
+
+/// The best start for a pool sample: its list, its index, and the frames that it replaces if they
+/// are known.
+fn starter(
+    starts: &Starts,
+    scope: Scope,
+    time: u64,
+    work: Option<Work>,
+    pool: u64,
+) -> Option<(&[Start], usize, Option<u16>)> {
+    let nearest = |key: u64, depth: Option<u16>, within: u64| {
+        let list = starts.get(&(scope, key))?.as_slice();
+        let after = list.partition_point(|start| start.from <= time);
+        let at =
+            (after.saturating_sub(1)..list.len().min(after + 1)).min_by_key(|&at| list[at].distance(time))?;
+        (list[at].distance(time) <= within).then_some((list, at, depth))
+    };
+    let same_work = |within| {
+        let work = work?;
+        [work.chain, anchor_key(work.anchor)]
+            .into_iter()
+            .find_map(|key| nearest(key, Some(work.depth), within))
+    };
+    // A pool spins after the region that woke it, even where the starter has gone on to other things.
+    let last_region = || {
+        let list = starts.get(&(scope, pool))?.as_slice();
+        let at = list.partition_point(|start| start.from <= time).checked_sub(1)?;
+        Some((list, at, None))
+    };
+    same_work(NEAR)
+        .or_else(|| same_work(u64::MAX))
+        .or_else(|| last_region().filter(|(list, at, _)| list[*at].distance(time) <= NEAR))
+        .or_else(|| nearest(pool, None, RIVAL))
+        .or_else(|| nearest(ANYTHING, None, u64::MAX))
+}
+
+/// Whether another thread was seen at the same work, in another row, at about the same time.
+fn has_rival(attribution: &Attribution, list: &[Start], at: usize) -> bool {
+    let chosen = &list[at];
+    list[at.saturating_sub(4)..list.len().min(at + 5)].iter().any(|other| {
+        other.thread != chosen.thread
+            && other.distance(chosen.from) <= RIVAL
+            && attribution.places[other.under].row != attribution.places[chosen.under].row
+    })
+}

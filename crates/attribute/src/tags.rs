@@ -1,0 +1,142 @@
+//! Matches the rules against every frame, once.
+
+use feedscope_profile::{ClassId, Frame, FrameId, FrameKind, FunctionId, Profile, Table};
+
+use crate::rules::{Kind, Loop, Matcher, Rule, Rules, Shape};
+use crate::{Phase, TimeKind, names};
+
+/// An index into the rules, strongest first.
+pub(crate) type RuleIndex = u32;
+
+/// What the rules say of one frame: the strongest of each group.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Tag {
+    /// Its shape under a dataset or a container.
+    pub inside: Option<RuleIndex>,
+    /// Its shape anywhere else.
+    pub outside: Option<RuleIndex>,
+    pub pool: Option<RuleIndex>,
+    pub dispatch: Option<RuleIndex>,
+    pub role: Option<Loop>,
+    pub phase: Option<Phase>,
+    pub time: Option<TimeKind>,
+    pub yields: bool,
+    pub system: bool,
+    pub plumbing: bool,
+    pub backward: bool,
+    /// Some rule depends on having this frame as the caller.
+    pub calls: bool,
+}
+
+impl Tag {
+    fn add(&mut self, index: RuleIndex, rule: &Rule) {
+        let strongest = |slot: &mut Option<RuleIndex>| *slot = Some(slot.map_or(index, |old| old.min(index)));
+        match rule.kind {
+            Kind::Shape(shape) => {
+                if shape != Shape::Model {
+                    strongest(&mut self.inside);
+                }
+                if !rule.in_pipeline {
+                    strongest(&mut self.outside);
+                }
+            }
+            Kind::Pool => strongest(&mut self.pool),
+            Kind::Dispatch => strongest(&mut self.dispatch),
+            Kind::Loop(role) => self.role = self.role.or(Some(role)),
+            Kind::Phase(phase) => self.phase = self.phase.or(Some(phase)),
+            Kind::Time(kind) => self.time = self.time.or(Some(kind)),
+            Kind::Yield if self.time.is_none() => (self.time, self.yields) = (Some(TimeKind::Spin), true),
+            Kind::Yield => {}
+            Kind::System => self.system = true,
+            Kind::Plumbing => self.plumbing = true,
+            Kind::Backward => self.backward = true,
+        }
+    }
+}
+
+/// The tags of all frames.
+pub(crate) struct Tags<'a> {
+    profile: &'a Profile,
+    rules: &'a Rules,
+    /// The rules that have a `caller`.
+    conditional: Vec<RuleIndex>,
+    pub frames: Table<FrameId, Tag>,
+}
+
+impl<'a> Tags<'a> {
+    pub fn new(profile: &'a Profile, rules: &'a Rules) -> Self {
+        let select = |test: &dyn Fn(&Rule) -> bool| -> Vec<RuleIndex> {
+            (0..).zip(&rules.list).filter(|(_, rule)| test(rule)).map(|(index, _)| index).collect()
+        };
+        let conditional = select(&|rule| rule.caller.is_some());
+        let mut tags = Self { profile, rules, conditional, frames: Table::default() };
+        let by_function: Table<FunctionId, _> = profile.functions.map(|function| {
+            let library = function.library.map_or("", |id| profile.libraries[id].name());
+            select(&|rule| rule.caller.is_none() && rule.frame.matches_function(function, library))
+        });
+        let by_class: Table<ClassId, _> =
+            profile.classes.map(|class| select(&|rule| rule.frame.matches_class(class)));
+        tags.frames = profile.frames.map(|frame| {
+            let mut tag = Tag::default();
+            for &index in &by_function[frame.function] {
+                let matcher = &tags.rule(index).frame;
+                let class = match frame.receiver {
+                    Some(class) => by_class[class].binary_search(&index).is_ok(),
+                    None => tags.matches_class(matcher, frame),
+                };
+                if class && matcher.matches_line(&profile.functions[frame.function], frame.line) {
+                    tag.add(index, tags.rule(index));
+                }
+            }
+            tag.calls = tags.rules_under(frame).next().is_some();
+            tag
+        });
+        tags
+    }
+
+    pub fn rule(&self, index: RuleIndex) -> &'a Rule {
+        &self.rules.list[index as usize]
+    }
+
+    /// The tag of `frame` when `caller` calls it.
+    pub fn called_by(&self, frame: FrameId, caller: Option<FrameId>) -> Tag {
+        let mut tag = self.frames[frame];
+        let Some(caller) = caller.filter(|&caller| self.frames[caller].calls) else { return tag };
+        let helper = tag.inside.is_some_and(|index| self.rule(index).kind == Kind::Shape(Shape::Helper));
+        for index in self.rules_under(&self.profile.frames[caller]) {
+            let rule = self.rule(index);
+            // A rule that takes whatever is called must not stop at a comprehension on the way.
+            let takes_all = !rule.frame.is_python() && !rule.frame.is_native();
+            if !(helper && takes_all) && self.matches(&rule.frame, &self.profile.frames[frame]) {
+                tag.add(index, rule);
+            }
+        }
+        tag
+    }
+
+    fn rules_under(&self, caller: &Frame) -> impl Iterator<Item = RuleIndex> {
+        self.conditional.iter().copied().filter(move |&index| {
+            self.rule(index).caller.as_ref().is_some_and(|matcher| self.matches(matcher, caller))
+        })
+    }
+
+    fn matches(&self, matcher: &Matcher, frame: &Frame) -> bool {
+        let function = &self.profile.functions[frame.function];
+        if matcher.is_native() == (function.kind == FrameKind::Python) {
+            return false;
+        }
+        matcher
+            .matches_function(function, function.library.map_or("", |id| self.profile.libraries[id].name()))
+            && matcher.matches_line(function, frame.line)
+            && self.matches_class(matcher, frame)
+    }
+
+    fn matches_class(&self, matcher: &Matcher, frame: &Frame) -> bool {
+        matcher.class.is_empty()
+            || match frame.receiver {
+                Some(class) => matcher.matches_class(&self.profile.classes[class]),
+                None => names::defining_class(&self.profile.functions[frame.function])
+                    .is_some_and(|class| matcher.matches_class(&class)),
+            }
+    }
+}

@@ -1,0 +1,143 @@
+//! Where a called object stands in the sequence that a near caller iterates over.
+//!
+//! Two `Resize` objects in one `Compose` have the same class, and other addresses in each spawned worker,
+//! but the same index everywhere. The loop's iterator lies in one of the caller's slots. Which slot is
+//! remembered for each chain of call sites; the index itself is read afresh, since sequences change.
+
+use rustc_hash::FxHashMap;
+
+use crate::classes::{Builtin, Classes};
+use crate::memory::{Extent, View, digest};
+use crate::walk::Link;
+use crate::{Catalog, Layout, objects};
+
+/// How many callers are searched. MONAI has two helper functions between its loop and the transform.
+pub(crate) const REACH: usize = 4;
+const MAX_SITES: usize = 1024;
+/// A call site that shows no sequence is searched ever more rarely, but at least this often.
+const MAX_PAUSE: u32 = 1024;
+
+/// A frame that may hold the iterator.
+pub(crate) struct Caller {
+    pub link: Link,
+    pub slots: u32,
+}
+
+#[derive(Debug, Default)]
+struct Site {
+    /// Which caller, nearest first, and which of its slots.
+    place: Option<(usize, usize)>,
+    /// What the last lookup read.
+    hints: Vec<Extent>,
+    misses: u32,
+}
+
+/// What is known about the call sites of one process.
+#[derive(Debug, Default)]
+pub(crate) struct Positions {
+    sites: FxHashMap<u64, Site>,
+}
+
+/// What a lookup needs to tell the types of objects.
+pub(crate) struct Types<'a> {
+    pub layout: &'a Layout,
+    pub catalog: &'a Catalog,
+    pub classes: &'a mut Classes,
+}
+
+impl Positions {
+    /// Asks for what [`find`](Self::find) will probably need.
+    pub fn want(&self, view: &mut View, callers: &[Caller]) {
+        if let Some(site) = self.sites.get(&key(callers)) {
+            view.want_all(&site.hints);
+        }
+    }
+
+    /// The first index of `receiver` in a sequence that one of `callers`, nearest first, iterates over.
+    pub fn find(
+        &mut self,
+        view: &mut View,
+        types: &mut Types,
+        callers: &[Caller],
+        receiver: u64,
+    ) -> Option<u16> {
+        if self.sites.len() >= MAX_SITES {
+            self.sites.clear();
+        }
+        let site = self.sites.entry(key(callers)).or_default();
+        if let Some((caller, slot)) = site.place {
+            let slots = slots(view, types.layout, callers.get(caller)?);
+            let index =
+                view.watch(&mut site.hints, |view| index_in(view, types, slots.get(slot..)?, receiver));
+            if index.is_some() {
+                return index;
+            }
+        }
+        site.misses = site.misses.wrapping_add(1);
+        if !site.misses.is_power_of_two() && !site.misses.is_multiple_of(MAX_PAUSE) {
+            return None;
+        }
+        let (place, index) = search(view, types, callers, receiver)?;
+        site.place = Some(place);
+        Some(index)
+    }
+}
+
+fn key(callers: &[Caller]) -> u64 {
+    callers.iter().fold(0, |key, caller| digest((key, caller.link.code, caller.link.instruction)))
+}
+
+fn slots(view: &mut View, layout: &Layout, caller: &Caller) -> Vec<u64> {
+    caller.link.slots(view, layout, caller.slots).map(|slots| slots.words().collect()).unwrap_or_default()
+}
+
+/// Tries every slot. Those above the top of the value stack hold stale pointers, which do no harm: a
+/// finished iterator has let go of its sequence, and the receiver must be in it.
+fn search(
+    view: &mut View,
+    types: &mut Types,
+    callers: &[Caller],
+    receiver: u64,
+) -> Option<((usize, usize), u16)> {
+    callers.iter().enumerate().find_map(|(distance, caller)| {
+        let slots = slots(view, types.layout, caller);
+        slots.iter().for_each(|&slot| view.want(types.layout.untag(slot), types.layout.object_body + 16));
+        view.fetch();
+        (0..slots.len())
+            .find_map(|slot| Some(((distance, slot), index_in(view, types, &slots[slot..], receiver)?)))
+    })
+}
+
+/// The index of `receiver` in what the first of `slots` iterates over.
+fn index_in(view: &mut View, types: &mut Types, slots: &[u64], receiver: u64) -> Option<u16> {
+    let layout = types.layout;
+    let object = layout.untag(*slots.first()?);
+    let mut iterator = inspect(view, types, object)?;
+    if let (Builtin::Enumerate, [_, inner]) = iterator {
+        iterator = inspect(view, types, inner)?;
+    }
+    // From 3.15 on a loop over a list or tuple has no iterator, but an index in the next slot. Any other
+    // bare sequence does not count: the arguments of a decorator hold the receiver too.
+    let indexed = slots.get(1).is_some_and(|&next| layout.is_unboxed(next));
+    let items = match iterator {
+        (Builtin::ListIterator, [_, list]) => objects::list(view, layout, list),
+        (Builtin::TupleIterator, [_, tuple]) => objects::tuple(view, layout, tuple),
+        (Builtin::List, _) if indexed => objects::list(view, layout, object),
+        (Builtin::Tuple, _) if indexed => objects::tuple(view, layout, object),
+        (Builtin::DictIterator, [dict, _]) => {
+            let index =
+                objects::dict(view, layout, dict).ok()?.iter().position(|item| item.value == receiver);
+            return index?.try_into().ok();
+        }
+        _ => return None,
+    };
+    objects::pointers(view, items.ok()?).ok()?.iter().position(|&item| item == receiver)?.try_into().ok()
+}
+
+/// The built-in type of `object`, and its first two members.
+fn inspect(view: &mut View, types: &mut Types, object: u64) -> Option<(Builtin, [u64; 2])> {
+    let body = types.layout.object_body;
+    let bytes = view.get(object, body + 16).ok()?;
+    let (kind, members) = (bytes.word(types.layout.object_type), [bytes.word(body), bytes.word(body + 8)]);
+    Some((types.classes.builtin(view, types.layout, types.catalog, kind)?, members))
+}

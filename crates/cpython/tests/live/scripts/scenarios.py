@@ -1,0 +1,242 @@
+"""Odd stacks. Each public function is one scenario, chosen on the command line."""
+
+import _thread
+import asyncio
+import collections
+import contextlib
+import ctypes
+import functools
+import gc
+import os
+import sys
+import threading
+
+from stops import stop
+
+
+class Base:
+    def __call__(self, **extra):
+        return stop(**extra)
+
+
+class Mixin:
+    pass
+
+
+class Light(Base):
+    pass
+
+
+class Heavy(Mixin, Base):
+    pass
+
+
+class Captures(Base):
+    def __call__(self, other=None):
+        return [(lambda: (stop(), other, self))() for _ in range(1)]
+
+
+class Initialises:
+    def __init__(self, now):
+        if now:
+            stop()
+
+    @classmethod
+    def make(cls):
+        stop()
+
+
+def takes(argument):
+    stop()
+
+
+def forgets(argument):
+    del argument
+    stop()
+
+
+def deeper(depth, then=stop):
+    return deeper(depth - 1, then) if depth else then()
+
+
+def through_c(depth):
+    return list(map(through_c, [depth - 1])) if depth else stop()
+
+
+def receivers():
+    for kind in [Light, Heavy, Light, Heavy, Captures]:
+        kind()()
+    crowded = type("Crowded", (), {f"name{n}": n for n in range(300)})
+    for value in ["text", 3, None, collections.OrderedDict(), functools.partial(print), crowded()]:
+        takes(value)
+    forgets(Light())
+    Initialises.make()
+    # Often enough for the call to be specialised, which puts a hidden frame around __init__.
+    for count in range(200):
+        Initialises(count == 199)
+
+
+def generators():
+    def inner():
+        yield stop()
+        yield stop()
+
+    def outer():
+        yield from inner()
+
+    async def task(depth):
+        await asyncio.sleep(0)
+        return await task(depth - 1) if depth else stop()
+
+    @contextlib.contextmanager
+    def guarded():
+        try:
+            yield
+        except KeyError:
+            stop()
+
+    for _ in outer():
+        stop()
+    asyncio.run(task(3))
+    with guarded():
+        raise KeyError
+
+
+def deep():
+    sys.setrecursionlimit(5000)
+    for depth in [3, 1500, 40, 700]:
+        deeper(depth)
+
+
+def native_calls():
+    through_c(5)
+
+
+def names():
+    for name in ["größe", "размер", "大小", "\U00020000"]:
+        for file in [f"/{name};\n.py", "/\udcff.py"]:
+            space = {"stop": stop, "__name__": name}
+            exec(compile(f"class {name}:\n def {name}(self): stop()\n{name}().{name}()", file, "exec"), space)
+
+
+def lines():
+    far = "\n" * 400
+    long = "+".join(["x"] * 150)
+    source = f"x = 1\nstop(){far}for _ in 'ab':\n y = {long}\n stop({far}){far} stop()\nstop()"
+    exec(compile(source, "far.py", "exec"), {"stop": stop})
+
+
+def recycled_code():
+    """Frees each function before the next is made, with names of one length, so that all addresses return."""
+    for file in ["<string>", "made.py"]:
+        for number in range(10, 30):
+            space = {"deeper": deeper}
+            exec(compile(f"def step{number}(): deeper(8)", file, "exec"), space)
+            space.pop(f"step{number}")()
+
+
+def recycled_types():
+    for number in range(10, 30):
+        gc.collect()
+        type(f"Step{number}", (Base,), {})()()
+    for number in range(3):
+        Light.calls = number
+        Light()()
+    Light.__name__ = "Renamed"
+    Light()()
+    Light.__module__ = "moved"
+    Light()()
+
+
+class Module:
+    def __call__(self, **extra):
+        return self._call_impl(extra)
+
+    def _call_impl(self, extra):
+        return self.forward(extra)
+
+    def forward(self, extra):
+        stop(**extra)
+
+
+def apply(step, position):
+    step(positions=[position])
+
+
+def decorated(*arguments, **extra):
+    Base.__call__(*arguments, **extra)
+
+
+def positions():
+    steps = [Light(), Heavy(), Light()]
+    for _ in range(2):
+        index = 0
+        for step in steps:
+            step(positions=[index])
+            index += 1
+        steps.reverse()
+    for step in tuple(steps):
+        apply(step, steps.index(step))
+    for index, step in enumerate(steps):
+        step(positions=[index])
+    modules = {"first": Module(), "second": Module()}
+    for index, module in enumerate(modules.values()):
+        module(positions=[index, index])
+    for _ in steps:
+        Light()(positions=[None])
+    decorated(Light(), positions=[None])
+
+
+def run_thread(target, *arguments):
+    thread = threading.Thread(target=target, args=arguments)
+    thread.start()
+    thread.join()
+
+
+def threads():
+    stop()
+    for depth in range(4):
+        run_thread(deeper, depth)
+    # A thread that C made gets a new state for each call into Python.
+    libc, thread = ctypes.CDLL(None), ctypes.c_ulong()
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(takes)
+    for _ in range(2):
+        libc.pthread_create(ctypes.byref(thread), None, callback, None)
+        libc.pthread_join(thread, None)
+    stop()
+
+
+def fork_and_stop():
+    stop()
+    child = os.fork()
+    if not child:
+        Heavy()()
+        run_thread(Light())
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+    Light()()
+
+
+def forks():
+    fork_and_stop()
+    run_thread(fork_and_stop)
+
+
+def park():
+    lock = _thread.allocate_lock()
+    lock.acquire()
+    threading.Thread(target=lock.acquire, daemon=True).start()
+
+
+def crowd():
+    libc = ctypes.CDLL(None)
+    libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)
+    (plain,) = {int(tid) for tid in os.listdir("/proc/self/task")} - {os.getpid()}
+    for parked in [0, 200]:
+        for _ in range(parked):
+            park()
+        for step in [Light()]:
+            deeper(30, functools.partial(step, plain=plain))
+
+
+globals()[sys.argv[1]]()

@@ -2,7 +2,9 @@
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::commands;
 
 /// Find out whether your data loader starves training, which transform costs what, and what to change.
 #[derive(Parser)]
@@ -13,11 +15,25 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Report(commands::report::Args),
+    Flame(commands::flame::Args),
+    Export(commands::export::Args),
+    Diff(commands::diff::Args),
+    Completions(commands::manual::Completions),
+    Man(commands::manual::Page),
+}
 
 impl Cli {
     /// Runs the chosen command.
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self.command {}
+        match self.command {
+            Command::Report(args) => commands::report::run(args),
+            Command::Flame(args) => commands::flame::run(args),
+            Command::Export(args) => commands::export::run(args),
+            Command::Diff(args) => commands::diff::run(args),
+            Command::Completions(args) => commands::manual::completions(args, Self::command()),
+            Command::Man(_) => commands::manual::page(Self::command()),
+        }
     }
 }

@@ -1,1 +1,33 @@
 //! Tables, graphs, the page and exports.
+//!
+//! Every view is a deterministic function of a [`Scope`]: a profile, its attribution and a
+//! selection. Nothing here reads a file or prints. Views first sum the samples by what they show, so
+//! their cost beyond one pass depends on the number of distinct stacks alone.
+
+mod batches;
+pub mod diff;
+mod error;
+pub mod export;
+mod flame;
+mod grid;
+mod group;
+mod metric;
+mod names;
+pub mod report;
+mod scope;
+mod sheet;
+mod stacks;
+pub mod text;
+mod tree;
+pub mod units;
+
+pub use error::Error;
+pub use flame::flame;
+pub use grid::Style;
+pub use group::By;
+pub use names::Naming;
+pub use scope::{Scope, Selection};
+pub use stacks::{Drawing, View};
+
+/// The version of the JSON documents. Keys are only ever added within one version.
+const SCHEMA: u32 = 1;

@@ -1,1 +1,10 @@
 //! One module per command, each with its arguments and a `run`.
+
+pub mod diff;
+pub mod export;
+pub mod flame;
+pub mod manual;
+pub mod output;
+pub mod reading;
+pub mod report;
+pub mod summary;

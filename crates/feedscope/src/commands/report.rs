@@ -1,0 +1,102 @@
+//! `feedscope report`: the verdict and a ranked table.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use feedscope_views::By;
+use feedscope_views::report::{Question, Report};
+
+use super::output;
+use super::reading::{Attributing, Measuring, Selecting};
+
+/// Print the verdict and a ranked table of one or more recordings
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  feedscope report run                                     which transform costs what
+  feedscope report run --transform Resize --by function    the kernels of one transform
+  feedscope report run --function ImagingCopy              the transforms that share a function
+  feedscope report run --from 30 --format json             everything after the warm-up, for a script
+  feedscope report node-* --format html -o report.html     one page for all nodes")]
+pub struct Args {
+    /// Recordings; several are merged
+    #[arg(required = true, value_name = "DIR")]
+    recordings: Vec<PathBuf>,
+    /// What the rows are [default: transform; function for imported stacks]
+    #[arg(long, value_enum)]
+    by: Option<Rows>,
+    /// How to write it; JSON and CSV hold every row
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Write to FILE instead of standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The most rows in a table; 0 lists all
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 30)]
+    limit: usize,
+    /// How functions and operators are ranked
+    #[arg(long, value_enum, default_value_t)]
+    sort: Sort,
+    #[command(flatten)]
+    measuring: Measuring,
+    #[command(flatten)]
+    selecting: Selecting,
+    #[command(flatten)]
+    attributing: Attributing,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Rows {
+    Transform,
+    Function,
+    Library,
+    Process,
+    Thread,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Table,
+    Json,
+    Csv,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Sort {
+    #[default]
+    #[value(name = "self")]
+    Own,
+    Inclusive,
+}
+
+/// Runs the command.
+pub fn run(args: Args) -> Result<ExitCode> {
+    let opened = args.attributing.open(&args.recordings)?;
+    let scope = opened.select(&args.selecting)?;
+    let by = args.by.map_or(By::usual(&opened.profile), |rows| match rows {
+        Rows::Transform => By::Transform,
+        Rows::Function => By::Function,
+        Rows::Library => By::Library,
+        Rows::Process => By::Process,
+        Rows::Thread => By::Thread,
+    });
+    let inclusive = args.sort == Sort::Inclusive;
+    ensure!(!inclusive || by.has_callees(), "--sort inclusive needs --by function or --by operator");
+    let question = Question {
+        by: Some(by),
+        event: args.measuring.event.clone(),
+        naming: args.measuring.naming(),
+        inclusive,
+    };
+    let report = || Report::new(&scope, &question);
+    let destination = args.output.as_deref();
+    let text = match args.format {
+        Format::Table => report()?.text(output::style(destination, args.limit, args.measuring.full_names)),
+        Format::Json => report()?.json()?,
+        Format::Csv => report()?.csv().inspect(|_| opened.warn())?,
+    };
+    output::deliver(destination, text.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}

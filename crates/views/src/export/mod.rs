@@ -1,0 +1,29 @@
+//! The formats of other tools.
+
+mod folded;
+mod lotus;
+mod perfetto;
+mod pprof;
+mod speedscope;
+
+pub use folded::folded;
+pub use lotus::{lotus_map, lotus_trace};
+pub use perfetto::perfetto;
+pub use pprof::pprof;
+pub use speedscope::speedscope;
+
+use crate::{Error, Scope};
+
+/// Fails, saying why, unless some traced span is selected.
+fn require_spans(scope: &Scope) -> Result<(), Error> {
+    if scope.profile.spans.is_empty() {
+        let message = "the recording has no traced spans: record it with `feedscope record --trace`";
+        return Err(Error::Unsupported(message.into()));
+    }
+    if scope.tests_code() {
+        let message = "spans have no stacks, so --function, --focus and --ignore cannot select them";
+        return Err(Error::Unsupported(message.into()));
+    }
+    let nothing = || Error::NothingSelected(format!("no span passes {}", scope.description()));
+    scope.spans().next().map(drop).ok_or_else(nothing)
+}

@@ -1,0 +1,113 @@
+//! Aligned tables for a terminal.
+
+use unicode_width::UnicodeWidthStr;
+
+use crate::text::{plain, shorten};
+
+/// How a line stands out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tone {
+    Normal,
+    Strong,
+    Faint,
+    Bad,
+    Good,
+    Warning,
+}
+
+/// How text output looks.
+#[derive(Debug, Clone, Copy)]
+pub struct Style {
+    /// Whether to use ANSI colours.
+    pub colour: bool,
+    /// The most rows that a table lists; the rest are summed up in one line.
+    pub limit: usize,
+    /// Whether long names are kept whole.
+    pub wide: bool,
+}
+
+impl Default for Style {
+    fn default() -> Self {
+        Self { colour: false, limit: 30, wide: false }
+    }
+}
+
+impl Style {
+    pub(crate) fn paint(self, tone: Tone, text: &str) -> String {
+        let code = match tone {
+            _ if !self.colour => return text.to_owned(),
+            Tone::Normal => return text.to_owned(),
+            Tone::Strong => 1,
+            Tone::Faint => 2,
+            Tone::Bad => 31,
+            Tone::Good => 32,
+            Tone::Warning => 33,
+        };
+        let body = text.trim_end_matches('\n');
+        format!("\x1b[{code}m{body}\x1b[0m{}", &text[body.len()..])
+    }
+}
+
+/// A table whose columns of text are flush left, and of numbers flush right. A column with no
+/// content is left out.
+pub(crate) struct Grid {
+    heads: Vec<(String, bool)>,
+    lines: Vec<(Tone, Vec<String>)>,
+}
+
+impl Grid {
+    /// A heading that starts with `<` is that of a column of text.
+    pub fn new<S: AsRef<str>>(heads: impl IntoIterator<Item = S>) -> Self {
+        let head = |head: &str| (plain(head.trim_start_matches('<')).into_owned(), head.starts_with('<'));
+        Self { heads: heads.into_iter().map(|text| head(text.as_ref())).collect(), lines: Vec::new() }
+    }
+
+    pub fn push(&mut self, tone: Tone, cells: impl IntoIterator<Item = String>) {
+        let mut cells: Vec<_> = cells.into_iter().map(|cell| plain(&cell).into_owned()).collect();
+        cells.resize(self.heads.len(), String::new());
+        self.lines.push((tone, cells));
+    }
+
+    pub fn render(&self, style: Style) -> String {
+        let most = if style.wide { usize::MAX } else { 56 };
+        let width = |column: usize| {
+            let widest = self.lines.iter().map(|(_, cells)| cells[column].width()).max().unwrap_or(0);
+            (widest > 0).then(|| widest.max(self.heads[column].0.width()).min(most))
+        };
+        let widths: Vec<_> = (0..self.heads.len()).map(width).collect();
+        let heads = (Tone::Strong, self.heads.iter().map(|(head, _)| head.clone()).collect());
+        let mut out = String::new();
+        for (tone, cells) in std::iter::once(&heads).chain(&self.lines) {
+            let mut line = String::new();
+            for ((cell, width), (_, left)) in cells.iter().zip(&widths).zip(&self.heads) {
+                let Some(width) = *width else { continue };
+                let cell = shorten(cell, width);
+                let gap = " ".repeat(width.saturating_sub(cell.width()));
+                line += &if *left { format!("{cell}{gap}  ") } else { format!("{gap}{cell}  ") };
+            }
+            out += &style.paint(*tone, line.trim_end());
+            out.push('\n');
+        }
+        out
+    }
+}
+
+/// A bar that is `fraction` of twelve columns long.
+pub(crate) fn bar(fraction: f64) -> String {
+    const PARTS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+    let eighths = (fraction.clamp(0.0, 1.0) * 96.0).round() as usize;
+    "█".repeat(eighths / 8) + PARTS[eighths % 8]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn aligns_by_display_width_and_drops_empty_columns() {
+        let mut grid = Grid::new(["<name", "unused", "n"]);
+        grid.push(Tone::Normal, ["画像変換", "", "1"].map(String::from));
+        grid.push(Tone::Bad, ["b", "", "100"].map(String::from));
+        assert_eq!(grid.render(Style::default()), "name        n\n画像変換    1\nb         100\n");
+    }
+}

@@ -1,0 +1,147 @@
+//! A report as text: the verdict first, then the table, and the trust figures last.
+
+use super::{Report, Row};
+use crate::grid::{Grid, Style, Tone, bar};
+use crate::group::By;
+use crate::text::{shorten, wrap};
+use crate::units::{amount, count, duration, percent};
+
+impl Report {
+    /// The whole report for a terminal.
+    pub fn text(&self, style: Style) -> String {
+        let details = [self.kinds(style), self.vectors(style)];
+        self.compose(style, &details)
+    }
+
+    /// The report without its further tables, and with `remark` before the trust figures.
+    pub fn summary(&self, style: Style, remark: &str) -> String {
+        self.compose(style, &[remark.to_owned()])
+    }
+
+    fn compose(&self, style: Style, details: &[String]) -> String {
+        let parts = [&[self.heading(style), self.table(style)], details, &[self.trust(style)]].concat();
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+    }
+
+    fn heading(&self, style: Style) -> String {
+        let mut heading = format!("{} of {}", self.metric.title(), self.subject);
+        if self.wall_seconds > 0.0 {
+            heading += &format!(", over {}", duration(self.wall_seconds));
+        }
+        if !self.selection.is_empty() {
+            heading += &format!(", with {}", self.selection);
+        }
+        let mut out = style.paint(Tone::Faint, &wrap("", &heading));
+        if self.quality.source == "timer" {
+            let label = "Timer recording: Python frames only, weighted by each thread's CPU time.";
+            out += &style.paint(Tone::Warning, &wrap("", label));
+        }
+        out
+    }
+
+    fn table(&self, style: Style) -> String {
+        let has_inclusive = self.rows.iter().any(|row| row.inclusive.is_some());
+        let own = match () {
+            _ if has_inclusive => "Self",
+            _ if self.metric.is_cpu() => "CPU",
+            _ => self.metric.title(),
+        };
+        let name = format!("<{}", self.by.heading());
+        let title = if self.by == By::Thread { "<Name" } else { "<Command" };
+        let heads = [&name, "<In", own, "Share", "±", "Of prep.", "<", "Inclusive", "Share", "Spin", "Calls"];
+        let rates = self.total.rates.keys().map(|key| key.replace('_', " "));
+        let counters = self.counters.iter().map(|counter| counter.name.clone()).chain(rates);
+        let mut grid = Grid::new(
+            heads.map(String::from).into_iter().chain(counters).chain(["<Under", title].map(String::from)),
+        );
+
+        let pipeline = self.rows.iter().take_while(|row| row.preprocessing == Some(true)).count();
+        let (first, rest) = self.rows.split_at(pipeline);
+        self.list(&mut grid, first, Tone::Normal, style);
+        if let Some(subtotal) = self.preprocessing.as_ref().filter(|_| !first.is_empty() && !rest.is_empty())
+        {
+            grid.push(Tone::Strong, self.cells(subtotal));
+        }
+        self.list(&mut grid, rest, if first.is_empty() { Tone::Normal } else { Tone::Faint }, style);
+        grid.push(Tone::Strong, self.cells(&self.total));
+        grid.render(style)
+    }
+
+    fn list(&self, grid: &mut Grid, rows: &[Row], tone: Tone, style: Style) {
+        let (listed, rest) = rows.split_at(rows.len().min(style.limit));
+        let most = self.rows.iter().map(|row| row.preprocessing_share.unwrap_or(0.0)).fold(0.0, f64::max);
+        for row in listed {
+            let mut cells = self.cells(row);
+            cells[6] = row
+                .preprocessing_share
+                .filter(|_| most > 0.0)
+                .map_or(String::new(), |share| bar(share / most));
+            grid.push(tone, cells);
+        }
+        if !rest.is_empty() {
+            let value =
+                amount(self.metric.unit, rest.iter().map(|row| row.value).fold(0, u64::saturating_add));
+            let share = percent(rest.iter().map(|row| row.share).sum());
+            grid.push(
+                Tone::Faint,
+                [format!("… {} more", count(rest.len() as u64)), String::new(), value, share],
+            );
+        }
+    }
+
+    fn cells(&self, row: &Row) -> Vec<String> {
+        let unit = self.metric.unit;
+        let inclusive = row.inclusive.as_ref();
+        let is_whole = self.preprocessing.as_ref().is_none_or(|subtotal| subtotal.value == self.total.value);
+        let cells = [
+            Some(row.name.clone()),
+            row.library.as_ref().map(|library| shorten(library, 24).into_owned()),
+            Some(amount(unit, row.value)),
+            Some(percent(row.share)),
+            (row.share_error > 0.0).then(|| format!("{:.1}", row.share_error * 100.0)),
+            row.preprocessing_share.filter(|_| !is_whole).map(percent),
+            None,
+            inclusive.map(|inclusive| amount(unit, inclusive.inclusive_value)),
+            inclusive.map(|inclusive| percent(inclusive.inclusive_share)),
+            row.spin_seconds.filter(|&spin| spin > 0.0).map(duration),
+            row.calls.map(count),
+        ];
+        let counters = self
+            .counters
+            .iter()
+            .map(|counter| row.counters.get(&counter.name).map(|&value| amount(counter.unit, value)));
+        let rate = |key: &&str| {
+            row.rates.get(key).map(|&rate| if *key == "ipc" { format!("{rate:.2}") } else { percent(rate) })
+        };
+        let task = row.task.as_ref().map(|task| shorten(&task.title, 40).into_owned());
+        let last = [(task.is_none() && !self.one_transform).then(|| shared_by(row)), task];
+        let all = cells.into_iter().chain(counters).chain(self.total.rates.keys().map(rate)).chain(last);
+        all.map(Option::unwrap_or_default).collect()
+    }
+
+    fn trust(&self, style: Style) -> String {
+        let phrases = self.quality.phrases();
+        // Each figure stays on one line.
+        let figures =
+            phrases.iter().map(|phrase| phrase.replace(' ', "\u{a0}")).collect::<Vec<_>>().join("; ");
+        let mut out = String::new();
+        for warning in &self.quality.warnings {
+            out += &style.paint(Tone::Warning, &wrap("Warning: ", warning));
+        }
+        if !phrases.is_empty() {
+            out += &wrap("Trust: ", &(figures + ".")).replace('\u{a0}', " ");
+        }
+        out
+    }
+}
+
+/// The transforms that share a function or library.
+fn shared_by(row: &Row) -> String {
+    match &row.transforms[..] {
+        [] => String::new(),
+        [only] => shorten(&only.name, 24).into_owned(),
+        [first, rest @ ..] => {
+            format!("{} {:.0}%, {} more", shorten(&first.name, 24), first.share * 100.0, rest.len())
+        }
+    }
+}

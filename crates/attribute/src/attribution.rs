@@ -30,6 +30,7 @@ pub struct Attribution {
     pub(crate) tags: Table<FrameId, Tag>,
     pub(crate) seen: Table<ThreadId, Seen>,
     pub(crate) rules: Rules,
+    pub(crate) transfer: Option<RowId>,
     nestings: Vec<Nesting>,
     plumbing: Table<FunctionId, bool>,
 }
@@ -38,8 +39,13 @@ pub struct Attribution {
 pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribution {
     let tags = Tags::new(profile, rules);
     let mut book = RowBook::new(options.instances);
-    let places = place::places(profile, &tags, &mut book);
-    let rows = book.finish();
+    let mut places = place::places(profile, &tags, &mut book);
+    let operators = place::name_imported_steps(profile, &mut places, &mut book);
+    let mut rows = book.finish();
+    for row in operators {
+        rows[row].preprocessing = false;
+    }
+    let transfer = rows.iter().find(|(_, row)| row.name == Row::TRANSFER).map(|(id, _)| id);
     let seen = roles::observe(profile, &places, &rows);
     let roles = roles::of_threads(profile, &seen, &tags);
     let mut plumbing = profile.functions.map(|_| false);
@@ -49,6 +55,7 @@ pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribu
     let mut attribution = Attribution {
         labels: profile.samples.iter().map(|sample| label(profile, sample, &places[sample.stack])).collect(),
         process_roles: roles::of_processes(profile, &roles),
+        transfer,
         rules: rules.clone(),
         nestings: book.nestings,
         tags: tags.frames,

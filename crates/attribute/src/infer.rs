@@ -131,7 +131,7 @@ fn without_donor(attribution: &mut Attribution, index: usize, role: &Role) {
         return;
     }
     let row = match role {
-        Role::Feeder => attribution.row_named(Row::TRANSFER),
+        Role::Feeder => attribution.transfer,
         Role::PinMemory => attribution.row_named(Row::PIN_MEMORY),
         _ => None,
     };

@@ -44,7 +44,9 @@ impl Role {
 pub(crate) struct Seen {
     pub role: Option<Loop>,
     pub pool: Option<RuleIndex>,
-    takes_batches: bool,
+    pub takes_batches: bool,
+    /// A trace shows it making batches.
+    pub makes_batches: bool,
     runs_model: bool,
     preprocesses: bool,
     runs_python: bool,
@@ -68,7 +70,7 @@ pub(crate) fn observe(
     for span in &profile.spans {
         match span.kind {
             SpanKind::Wait | SpanKind::Consume => threads[span.thread].takes_batches = true,
-            SpanKind::Preprocess => threads[span.thread].preprocesses = true,
+            SpanKind::Preprocess => threads[span.thread].makes_batches = true,
             _ => {}
         }
     }
@@ -102,6 +104,7 @@ pub(crate) fn of_threads(
                 Role::Trainer
             }
             _ if seen.runs_model && main => Role::Trainer,
+            _ if seen.makes_batches => Role::Worker,
             _ if seen.preprocesses && (!main || profile.process_of(id).parent.is_some()) => Role::Worker,
             _ => Role::Other,
         }

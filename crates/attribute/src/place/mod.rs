@@ -5,7 +5,7 @@
 mod rows;
 mod zone;
 
-use feedscope_profile::{FrameId, FrameKind, Profile, StackId, Table};
+use feedscope_profile::{FrameId, FrameKind, Profile, Source, StackId, Table, keys};
 
 pub(crate) use self::rows::{Nesting, NestingId, RowBook};
 pub(crate) use self::zone::Zone;
@@ -62,6 +62,32 @@ pub(crate) fn places(profile: &Profile, tags: &Tags, book: &mut RowBook) -> Tabl
         places.push(place);
     }
     places
+}
+
+/// An imported trace has no code to apply rules to: the outermost frame of each stack names its row.
+/// Returns the rows that are operators of a model rather than steps of a loader.
+pub(crate) fn name_imported_steps(
+    profile: &Profile,
+    places: &mut Table<StackId, Place>,
+    book: &mut RowBook,
+) -> Vec<RowId> {
+    let named = profile.runs.map(|run| run.facts.contains_key(keys::fact::STEPS));
+    let mut operators = Vec::new();
+    if !named.values().any(|&named| named) {
+        return operators;
+    }
+    let mut done = profile.stacks.map(|_| false);
+    for sample in &profile.samples {
+        let run = profile.process_of(sample.thread).run;
+        if named[run] && !std::mem::replace(&mut done[sample.stack], true) {
+            let row = book.row(&profile.function_of(profile.frames_of(sample.stack)[0]).name);
+            (places[sample.stack].row, places[sample.stack].entry) = (row, 0);
+            if !matches!(&profile.runs[run].source, Source::Import(format) if format == "lotus-trace") {
+                operators.push(row);
+            }
+        }
+    }
+    operators
 }
 
 impl Place {

@@ -1,0 +1,278 @@
+//! Measures what one trainer and the processes under it did while its epochs ran.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use feedscope_profile::keys::{counter, fact, process};
+use feedscope_profile::{EventKind, Function, Profile, Sample, Table, ThreadId, Wait};
+
+use super::epochs::{self, Epochs};
+use super::wall::{WallTime, is_making};
+use crate::rules::Loop;
+use crate::{Attribution, Label, Phase, Role, RowId, TimeKind, ratio, seconds};
+
+/// Seconds in one preprocessing row.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct RowUse {
+    pub cpu: f64,
+    /// Page faults and allocation.
+    pub memory: f64,
+    /// Kernel time whose functions we could not see.
+    pub unseen_kernel: f64,
+    pub io: f64,
+}
+
+/// The CPUs that one trainer's processes could use.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Cpus {
+    pub online: Option<f64>,
+    /// The widest affinity mask of its workers, or its own if it has none.
+    pub affinity: Option<f64>,
+    pub quota: Option<f64>,
+    /// The share of the run for which its cgroup was throttled.
+    pub throttled: f64,
+    /// The cores that stood idle, were all idle time within the epochs.
+    pub idle: Option<f64>,
+    /// The trainers that share them.
+    pub trainers: f64,
+}
+
+impl Cpus {
+    /// This trainer's part of the usable cores.
+    pub fn usable(&self) -> Option<f64> {
+        let shared = [self.online, self.quota].into_iter().flatten().map(|cores| cores / self.trainers);
+        shared.chain(self.affinity).reduce(f64::min)
+    }
+}
+
+/// The measurements behind one trainer's verdict and findings. Times are seconds within its epochs.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Evidence {
+    pub epochs: Epochs,
+    pub rank: Option<u32>,
+    /// The most workers alive at one time.
+    pub workers: usize,
+    /// How many times workers were started, each time after earlier ones had exited.
+    pub waves: usize,
+    pub cpus: Cpus,
+    /// The time of the workers, or of a trainer that has none, in making batches.
+    pub making: WallTime,
+    /// The workers' whole time.
+    pub worker_time: WallTime,
+    pub rows: BTreeMap<RowId, RowUse>,
+    /// The CPU time of every thread.
+    pub cpu: f64,
+    /// The time that every thread waited for a core.
+    pub core: f64,
+    pub spin: f64,
+    /// The CPU time of pool threads, by library.
+    pub pools: BTreeMap<String, f64>,
+    /// The part of that spent on preprocessing.
+    pub pooled_preprocessing: f64,
+    /// The trainer's wall time in taking batches over.
+    pub receiving: f64,
+    /// The trainer's time blocked inside the model, which is where it waits for other ranks.
+    pub synchronising: f64,
+    /// The trainer's time blocked until a batch is ready.
+    pub stalled: f64,
+    /// Worker time that passed idly during those stalls.
+    pub idle_in_stalls: f64,
+    stalls: Vec<Range<u64>>,
+    idle: Vec<Range<u64>>,
+}
+
+impl Evidence {
+    pub fn steady(&self) -> f64 {
+        seconds(self.epochs.steady)
+    }
+
+    pub fn wait_share(&self) -> f64 {
+        ratio(seconds(self.epochs.waiting), self.steady())
+    }
+
+    /// The share of their time for which the workers had work.
+    pub fn busy(&self) -> f64 {
+        1.0 - ratio(self.worker_time.work, self.worker_time.total())
+    }
+
+    pub fn preprocessing_cpu(&self) -> f64 {
+        self.rows.values().map(|row| row.cpu).sum()
+    }
+
+    /// The share of the time of making a batch that is due to `cpu` seconds of preprocessing.
+    pub fn share_of_making(&self, cpu: f64) -> f64 {
+        ratio(cpu, self.preprocessing_cpu())
+            * ratio(self.making.running + self.making.core, self.making.total())
+    }
+
+    fn add(&mut self, profile: &Profile, attribution: &Attribution, sample: &Sample, label: &Label) {
+        let Some(span) = epochs::extent(profile, sample) else { return };
+        let inside = self.epochs.overlap(&span);
+        if inside == 0 {
+            return;
+        }
+        let (event, time) = (profile.events[sample.event].kind, seconds(inside));
+        let role = &attribution.roles[sample.thread];
+        let blocked = matches!(event, EventKind::Wait(wait) if wait != Wait::Core);
+        let making = is_making(attribution, label);
+        if making
+            && matches!(role, Role::Trainer | Role::Worker)
+            && (label.phase != Phase::None || *role == Role::Worker)
+        {
+            self.making.add(event, label.phase, true, inside);
+            if matches!(event, EventKind::Wait(Wait::Io | Wait::Peer)) {
+                self.rows.entry(label.row).or_default().io += time;
+            }
+        }
+        if attribution.seen[sample.thread].role == Some(Loop::Worker) {
+            self.worker_time.add(event, label.phase, making, inside);
+            if blocked && label.phase == Phase::Idle {
+                self.idle.push(span);
+            }
+        } else if sample.thread == self.epochs.thread {
+            if Some(label.row) == attribution.transfer {
+                self.receiving += time;
+            } else if blocked && label.phase == Phase::Batch && !making {
+                self.stalls.push(span);
+            } else if label.row == RowId::MODEL && matches!(event, EventKind::Wait(Wait::Lock | Wait::Peer)) {
+                self.synchronising += time;
+            }
+        }
+        match event {
+            EventKind::Cpu => self.add_cpu(profile, attribution, sample, label, time),
+            EventKind::Wait(Wait::Core) => self.core += time,
+            _ => {}
+        }
+    }
+
+    fn add_cpu(
+        &mut self,
+        profile: &Profile,
+        attribution: &Attribution,
+        sample: &Sample,
+        label: &Label,
+        time: f64,
+    ) {
+        let role = &attribution.roles[sample.thread];
+        // What the trainer does to a batch that it already has does not make it wait.
+        let feeds = attribution.rows[label.row].preprocessing
+            && (label.phase != Phase::None || sample.thread != self.epochs.thread);
+        self.cpu += time;
+        self.spin += if label.kind == TimeKind::Spin { time } else { 0.0 };
+        if let Role::Pool(name) = role {
+            match self.pools.get_mut(name) {
+                Some(total) => *total += time,
+                None => self.pools.extend([(name.clone(), time)]),
+            }
+            self.pooled_preprocessing += if feeds { time } else { 0.0 };
+        }
+        if feeds {
+            let row = self.rows.entry(label.row).or_default();
+            row.cpu += time;
+            match label.kind {
+                TimeKind::PageFault | TimeKind::Allocation => row.memory += time,
+                TimeKind::Kernel
+                    if profile.function_of(profile.stacks[sample.stack].frame).name == Function::KERNEL =>
+                {
+                    row.unseen_kernel += time;
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn finish(&mut self) {
+        self.stalls.sort_by_key(|stall| stall.start);
+        self.stalled = self.stalls.iter().map(|stall| seconds(self.epochs.overlap(stall))).sum();
+        self.idle_in_stalls = self.idle.iter().map(|idle| seconds(epochs::overlap(&self.stalls, idle))).sum();
+    }
+}
+
+pub(super) fn gather(
+    profile: &Profile,
+    attribution: &Attribution,
+    chosen: &[bool],
+    trainers: Vec<Epochs>,
+) -> Vec<Evidence> {
+    let families = epochs::families(profile, attribution);
+    let mut workers = BTreeMap::<ThreadId, Vec<ThreadId>>::new();
+    for (id, thread) in profile.threads.iter() {
+        let is_worker = attribution.seen[id].role == Some(Loop::Worker) || attribution.seen[id].makes_batches;
+        if let Some(trainer) = families[thread.process].filter(|&trainer| is_worker && trainer != id) {
+            workers.entry(trainer).or_default().push(id);
+        }
+    }
+    let mut sharing = profile.runs.map(|_| 0.0);
+    let mut slots: Table<ThreadId, Option<usize>> = profile.threads.map(|_| None);
+    for (slot, epochs) in trainers.iter().enumerate() {
+        slots[epochs.thread] = Some(slot);
+        sharing[profile.process_of(epochs.thread).run] += 1.0;
+    }
+    let mut all: Vec<_> = (trainers.into_iter())
+        .map(|epochs| {
+            let trainer = profile.process_of(epochs.thread);
+            let own = workers.get(&epochs.thread).map_or(&[][..], Vec::as_slice);
+            let (workers, waves) = count_workers(profile, own);
+            Evidence {
+                rank: trainer.facts.get(process::RANK).and_then(|rank| rank.parse().ok()),
+                cpus: Cpus { trainers: sharing[trainer.run], ..cpus(profile, &epochs, own) },
+                workers,
+                waves,
+                epochs,
+                ..Evidence::default()
+            }
+        })
+        .collect();
+    for ((sample, label), _) in
+        profile.samples.iter().zip(&attribution.labels).zip(chosen).filter(|(_, is)| **is)
+    {
+        if let Some(slot) =
+            families[profile.threads[sample.thread].process].and_then(|trainer| slots[trainer])
+        {
+            all[slot].add(profile, attribution, sample, label);
+        }
+    }
+    all.iter_mut().for_each(Evidence::finish);
+    all
+}
+
+/// The most workers alive at once, and the number of waves in which they came.
+fn count_workers(profile: &Profile, workers: &[ThreadId]) -> (usize, usize) {
+    let life = |&id: &ThreadId| {
+        let (thread, process) = (&profile.threads[id], profile.process_of(id));
+        [
+            (thread.start.or(process.start).unwrap_or(0), true),
+            (thread.end.or(process.end).unwrap_or(u64::MAX), false),
+        ]
+    };
+    let mut changes: Vec<_> = workers.iter().flat_map(life).collect();
+    changes.sort_unstable();
+    let (mut alive, mut most, mut waves, mut growing) = (0isize, 0, 0, false);
+    for (_, born) in changes {
+        alive += if born { 1 } else { -1 };
+        most = most.max(alive);
+        waves += usize::from(born && !growing);
+        growing = born;
+    }
+    (most as usize, waves)
+}
+
+fn cpus(profile: &Profile, epochs: &Epochs, workers: &[ThreadId]) -> Cpus {
+    let number =
+        |text: &String| text.parse::<f64>().ok().filter(|number| number.is_finite() && *number > 0.0);
+    let affinity = |&id: &ThreadId| profile.process_of(id).facts.get(process::AFFINITY).and_then(number);
+    let run = &profile.runs[profile.process_of(epochs.thread).run];
+    let counted = |key| run.counters.get(key).map(|&nanoseconds| seconds(nanoseconds));
+    Cpus {
+        online: run.facts.get(fact::CPUS).and_then(number),
+        affinity: workers.iter().filter_map(affinity).reduce(f64::max).or(affinity(&epochs.thread)),
+        quota: run.facts.get(fact::CPU_QUOTA).and_then(number),
+        throttled: ratio(
+            counted(counter::CGROUP_THROTTLED_NS).unwrap_or(0.0),
+            seconds(run.end.saturating_sub(run.start)),
+        )
+        .min(1.0),
+        idle: counted(counter::IDLE_NS).map(|idle| ratio(idle, seconds(epochs.steady))),
+        trainers: 1.0,
+    }
+}

@@ -89,7 +89,8 @@ impl Dwarf {
 
     /// The functions at `address`, outermost first.
     pub fn frames_at(&mut self, address: u64) -> Option<Vec<SourceFrame>> {
-        if self.is_spent() {
+        // addr2line looks up the range from `address` to the next one.
+        if self.is_spent() || address == u64::MAX {
             return None;
         }
         self.parsed.with_dependent(|_, context| {

@@ -1,5 +1,6 @@
 //! Every chore, as `cargo xtask …`.
 
+mod pythons;
 mod shell;
 mod system;
 mod test;

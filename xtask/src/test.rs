@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use crate::pythons::Matrix;
 use crate::shell::{cache, cargo, command, output, run};
 use crate::{system, venv};
 
@@ -13,10 +14,14 @@ pub fn run_all(filter: &[String]) -> Result<()> {
     if filter.is_empty() {
         lint(&bin)?;
     }
+    let pythons = Matrix::prepare()?;
     // One at a time: the live tests measure how their jobs share the machine's cores.
-    run(cargo(["test", "--workspace", "--locked", "--no-fail-fast", "--", "--test-threads=1"])
+    let result = run(cargo(["test", "--workspace", "--locked", "--no-fail-fast", "--", "--test-threads=1"])
         .args(filter)
-        .env("FEEDSCOPE_CACHE", cache()?))
+        .env("FEEDSCOPE_PYTHONS", pythons.variable()?)
+        .env("FEEDSCOPE_CACHE", cache()?));
+    pythons.list();
+    result
 }
 
 pub fn lint(bin: &Path) -> Result<()> {

@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use crate::Remote;
-use crate::proc::{self, Mapping};
+use crate::proc::Mapping;
 
 /// Maps all of `file`, read-only.
 pub fn map_file(file: &File) -> io::Result<Bytes> {
@@ -39,13 +38,4 @@ pub fn open_mapped(pid: u32, mapping: &Mapping) -> Option<File> {
 fn open_regular(path: &Path) -> Option<File> {
     path.metadata().ok().filter(|found| found.is_file())?;
     OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()
-}
-
-/// The vdso's image. It has no file, but every 64-bit process gets the same one.
-pub fn own_vdso() -> Option<Bytes> {
-    let pid = std::process::id();
-    let vdso = proc::maps(pid).ok()?.into_iter().find(|mapping| mapping.path == Path::new("[vdso]"))?;
-    let mut image = vec![0; (vdso.end - vdso.start) as usize];
-    Remote::new(pid).read(vdso.start, &mut image).ok()?;
-    Some(image.into())
 }

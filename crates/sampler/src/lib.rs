@@ -13,5 +13,5 @@ pub mod proc;
 pub mod process;
 pub mod sched;
 
-pub use file::{map_file, open_mapped, own_vdso};
+pub use file::{map_file, open_mapped};
 pub use memory::Remote;

@@ -30,6 +30,11 @@ pub fn reachable_cpus() -> io::Result<Vec<u32>> {
     Ok(reachable.ok().and_then(Result::ok).unwrap_or(online))
 }
 
+/// The machine's name.
+pub fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
 /// A number from `/proc/sys/kernel`.
 pub fn kernel_setting(name: &str) -> Option<i64> {
     fs::read_to_string(Path::new("/proc/sys/kernel").join(name)).ok()?.trim().parse().ok()

@@ -9,14 +9,17 @@ use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::unistd::ForkResult;
 
 /// Runs `child` in a new process, which exits with its result. The caller must have one thread.
-pub fn fork(child: impl FnOnce() -> i32) -> io::Result<u32> {
+///
+/// `parents_own`, such as one end of a pipe, is dropped in the child and handed back with the child's pid.
+pub fn fork<T>(parents_own: T, child: impl FnOnce() -> i32) -> io::Result<(u32, T)> {
     if crate::proc::threads(std::process::id()).len() > 1 {
         return Err(io::Error::other("cannot fork a process that has threads"));
     }
     // SAFETY: no other thread exists, so the child inherits no lock that is held.
     match unsafe { nix::unistd::fork() }? {
-        ForkResult::Parent { child } => Ok(child.as_raw() as u32),
+        ForkResult::Parent { child } => Ok((child.as_raw() as u32, parents_own)),
         ForkResult::Child => {
+            drop(parents_own);
             // A panic must not unwind into the copy of the parent's frames.
             let code = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).unwrap_or(101);
             // SAFETY: ends the process without running the parent's exit handlers.
@@ -38,9 +41,7 @@ impl Held {
     /// Forks a process that will run `command` with the signal mask `mask`.
     pub fn new(mut command: Command, mask: SigSet, children_ignored: bool) -> io::Result<Self> {
         let ((mut opened, gate), (failure, mut report)) = (io::pipe()?, io::pipe()?);
-        let mut gate = Some(gate);
-        let pid = fork(|| {
-            drop(gate.take());
+        let (pid, gate) = fork(gate, move || {
             if opened.read_exact(&mut [0]).is_ok() {
                 ignore(Signal::SIGCHLD, children_ignored);
                 let _ = mask.thread_set_mask();
@@ -49,7 +50,7 @@ impl Held {
             }
             127
         })?;
-        Ok(Self { pid, gate: gate.ok_or(io::ErrorKind::BrokenPipe)?, failure })
+        Ok(Self { pid, gate, failure })
     }
 
     /// Lets the job run, and reports why its command could not be executed.

@@ -96,6 +96,11 @@ pub fn probe_counter(counter: &Counter, access: Access) -> nix::Result<()> {
     open(sampling(counter, &config, true), 0, None).map(drop)
 }
 
+/// Whether the machine lets us use the CPU's performance monitoring unit.
+pub fn has_hardware_counters(access: Access) -> bool {
+    open(base(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES.into(), access), 0, None).is_ok()
+}
+
 /// Makes the thread `tid` keep its own sampling clock.
 ///
 /// Threads that inherited the same events trade them on a context switch, to save work, and the

@@ -7,7 +7,7 @@ mod keeper;
 mod record;
 mod ring;
 
-pub use attr::{Access, probe, probe_counter, separate_clock};
+pub use attr::{Access, has_hardware_counters, probe, probe_counter, separate_clock};
 pub use counter::Counter;
 pub use events::{Config, CounterIds, Events};
 pub use record::{Body, Record, Sample, parse};

@@ -62,7 +62,7 @@ pub enum Body<'a> {
 pub struct Sample<'a> {
     /// Kernel addresses, innermost first.
     pub kernel: Vec<u64>,
-    /// The user registers by DWARF number, ip last; `None` for a 32-bit or an exiting task.
+    /// ax, bx, cx, dx, si, di, bp, sp, ip, then r8 to r15; `None` for a 32-bit or an exiting task.
     pub registers: Option<[u64; 17]>,
     /// The stack from sp upward, as far as the kernel could copy it.
     pub stack: &'a [u8],
@@ -143,8 +143,8 @@ fn sample(mut cursor: Cursor) -> Option<Sample> {
     let abi = cursor.u64()?;
     let mut registers = [0; 17];
     if abi != u64::from(PERF_SAMPLE_REGS_ABI_NONE) {
-        for dwarf_number in [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15] {
-            registers[dwarf_number] = cursor.u64()?;
+        for register in &mut registers {
+            *register = cursor.u64()?;
         }
     }
     let room = cursor.u64()?;
@@ -174,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn a_sample_has_dwarf_registers_and_only_the_filled_part_of_its_stack() {
+    fn a_sample_has_its_registers_and_only_the_filled_part_of_its_stack() {
         let bytes = record(PERF_RECORD_SAMPLE, &sample_words());
         let Some(Record { pid: 5, tid: 6, time: 1000, id: 9, body: Body::Sample(sample) }) = parse(&bytes)
         else {
@@ -182,7 +182,7 @@ mod tests {
         };
         assert_eq!(sample.kernel, [0xffff_8000_0000_1234]);
         let registers = sample.registers.unwrap();
-        assert_eq!([registers[3], registers[7], registers[8], registers[16]], [101, 107, 109, 108]);
+        assert_eq!([registers[0], registers[16]], [100, 116]);
         assert_eq!((sample.stack.len(), sample.stack_cut), (16, false));
     }
 

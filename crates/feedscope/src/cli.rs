@@ -16,6 +16,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Record(commands::record::Args),
     Report(commands::report::Args),
     Flame(commands::flame::Args),
     Export(commands::export::Args),
@@ -28,6 +29,7 @@ impl Cli {
     /// Runs the chosen command.
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
+            Command::Record(args) => commands::record::run(&args),
             Command::Report(args) => commands::report::run(args),
             Command::Flame(args) => commands::flame::run(args),
             Command::Export(args) => commands::export::run(args),

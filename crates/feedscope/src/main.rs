@@ -1,7 +1,4 @@
-//! The command line, and the wiring of the recorder's threads. Only this crate prints or exits.
-
-mod cli;
-mod commands;
+//! The `feedscope` program.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -9,7 +6,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    cli::Cli::parse().run().unwrap_or_else(|error| {
+    feedscope::cli::Cli::parse().run().unwrap_or_else(|error| {
         // With standard error closed there is nobody left to tell.
         let _ = writeln!(std::io::stderr(), "feedscope: {error:#}");
         ExitCode::FAILURE

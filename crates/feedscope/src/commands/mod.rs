@@ -6,5 +6,6 @@ pub mod flame;
 pub mod manual;
 pub mod output;
 pub mod reading;
+pub mod record;
 pub mod report;
 pub mod summary;

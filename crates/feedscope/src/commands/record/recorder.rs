@@ -1,0 +1,223 @@
+//! The recorder process: starts the job, samples it for as long as asked, and writes the results.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use feedscope_sampler::proc;
+use feedscope_sampler::process::{self, Held, Reaped};
+use nix::sys::signal::Signal;
+
+use super::Args;
+use super::link::{Link, Note, Request};
+use super::signals::{ENDING, Signals};
+use super::sink::{FileSink, Status};
+use crate::commands::summary;
+use crate::destination::Destination;
+use crate::record::{Plan, Session, Target};
+
+/// How often the system's figures are read.
+const POLL: Duration = Duration::from_millis(250);
+/// What the job leaves behind is followed until it has used under 1% of a core for this long.
+const QUIET: Duration = Duration::from_secs(2);
+
+/// The command could not be executed. The exit status is the one that a shell would give.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {0:?}: {hint}", hint = match .1.kind() {
+    io::ErrorKind::NotFound => "there is no such command; check its spelling and your PATH".to_owned(),
+    io::ErrorKind::PermissionDenied => "it is not executable; chmod +x it, or name its interpreter first".to_owned(),
+    _ => .1.to_string(),
+})]
+struct CannotRun(OsString, io::Error);
+
+struct Recorder<'a> {
+    args: &'a Args,
+    signals: Signals,
+    link: &'a Link<Note, Request>,
+    status: Status,
+    /// Our child, while it runs.
+    job: Option<u32>,
+    children_left: bool,
+    asked_to_stop: bool,
+    front_is_gone: bool,
+}
+
+/// The recorder's whole life. Returns its exit status.
+pub fn run(args: &Args, signals: &Signals, link: Link<Note, Request>) -> i32 {
+    let Ok(signals) = signals.reopen() else { return 1 };
+    let status = Status::default();
+    let mut recorder = Recorder {
+        args,
+        signals,
+        link: &link,
+        status,
+        job: None,
+        children_left: false,
+        asked_to_stop: false,
+        front_is_gone: false,
+    };
+    let code = recorder.record().map_or_else(
+        |error| {
+            link.send(&Note::Say(format!("feedscope: {error:#}")));
+            error.downcast_ref().map_or(
+                1,
+                |CannotRun(_, cause)| if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 },
+            )
+        },
+        |()| 0,
+    );
+    // A job that outlives us would see its parent change, and may have asked to be killed when it does.
+    recorder.status.set(String::new());
+    while recorder.job.is_some() {
+        recorder.attend(Duration::from_secs(60));
+    }
+    code
+}
+
+impl Recorder<'_> {
+    fn record(&mut self) -> Result<()> {
+        let args = self.args;
+        let held = self.fork_job()?;
+        // From here on neither the terminal's signals nor a limit on file size can end us.
+        let _ = nix::unistd::setsid();
+        process::ignore(Signal::SIGXFSZ, true);
+        let mut plan = Plan::new(&args.options(), args.pid)?;
+        plan.run.command = match args.pid {
+            Some(pid) => proc::command_line(pid),
+            None => args.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        };
+        let (mut output, file) = Destination::create(args.output.as_deref(), args.overwrite)?;
+        let sink = Box::new(FileSink::new(file, self.status.clone()).with_context(|| output.cannot_write())?);
+        for warning in &plan.run.warnings {
+            self.say(warning);
+        }
+
+        let mut session = match (held, args.delay) {
+            (Some(held), None) => {
+                let session = Session::start(plan, Target::Held(held.pid), sink)?;
+                self.release(held)?;
+                session
+            }
+            (held, delay) => {
+                held.map(|held| self.release(held)).transpose()?;
+                self.delay(delay.unwrap_or_default())?;
+                Session::start(plan, args.pid.map_or(Target::Children, Target::Process), sink)?
+            }
+        };
+        output.keep()?;
+        self.sample(&mut session);
+        self.status.set(String::new());
+        if let Err(error) = session.stop() {
+            let path = output.dir().display();
+            self.say(&format!(
+                "recording to {path} stopped: {error:#}. What was written until then is kept."
+            ));
+        }
+        let colour = crate::commands::output::wants_colour(&io::stderr());
+        self.link.send(&Note::Say(summary::finish(output.dir(), colour)?));
+        Ok(())
+    }
+
+    fn say(&self, text: &str) {
+        self.link.send(&Note::Say(format!("feedscope: {text}")));
+    }
+
+    /// Forks the job while we still have the user's session, limits and a single thread.
+    fn fork_job(&self) -> Result<Option<Held>> {
+        let Some((program, arguments)) = self.args.command.split_first() else { return Ok(None) };
+        // Orphans stay our descendants, so that we may read them and their CPU time is counted.
+        nix::sys::prctl::set_child_subreaper(true)?;
+        let mut command = Command::new(program);
+        command.args(arguments);
+        let held = Held::new(command, self.signals.original_mask, self.signals.children_were_ignored);
+        held.map(Some).context("cannot start the job")
+    }
+
+    fn release(&mut self, held: Held) -> Result<()> {
+        let pid = held.pid;
+        held.release().map_err(|error| CannotRun(self.args.command[0].clone(), error))?;
+        (self.job, self.children_left) = (Some(pid), true);
+        self.link.send(&Note::Started(pid));
+        Ok(())
+    }
+
+    fn delay(&mut self, delay: Duration) -> Result<()> {
+        let end = Instant::now() + delay;
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            self.status.set(format!("feedscope: sampling starts in {} s", left.as_secs() + 1));
+            self.attend(left.min(POLL));
+            anyhow::ensure!(!self.asked_to_stop, "stopped during --delay, so nothing was recorded");
+            let alive = self
+                .args
+                .pid
+                .map_or(self.children_left, |pid| proc::Stat::of(pid).is_some_and(|s| !s.has_exited()));
+            anyhow::ensure!(
+                alive,
+                "the job ended during --delay, so nothing was recorded: give a shorter one"
+            );
+        }
+        Ok(())
+    }
+
+    /// Returns when sampling should end.
+    fn sample(&mut self, session: &mut Session) {
+        let end = self.args.duration.map(|duration| Instant::now() + duration);
+        let (mut busy_at, mut cpu_then) = (Instant::now(), 0);
+        let (mut poll_due, mut polls_behind) = (Instant::now(), 0);
+        while !self.asked_to_stop && end.is_none_or(|end| Instant::now() < end) {
+            self.attend(
+                end.map_or(poll_due, |end| end.min(poll_due)).saturating_duration_since(Instant::now()),
+            );
+            if self.args.pid.map_or(!self.children_left, |_| !session.job_is_alive()) {
+                return;
+            }
+            if Instant::now() < poll_due {
+                continue;
+            }
+            poll_due = Instant::now() + POLL;
+            if !session.poll() {
+                return;
+            }
+            let left_behind = self.args.pid.is_none() && self.job.is_none();
+            let busy = Duration::from_nanos(session.job_cpu() - cpu_then) > QUIET / 100;
+            if !left_behind || busy {
+                // The first busy poll may still count the command's own last moments.
+                polls_behind += u32::from(left_behind);
+                if polls_behind == 4 {
+                    self.say(
+                        "the command has ended, but its children are still busy; Ctrl-C stops following them",
+                    );
+                }
+                (busy_at, cpu_then) = (Instant::now(), session.job_cpu());
+            } else if busy_at.elapsed() > QUIET {
+                return;
+            }
+        }
+    }
+
+    /// Waits for at most `timeout`, and deals with signals, ended children and the front's requests.
+    fn attend(&mut self, timeout: Duration) {
+        let woken = self.signals.wait((!self.front_is_gone).then(|| self.link.as_fd()), timeout);
+        self.asked_to_stop |= woken.signals.iter().any(|signal| ENDING.contains(signal));
+        match woken.readable.then(|| self.link.receive()) {
+            Some(Some(Request::Status)) => self.link.send(&Note::Status(self.status.get())),
+            Some(Some(Request::Stop)) => self.asked_to_stop = true,
+            Some(None) => (self.asked_to_stop, self.front_is_gone) = (true, true),
+            None => {}
+        }
+        self.children_left = loop {
+            match process::reap() {
+                Reaped::Child(pid, status) if Some(pid) == self.job => {
+                    self.job = None;
+                    self.link.send(&Note::Ended(status.into_raw()));
+                }
+                Reaped::Child(..) => {}
+                other => break other == Reaped::NoneYet,
+            }
+        };
+    }
+}

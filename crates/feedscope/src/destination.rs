@@ -1,0 +1,168 @@
+//! The directory of a new recording: chosen, checked and created before anything else happens.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use feedscope_profile::recording::DATA_FILE;
+use feedscope_sampler::machine;
+
+use crate::record::RANK_VARIABLES;
+
+/// What a finished recording holds beside its data.
+const VIEWS: [&str; 2] = ["flame.svg", "report.html"];
+/// The data file's name until it may take an older one's place.
+const REPLACEMENT: &str = "profile.fsr.new";
+
+/// A recording's directory. Unless it is kept, dropping it leaves things as they were.
+pub struct Destination {
+    dir: PathBuf,
+    /// The data file, until it is kept.
+    tentative: Option<PathBuf>,
+    created: bool,
+}
+
+impl Destination {
+    /// Makes the directory `wanted`, or the next free `feedscope-N`, and the data file in it.
+    pub fn create(wanted: Option<&Path>, overwrite: bool) -> Result<(Self, File)> {
+        let (dir, created) = match wanted {
+            Some(wanted) => prepare(fill_in(wanted, |name| std::env::var(name).ok())?)?,
+            None => (numbered()?, true),
+        };
+        let mut output = Self { dir, tentative: None, created };
+        let (shown, data) = (output.dir.display(), output.dir.join(DATA_FILE));
+        let occupied = data.symlink_metadata().is_ok();
+        ensure!(
+            !occupied || overwrite,
+            "{shown} already holds a recording: choose another -o, or add --overwrite"
+        );
+        let is_empty = fs::read_dir(&output.dir).with_context(|| output.cannot_write())?.next().is_none();
+        ensure!(occupied || is_empty, "{shown} is not empty: give -o a new or empty directory");
+        let path = if occupied { output.dir.join(REPLACEMENT) } else { data };
+        if occupied {
+            let _ = fs::remove_file(&path);
+        }
+        // Exclusive creation follows no symbolic link, and settles a race between two recorders.
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+        let file = file.with_context(|| output.cannot_write())?;
+        output.tentative = Some(path);
+        Ok((output, file))
+    }
+
+    /// The directory.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The context for a failed write.
+    pub fn cannot_write(&self) -> String {
+        cannot_write(&self.dir)
+    }
+
+    /// Makes the recording permanent, in place of any older one.
+    pub fn keep(&mut self) -> Result<()> {
+        let Some(path) = self.tentative.take().filter(|path| path.ends_with(REPLACEMENT)) else {
+            return Ok(());
+        };
+        for view in VIEWS {
+            let _ = fs::remove_file(self.dir.join(view));
+        }
+        fs::rename(path, self.dir.join(DATA_FILE)).with_context(|| self.cannot_write())
+    }
+}
+
+impl Drop for Destination {
+    fn drop(&mut self) {
+        let _ = self.tentative.as_ref().map(fs::remove_file);
+        // This fails, as it should, if a recording has been kept in it.
+        let _ = self.created.then(|| fs::remove_dir(&self.dir));
+    }
+}
+
+fn cannot_write(dir: &Path) -> String {
+    format!("cannot write a recording to {}; choose another directory with -o", dir.display())
+}
+
+/// Replaces `{host}` and `{rank}`.
+fn fill_in(pattern: &Path, variable: impl Fn(&str) -> Option<String>) -> Result<PathBuf> {
+    let Some(text) = pattern.to_str() else { return Ok(pattern.to_owned()) };
+    let mut text = text.replace("{host}", &machine::host_name());
+    if text.contains("{rank}") {
+        // Around a per-node torchrun there is only the node's rank.
+        let names = || RANK_VARIABLES.into_iter().chain(["NODE_RANK", "GROUP_RANK"]);
+        let Some(rank) = names().find_map(|name| variable(name)?.parse::<u32>().ok()) else {
+            bail!(
+                "-o has {{rank}}, but none of {} is set: use {{host}}",
+                names().collect::<Vec<_>>().join(", ")
+            );
+        };
+        text = text.replace("{rank}", &rank.to_string());
+    }
+    Ok(text.into())
+}
+
+fn make_private(dir: &Path) -> std::io::Result<()> {
+    DirBuilder::new().mode(0o700).create(dir)
+}
+
+fn numbered() -> Result<PathBuf> {
+    let number = |name: &str| name.strip_prefix("feedscope-")?.parse::<u64>().ok();
+    let names = fs::read_dir(".").into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let mut next = names.filter_map(|name| number(name.to_str()?)).max().unwrap_or(0);
+    loop {
+        next = next.wrapping_add(1);
+        let dir = PathBuf::from(format!("feedscope-{next}"));
+        match make_private(&dir) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            made => return made.with_context(|| cannot_write(&dir)).map(|()| dir),
+        }
+    }
+}
+
+/// Creates `dir` one level at a time, checking each. Returns it, and whether it is new.
+fn prepare(dir: PathBuf) -> Result<(PathBuf, bool)> {
+    let (mut level, mut created) = (PathBuf::from("."), false);
+    for component in dir.components() {
+        let parent = level.clone();
+        level.push(component);
+        created = level.symlink_metadata().is_err()
+            && match make_private(&level) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
+                made => made.with_context(|| cannot_write(&dir)).map(|()| true)?,
+            };
+        check_not_planted(&parent, &level)?;
+    }
+    ensure!(dir.is_dir(), "{} is not a directory: give -o a new or empty one", dir.display());
+    Ok((dir, created))
+}
+
+/// In a directory where anybody may write, another user's link could send our files anywhere. Their
+/// directory could be swapped for such a link, which matters where we are root.
+fn check_not_planted(parent: &Path, entry: &Path) -> Result<()> {
+    let (parent, found) = (parent.metadata()?, entry.symlink_metadata()?);
+    let me = nix::unistd::geteuid();
+    let caller = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
+    let trusted = [Some(0), Some(me.as_raw()), Some(parent.uid()), caller].contains(&Some(found.uid()));
+    ensure!(
+        trusted || parent.mode() & 0o022 == 0 || !(found.is_symlink() || me.is_root()),
+        "{} belongs to another user (uid {}) and lies in a shared directory, so it could lead anywhere: choose another -o",
+        entry.strip_prefix(".").unwrap_or(entry).display(),
+        found.uid()
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn placeholders_take_the_launchers_rank() {
+        let slurm = |name: &str| (name == "SLURM_PROCID").then(|| "3".to_owned());
+        let filled = fill_in(Path::new("run/{host}-{rank}"), slurm).unwrap();
+        assert_eq!(filled, Path::new(&format!("run/{}-3", machine::host_name())));
+        assert!(fill_in(Path::new("{rank}"), |_| None).unwrap_err().to_string().contains("SLURM_PROCID"));
+    }
+}

@@ -1,0 +1,82 @@
+//! One mapped file, shared by every process that maps it.
+
+use std::fs::File;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use feedscope_sampler::map_file;
+use feedscope_symbols::{Elf, SymbolTable};
+use feedscope_unwind::{Code, Module, Section, Sections};
+
+/// A home of native code.
+pub struct Image {
+    /// Its index among all images.
+    pub id: u32,
+    /// Its path as the job sees it, or a name such as `[jit]`.
+    pub path: PathBuf,
+    /// `None` for anonymous memory and for a file that could not be read.
+    pub content: Option<(Arc<Content>, Module)>,
+}
+
+/// An ELF file whose symbols load when they are first needed.
+pub struct Content {
+    /// The file.
+    pub elf: Elf,
+    path: PathBuf,
+    /// A process in whose mount namespace its debug files are looked for.
+    pid: u32,
+    symbols: OnceLock<SymbolTable>,
+}
+
+impl Content {
+    /// Its symbols. The first call loads them.
+    pub fn symbols(&self) -> &SymbolTable {
+        let map = |path: &Path| -> Option<Bytes> {
+            map_file(&File::open(path.is_file().then_some(path)?).ok()?).ok()
+        };
+        let open = |path: &Path| {
+            let in_job = Path::new(&format!("/proc/{}/root", self.pid)).join(path.strip_prefix("/").ok()?);
+            map(&in_job).or_else(|| map(path))
+        };
+        self.symbols.get_or_init(|| SymbolTable::build(&self.elf, &self.path, &open))
+    }
+}
+
+struct CodeOf(Arc<Content>);
+
+impl Code for CodeOf {
+    fn bytes(&self, address: u64) -> &[u8] {
+        self.0.elf.bytes_at(address).unwrap_or_default()
+    }
+
+    fn function(&self, address: u64) -> Option<Range<u64>> {
+        let symbol = self.0.symbols().function_at(address).filter(|symbol| !symbol.is_fragment())?;
+        Some(symbol.start..symbol.start.saturating_add(symbol.size))
+    }
+}
+
+impl Image {
+    /// The image of `elf`, which `pid` has mapped from `path`.
+    pub fn new(id: u32, path: PathBuf, pid: u32, elf: Option<Elf>) -> Self {
+        let content = elf.map(|elf| {
+            let section =
+                |found: feedscope_symbols::Section| Section { address: found.address, bytes: found.data };
+            let sections = Sections {
+                eh_frame: elf.eh_frame().map(section),
+                eh_frame_hdr: elf.eh_frame_hdr().map(section),
+                debug_frame: elf.section(".debug_frame").map(|found| found.data),
+                entry: elf.entry(),
+            };
+            let content = Arc::new(Content { elf, path: path.clone(), pid, symbols: OnceLock::new() });
+            (content.clone(), Module::new(sections, CodeOf(content)))
+        });
+        Self { id, path, content }
+    }
+
+    /// Its ELF file.
+    pub fn elf(&self) -> Option<&Elf> {
+        self.content.as_ref().map(|(content, _)| &content.elf)
+    }
+}

@@ -1,0 +1,112 @@
+//! Finds the interpreter among the files that a process maps.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use feedscope_cpython::discover;
+use feedscope_sampler::Remote;
+use feedscope_sampler::barrier::Barrier;
+use feedscope_symbols::Elf;
+
+use super::Interpreters;
+use super::interpreters::JobMemory;
+use crate::record::native::Image;
+
+const EVALUATE: &str = "_PyEval_EvalFrameDefault";
+
+/// An ELF file as one process maps it.
+#[derive(Clone)]
+struct Mapped {
+    path: Arc<str>,
+    elf: Elf,
+    bias: u64,
+}
+
+impl Mapped {
+    fn shift(&self, range: Range<u64>) -> Range<u64> {
+        range.start.wrapping_add(self.bias)..range.end.wrapping_add(self.bias)
+    }
+}
+
+impl feedscope_cpython::Image for Mapped {
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn symbol(&self, name: &str) -> Option<u64> {
+        Some(self.elf.exported_address(name)?.wrapping_add(self.bias))
+    }
+
+    fn section(&self, name: &str) -> Option<Range<u64>> {
+        Some(self.shift(self.elf.section_header(name)?.addresses()))
+    }
+
+    fn writable(&self) -> Vec<Range<u64>> {
+        let segments = self.elf.segments().iter().filter(|segment| segment.writable);
+        segments
+            .map(|segment| self.shift(segment.address..segment.address.saturating_add(segment.memory_size)))
+            .collect()
+    }
+}
+
+/// How far the search has got in one process.
+#[derive(Clone, Default)]
+pub struct Discovery {
+    /// Files that have not been ruled out.
+    candidates: Vec<Mapped>,
+    found: bool,
+    /// The addresses of the function that evaluates frames.
+    pub(super) evaluator: Range<u64>,
+}
+
+impl Discovery {
+    pub fn is_python(&self) -> bool {
+        self.found
+    }
+
+    /// Takes a newly mapped file.
+    pub fn offer(&mut self, image: &Image, bias: u64) {
+        let is_new = self.candidates.iter().all(|known| known.bias != bias);
+        if let Some(elf) = image.elf().filter(|_| !self.found && is_new) {
+            self.candidates.push(Mapped {
+                path: image.path.to_string_lossy().into(),
+                elf: elf.clone(),
+                bias,
+            });
+        }
+    }
+
+    /// Examines the candidates. Returns the version of an interpreter that it has just found, or a warning.
+    pub fn resolve(&mut self, pid: u32, interpreters: &Interpreters) -> Result<Option<String>, String> {
+        use feedscope_cpython::{Discovery::*, Image};
+        for file in std::mem::take(&mut self.candidates) {
+            match discover(&file, &JobMemory(Remote::new(pid)), &interpreters.catalog) {
+                NotPython => {}
+                NotReady => match Barrier::of_memory(pid) {
+                    Some(barrier) => {
+                        return Err(format!(
+                            "No Python frames for {}: {barrier}. Fix: {}",
+                            file.path,
+                            barrier.fix()
+                        ));
+                    }
+                    None => self.candidates.push(file),
+                },
+                Unsupported(warning) => return Err(warning.to_string()),
+                Found(interpreter) => {
+                    let version = interpreter.version().to_string();
+                    interpreters.insert(pid, *interpreter, file.writable());
+                    let evaluator =
+                        file.elf.exported_address(EVALUATE).and_then(|start| file.elf.fde_at(start));
+                    *self = Self {
+                        candidates: Vec::new(),
+                        found: true,
+                        evaluator: file.shift(evaluator.unwrap_or_default()),
+                    };
+                    return Ok(Some(version));
+                }
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,25 @@
+//! Places Python frames among the native frames that evaluate them.
+
+use feedscope_cpython::Frame;
+use feedscope_unwind::Frame as NativeFrame;
+
+use super::Discovery;
+
+/// For each of `python`, how many of `native` (innermost first) are outside it.
+///
+/// Frames whose evaluation call the native walk did not reach come before all native ones.
+pub fn depths(python: &[Frame], native: &[NativeFrame], process: &Discovery) -> Vec<u16> {
+    let mut depths = vec![0; python.len()];
+    // From the inside out, since a truncated walk lacks the outer calls.
+    let (mut searched, mut group_end) = (0, python.len());
+    for (index, entry) in python.iter().enumerate().rev().filter(|(_, frame)| frame.entry) {
+        let evaluates = |frame: &NativeFrame| match entry.anchor {
+            Some(anchor) => anchor < frame.cfa,
+            None => process.evaluator.contains(&frame.address),
+        };
+        let Some(found) = native[searched..].iter().position(evaluates) else { break };
+        depths[index..group_end].fill((native.len() - searched - found) as u16);
+        (searched, group_end) = (searched + found + usize::from(entry.anchor.is_none()), index);
+    }
+    depths
+}

@@ -1,0 +1,216 @@
+//! The reader of one CPU's ring.
+//!
+//! It is pinned to that CPU and woken by every sample, so it preempts the sampled thread and reads its
+//! Python frames before they change.
+
+pub mod pause;
+mod ticks;
+
+use std::collections::VecDeque;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use crossbeam_channel::Sender;
+use feedscope_sampler::perf::{self, Access, Body, Config, CounterIds, Record, Ring};
+use feedscope_sampler::{clock, sched};
+use feedscope_unwind::Registers;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use rustc_hash::FxHashMap;
+
+use self::ticks::Ticks;
+use super::MS;
+use super::item::{Capture, Item, Kernel, What};
+use super::python::Reading;
+use super::shared::Shared;
+
+/// The longest sleep. It bounds the tracker's lag, and the length of a wait that goes unseen.
+pub const IDLE: u64 = 20 * MS;
+/// A thread that ran on for longer than this after its tick may be in another step.
+const PROMPT: u64 = 150_000;
+/// The same for a tick in the kernel, which may finish its work before it lets the reader in.
+const PROMPT_IN_KERNEL: u64 = MS;
+/// How many blocked threads one waking looks at, since the sampled thread waits meanwhile.
+const LOOKS: usize = 8;
+
+/// A tick whose thread has not been read yet.
+struct Pending {
+    pid: u32,
+    tid: u32,
+    capture: Box<Capture>,
+    /// For how long the thread may run on.
+    limit: u64,
+    /// When it left the CPU.
+    left: Option<u64>,
+}
+
+pub struct Reader {
+    shared: Arc<Shared>,
+    counters: Option<CounterIds>,
+    /// `None` where the kernel drops no ticks.
+    ticks: Option<Ticks>,
+    /// When the reader meant to wake.
+    alarm: u64,
+    /// The event that speaks for each thread and counter. An attach can cover a new thread twice.
+    sources: FxHashMap<(u32, Option<usize>), u64>,
+    /// Threads that blocked here and have not been looked at, as pid and thread id.
+    blocked: VecDeque<(u32, u32)>,
+    pending: Vec<Pending>,
+    items: Vec<Item>,
+}
+
+impl Reader {
+    pub fn new(shared: Arc<Shared>, config: &Config, counters: CounterIds) -> Self {
+        Self {
+            shared,
+            counters: (!config.counters.is_empty()).then_some(counters),
+            ticks: (config.access == Access::User).then(|| Ticks::new(config.period)),
+            alarm: 0,
+            sources: FxHashMap::default(),
+            blocked: VecDeque::new(),
+            pending: Vec::new(),
+            items: Vec::new(),
+        }
+    }
+
+    /// Reads `ring` until the session stops. All that happened before `progress` has been sent.
+    pub fn run(mut self, mut ring: Ring, channel: &Sender<Vec<Item>>, progress: &AtomicU64) {
+        // Unpinned or slow to wake, the reader still works: its reads fail verification and are counted.
+        let _ = sched::pin(&[ring.cpu]);
+        sched::wake_promptly();
+        loop {
+            let (last, woke) = (self.shared.is_stopping(), clock::now());
+            ring.drain(|bytes| perf::parse(bytes).into_iter().for_each(|record| self.take(record)));
+            self.read_pending();
+            self.look_at_blocked();
+            self.shared.offer(channel, std::mem::take(&mut self.items));
+            progress.store(if last { u64::MAX } else { woke }, Ordering::Release);
+            if last {
+                return;
+            }
+            let now = clock::now();
+            let sleep =
+                self.ticks.as_mut().and_then(|ticks| ticks.sleep(now)).map_or(IDLE, |ns| ns.min(IDLE));
+            self.alarm = now + sleep;
+            let readable = &mut [PollFd::new(ring.as_fd(), PollFlags::POLLIN)];
+            let _ = ppoll(readable, Some(Duration::from_nanos(sleep).into()), None);
+        }
+    }
+
+    fn take(&mut self, Record { pid, tid, time, id, body }: Record) {
+        let counter = self.counters.as_ref().and_then(|counters| counters.get(id));
+        let about_the_ring = matches!(body, Body::Lost(_) | Body::Throttle);
+        if !about_the_ring && *self.sources.entry((tid, counter)).or_insert(id) != id {
+            return;
+        }
+        let repeated = self.follow_clock(pid, tid, time, counter, &body);
+        let what = match body {
+            Body::Sample(_) if repeated => return,
+            Body::Sample(sample) => return self.copy(pid, tid, time, counter, sample),
+            Body::SwitchIn => {
+                self.blocked.retain(|&(_, other)| other != tid);
+                What::SwitchIn
+            }
+            Body::SwitchOut { preempted } => {
+                for pending in self.pending.iter_mut().filter(|pending| pending.tid == tid) {
+                    pending.left.get_or_insert(time);
+                }
+                if !preempted {
+                    self.blocked.push_back((pid, tid));
+                }
+                What::SwitchOut { preempted }
+            }
+            Body::Fork { pid: child, tid: new } => {
+                if child != pid {
+                    self.shared.interpreters.inherit(pid, child);
+                }
+                What::Fork { pid: child, tid: new }
+            }
+            Body::Exit => {
+                self.sources.remove(&(tid, None));
+                What::Exit
+            }
+            Body::Map(mapping) => What::Map(Box::new(mapping)),
+            Body::Name { name, exec: true, .. } => What::Exec { name },
+            Body::Name { tid, name, exec: false } => What::Name { tid, name },
+            Body::Lost(count) => What::Lost(count),
+            Body::Throttle => What::Throttle,
+        };
+        self.items.push(Item { time, pid, tid, what });
+    }
+
+    /// Queues the ticks that `body` shows were dropped. Returns whether it repeats one of those.
+    fn follow_clock(&mut self, pid: u32, tid: u32, time: u64, counter: Option<usize>, body: &Body) -> bool {
+        let Some(ticks) = &mut self.ticks else { return false };
+        let mut repeated = false;
+        match *body {
+            Body::Sample(_) if counter.is_none() => repeated = ticks.sample(pid, tid, time),
+            Body::SwitchIn => ticks.switch_in(pid, tid, time),
+            Body::SwitchOut { preempted } => ticks.switch_out(tid, time, preempted),
+            Body::Exit => ticks.exit(tid, time),
+            Body::Fork { tid, .. } => ticks.forget(tid),
+            Body::Lost(_) | Body::Throttle => ticks.lose_track(),
+            _ => {}
+        }
+        for tick in ticks.dropped.drain(..) {
+            // Only if our alarm was for this tick does a delay mean that the thread stayed in the kernel.
+            let limit = if tick.time.abs_diff(self.alarm) <= PROMPT { PROMPT_IN_KERNEL } else { PROMPT };
+            let capture = Box::new(Capture {
+                time: tick.time,
+                counter: None,
+                registers: None,
+                stack: Vec::new(),
+                stack_cut: false,
+                kernel: Kernel::Hidden,
+                python: Reading::Unknown,
+            });
+            self.pending.push(Pending { pid: tick.pid, tid: tick.tid, capture, limit, left: None });
+        }
+        repeated
+    }
+
+    fn copy(&mut self, pid: u32, tid: u32, time: u64, counter: Option<usize>, sample: perf::Sample) {
+        let registers = sample.registers.as_ref().map(Registers::from_perf);
+        let depth = registers.and_then(|registers| pause::known_depth(&self.shared, tid, registers.sp()));
+        let whole = depth.and_then(|depth| sample.stack.get(..depth as usize));
+        let limit = if sample.kernel.is_empty() { PROMPT } else { PROMPT_IN_KERNEL };
+        let capture = Box::new(Capture {
+            time,
+            counter,
+            registers,
+            stack: whole.unwrap_or(sample.stack).to_vec(),
+            stack_cut: sample.stack_cut && whole.is_none(),
+            kernel: Kernel::Frames(sample.kernel),
+            python: Reading::Unknown,
+        });
+        self.pending.push(Pending { pid, tid, capture, limit, left: None });
+    }
+
+    /// Reads the threads of the pending ticks, the latest first: only that one can still be in time.
+    fn read_pending(&mut self) {
+        while let Some(Pending { pid, tid, mut capture, limit, left }) = self.pending.pop() {
+            let prompt = left.is_some_and(|left| left.saturating_sub(capture.time) <= limit);
+            capture.python = self.shared.interpreters.read(pid, tid);
+            let has_frames = matches!(capture.python, Reading::Frames(_));
+            let to_verify = has_frames && prompt;
+            let unchanged =
+                (to_verify || capture.stack_cut) && pause::complete_stack(&self.shared, tid, &mut capture);
+            let mut time = capture.time;
+            if to_verify && unchanged {
+                time = clock::now();
+            } else if has_frames {
+                capture.python = Reading::Failed(if prompt { "stack_changed" } else { "late" });
+            }
+            self.items.push(Item { time, pid, tid, what: What::Sample(capture) });
+        }
+    }
+
+    fn look_at_blocked(&mut self) {
+        let due = self.blocked.drain(..self.blocked.len().min(LOOKS));
+        self.items.extend(due.filter_map(|(pid, tid)| pause::look_at_blocked(&self.shared, pid, tid)));
+        // Threads that block here and wake elsewhere can come faster than they are looked at.
+        let excess = self.blocked.len().saturating_sub(32 * LOOKS);
+        self.blocked.drain(..excess);
+    }
+}

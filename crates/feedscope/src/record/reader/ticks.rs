@@ -1,0 +1,163 @@
+//! Follows each thread's sampling clock on one CPU, to catch the ticks that the kernel drops.
+//!
+//! Without privileges a tick that falls in the kernel leaves no record. But the clock runs exactly while
+//! its thread is on the CPU, so the switch records tell when each tick is due. The reader wakes just
+//! after that moment: if no sample came, the thread was in the kernel, and its Python frames say for whom.
+
+use rustc_hash::FxHashMap;
+
+/// How long after a tick is due the reader wakes. It covers the switch back to the thread.
+const MARGIN: u64 = 20_000;
+/// A thread that was preempted longer ago than this has moved to another CPU.
+const MOVED_AFTER: u64 = 50_000_000;
+
+/// A tick that came without a sample.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Dropped {
+    pub pid: u32,
+    pub tid: u32,
+    pub time: u64,
+}
+
+#[derive(Debug)]
+struct Clock {
+    /// The running time until the next tick, as of the last switch.
+    left: u64,
+    /// Whether the last tick was reported as dropped.
+    filled: bool,
+}
+
+/// The thread on the CPU, and the time of its next tick.
+#[derive(Debug, Clone, Copy)]
+struct Running {
+    pid: u32,
+    tid: u32,
+    due: u64,
+}
+
+#[derive(Debug)]
+pub struct Ticks {
+    period: u64,
+    clocks: FxHashMap<u32, Clock>,
+    running: Option<Running>,
+    /// Threads that want this CPU back, and when they lost it; the latest last.
+    preempted: Vec<(u32, u64)>,
+    /// Found so far, for the reader to take.
+    pub dropped: Vec<Dropped>,
+}
+
+impl Ticks {
+    pub fn new(period: u64) -> Self {
+        Self {
+            period,
+            clocks: FxHashMap::default(),
+            running: None,
+            preempted: Vec::new(),
+            dropped: Vec::new(),
+        }
+    }
+
+    fn clock(&mut self, tid: u32) -> &mut Clock {
+        self.clocks.entry(tid).or_insert(Clock { left: self.period, filled: false })
+    }
+
+    /// Reports the ticks of `tid` that were due by `time`, and returns when its next is.
+    fn advance(&mut self, tid: u32, time: u64) -> Option<u64> {
+        let Running { pid, mut due, .. } = self.running.take().filter(|running| running.tid == tid)?;
+        while due <= time {
+            self.dropped.push(Dropped { pid, tid, time: due });
+            self.clock(tid).filled = true;
+            due += self.period;
+        }
+        Some(due)
+    }
+
+    pub fn switch_in(&mut self, pid: u32, tid: u32, time: u64) {
+        self.preempted.retain(|&(other, _)| other != tid);
+        self.running = Some(Running { pid, tid, due: time + self.clock(tid).left });
+    }
+
+    pub fn switch_out(&mut self, tid: u32, time: u64, preempted: bool) {
+        if let Some(due) = self.advance(tid, time) {
+            self.clock(tid).left = due - time;
+        }
+        if preempted {
+            self.preempted.push((tid, time));
+        }
+    }
+
+    /// Sets the clock by a real sample. Returns whether we were early, and reported this very tick as dropped.
+    pub fn sample(&mut self, pid: u32, tid: u32, time: u64) -> bool {
+        let half = self.period / 2;
+        let due = self.advance(tid, time.saturating_sub(half));
+        let filled = std::mem::take(&mut self.clock(tid).filled);
+        self.running = Some(Running { pid, tid, due: time + self.period });
+        filled && due.is_some_and(|due| due > time + half)
+    }
+
+    pub fn exit(&mut self, tid: u32, time: u64) {
+        self.advance(tid, time);
+        self.forget(tid);
+    }
+
+    /// Drops the clock of a thread id that has gone or is reused.
+    pub fn forget(&mut self, tid: u32) {
+        self.clocks.remove(&tid);
+    }
+
+    /// After lost records, nothing is known of who runs.
+    pub fn lose_track(&mut self) {
+        self.running = None;
+    }
+
+    /// How long the reader may sleep without missing a tick of the threads that it knows to want this CPU.
+    pub fn sleep(&mut self, now: u64) -> Option<u64> {
+        self.preempted.retain(|&(_, since)| now < since + MOVED_AFTER);
+        let mut lefts = self.preempted.iter().rev().filter_map(|(tid, _)| Some(self.clocks.get(tid)?.left));
+        // The latest will most likely run next. Waking for each of the others would cost too much.
+        let next = lefts.next()?;
+        Some(lefts.map(|left| left.max(self.period / 4)).fold(next, u64::min) + MARGIN)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    fn times(ticks: &mut Ticks) -> Vec<(u32, u64)> {
+        ticks.dropped.drain(..).map(|tick| (tick.tid, tick.time / MS)).collect()
+    }
+
+    #[test]
+    fn a_clock_runs_only_while_its_thread_does() {
+        let mut ticks = Ticks::new(10 * MS);
+        ticks.switch_in(1, 1, 0);
+        ticks.switch_out(1, 6 * MS, true);
+        assert_eq!(ticks.sleep(6 * MS), Some(4 * MS + MARGIN));
+        ticks.switch_in(1, 2, 6 * MS);
+        ticks.switch_out(2, 31 * MS, false);
+        ticks.switch_in(1, 1, 40 * MS);
+        ticks.exit(1, 45 * MS);
+        assert_eq!(times(&mut ticks), [(2, 16), (2, 26), (1, 44)]);
+    }
+
+    #[test]
+    fn a_sample_a_little_early_or_late_drops_nothing() {
+        let mut ticks = Ticks::new(10 * MS);
+        ticks.switch_in(1, 1, 0);
+        assert!(![11, 20, 41].into_iter().any(|ms| ticks.sample(1, 1, ms * MS)));
+        assert_eq!(times(&mut ticks), [(1, 30)]);
+    }
+
+    #[test]
+    fn a_tick_that_was_reported_too_soon_is_not_counted_twice() {
+        let mut ticks = Ticks::new(10 * MS);
+        ticks.switch_in(1, 1, 0);
+        ticks.switch_out(1, 10 * MS, true);
+        ticks.switch_in(1, 1, 11 * MS);
+        assert!(ticks.sample(1, 1, 12 * MS));
+        assert_eq!(times(&mut ticks), [(1, 10)]);
+    }
+}

@@ -1,0 +1,173 @@
+//! The job's processes and threads as of the item that the tracker has reached.
+
+use std::sync::Arc;
+
+use feedscope_profile::{Process, ProcessId, Thread, ThreadId, keys};
+use feedscope_sampler::proc::{self, Mapping, Stat};
+use rustc_hash::FxHashMap;
+
+use super::launch_facts;
+use super::waits::Waits;
+use crate::record::fact::Fact;
+use crate::record::native::{Space, Walker};
+use crate::record::python::{Discovery, PythonStack};
+use crate::record::shared::Shared;
+
+pub struct ProcessState {
+    id: ProcessId,
+    entry: Process,
+    pub space: Space,
+    pub python: Discovery,
+    threads: usize,
+}
+
+pub struct ThreadState {
+    pub id: ThreadId,
+    entry: Thread,
+    pid: u32,
+    pub waits: Waits<PythonStack>,
+    /// Whether it has ever had Python frames. Only such threads' blocked time is recorded.
+    pub runs_python: bool,
+}
+
+/// Keeps the tree up to date, and announces each change in [`Tasks::facts`].
+pub struct Tasks {
+    shared: Arc<Shared>,
+    pub walker: Walker,
+    pub processes: FxHashMap<u32, ProcessState>,
+    pub threads: FxHashMap<u32, ThreadState>,
+    pub facts: Vec<Fact>,
+    process_count: u32,
+    thread_count: u32,
+}
+
+impl Tasks {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            shared,
+            walker: Walker::default(),
+            processes: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            facts: Vec::new(),
+            process_count: 0,
+            thread_count: 0,
+        }
+    }
+
+    /// Makes sure that the thread is known, taking from `/proc` what no record has told.
+    pub fn adopt(&mut self, pid: u32, tid: u32) {
+        if self.threads.get(&tid).is_some_and(|thread| thread.pid == pid) {
+            return;
+        }
+        if !self.processes.contains_key(&pid) {
+            let parent =
+                Stat::of(pid).and_then(|stat| self.processes.get(&stat.parent)).map(|parent| parent.id);
+            let entry = Process { pid, parent, ..Process::default() };
+            self.add_process(entry, Space::default(), Discovery::default());
+            self.describe(pid, None);
+            self.reread_maps(pid);
+        }
+        let name = Stat::of_thread(tid).map(|stat| stat.name).unwrap_or_default();
+        self.add_thread(pid, Thread { tid, name, ..Thread::default() });
+    }
+
+    fn add_process(&mut self, entry: Process, space: Space, python: Discovery) {
+        let (id, pid) = (ProcessId(self.process_count), entry.pid);
+        self.process_count += 1;
+        self.facts.push(Fact::Process(id, entry.clone()));
+        self.processes.insert(pid, ProcessState { id, entry, space, python, threads: 0 });
+        self.shared.processes.set(pid, ());
+    }
+
+    fn add_thread(&mut self, pid: u32, entry: Thread) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        let (id, entry) = (ThreadId(self.thread_count), Thread { process: process.id, ..entry });
+        process.threads += 1;
+        self.thread_count += 1;
+        self.facts.push(Fact::Thread(id, entry.clone()));
+        self.threads
+            .insert(entry.tid, ThreadState { id, entry, pid, waits: Waits::default(), runs_python: false });
+    }
+
+    /// The thread `creator` of `parent` made the thread `tid` of `pid`.
+    pub fn fork(&mut self, time: u64, (parent, creator): (u32, u32), (pid, tid): (u32, u32)) {
+        let (Some(from), Some(creator)) = (self.processes.get(&parent), self.threads.get(&creator)) else {
+            return;
+        };
+        let (name, creator) = (creator.entry.name.clone(), Some(creator.id));
+        if pid != parent {
+            let entry = Process { pid, parent: Some(from.id), start: Some(time), ..from.entry.clone() };
+            self.add_process(entry, from.space.clone(), from.python.clone());
+            self.shared.interpreters.inherit(parent, pid);
+        }
+        self.add_thread(pid, Thread { tid, name, creator, start: Some(time), ..Thread::default() });
+    }
+
+    pub fn exec(&mut self, pid: u32, name: String) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        (process.space, process.python) = (Space::default(), Discovery::default());
+        process.entry.facts.remove(keys::process::PYTHON);
+        self.shared.interpreters.remove(pid);
+        self.shared.stack_ends.remove(pid);
+        self.describe(pid, Some(&name));
+        self.rename(pid, name);
+    }
+
+    /// Reads the command line and environment of `pid`, or makes do with `name` if it has gone.
+    fn describe(&mut self, pid: u32, name: Option<&str>) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        let command = proc::command_line(pid);
+        process.entry.command =
+            if command.is_empty() { name.into_iter().map(str::to_owned).collect() } else { command };
+        process.entry.facts.extend(launch_facts::from_environment(&proc::environment(pid)));
+        self.facts.push(Fact::Process(process.id, process.entry.clone()));
+    }
+
+    pub fn rename(&mut self, tid: u32, name: String) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.entry.name = name;
+            self.facts.push(Fact::Thread(thread.id, thread.entry.clone()));
+        }
+    }
+
+    pub fn map(&mut self, pid: u32, mapping: &Mapping) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        if let Some((image, bias)) = self.walker.map(&mut process.space, pid, mapping) {
+            process.python.offer(&image, bias);
+        }
+    }
+
+    pub fn reread_maps(&mut self, pid: u32) {
+        for mapping in proc::maps(pid).unwrap_or_default() {
+            self.map(pid, &mapping);
+        }
+    }
+
+    /// Looks for an interpreter in each process that has mapped a candidate.
+    pub fn find_interpreters(&mut self) {
+        for (&pid, process) in &mut self.processes {
+            match process.python.resolve(pid, &self.shared.interpreters) {
+                Ok(Some(version)) => {
+                    process.entry.facts.insert(keys::process::PYTHON.to_owned(), version);
+                    self.facts.push(Fact::Process(process.id, process.entry.clone()));
+                }
+                Ok(None) => {}
+                Err(warning) => self.facts.push(Fact::Warning(warning)),
+            }
+        }
+    }
+
+    pub fn exit(&mut self, time: u64, tid: u32) {
+        let Some(ThreadState { id, entry, pid, .. }) = self.threads.remove(&tid) else { return };
+        self.facts.push(Fact::Thread(id, Thread { end: Some(time), ..entry }));
+        self.shared.stack_ends.remove(tid);
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        process.threads = process.threads.saturating_sub(1);
+        if process.threads == 0 {
+            self.facts.push(Fact::Process(process.id, Process { end: Some(time), ..process.entry.clone() }));
+            self.processes.remove(&pid);
+            self.shared.processes.remove(pid);
+            self.shared.interpreters.remove(pid);
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::text::{plain, shorten};
+use crate::text::{plain, shorten, xml};
 
 /// How a line stands out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,6 +68,29 @@ impl Grid {
         self.lines.push((tone, cells));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    /// The same table for the page.
+    pub fn html(&self) -> String {
+        let used = |column: &usize| self.lines.iter().any(|(_, cells)| !cells[*column].is_empty());
+        let columns: Vec<_> = (0..self.heads.len()).filter(used).collect();
+        let cell = |tag: &str, column: usize, text: &str| {
+            let class = if self.heads[column].1 { "" } else { r#" class="n""# };
+            format!("<{tag}{class}>{}</{tag}>", xml(text))
+        };
+        let heads: String = columns.iter().map(|&column| cell("th", column, &self.heads[column].0)).collect();
+        let lines = self.lines.iter().map(|(tone, cells)| {
+            let cells: String = columns.iter().map(|&column| cell("td", column, &cells[column])).collect();
+            format!(r#"<tr class="{}">{cells}</tr>"#, format!("{tone:?}").to_lowercase())
+        });
+        let lines: String = lines.collect();
+        format!(
+            r#"<div class="scroll"><table><thead><tr>{heads}</tr></thead><tbody>{lines}</tbody></table></div>"#
+        )
+    }
+
     pub fn render(&self, style: Style) -> String {
         let most = if style.wide { usize::MAX } else { 56 };
         let width = |column: usize| {
@@ -92,10 +115,10 @@ impl Grid {
     }
 }
 
-/// A bar that is `fraction` of twelve columns long.
+/// A bar that is `fraction` of ten columns long.
 pub(crate) fn bar(fraction: f64) -> String {
     const PARTS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
-    let eighths = (fraction.clamp(0.0, 1.0) * 96.0).round() as usize;
+    let eighths = (fraction.clamp(0.0, 1.0) * 80.0).round() as usize;
     "█".repeat(eighths / 8) + PARTS[eighths % 8]
 }
 

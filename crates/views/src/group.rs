@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use feedscope_attribute::{Label, RowId, TimeKind};
+use feedscope_attribute::{Label, Operator, RowId, TimeKind, operators};
 use feedscope_profile::{FunctionId, Id, Isa, ProcessId, Profile, Sample, Table, ThreadId, keys};
 use rustc_hash::FxHashMap;
 
@@ -22,6 +22,8 @@ pub enum By {
     Function,
     /// The libraries of the innermost frames.
     Library,
+    /// ATen's operators, forward apart from backward.
+    Operator,
     /// Processes.
     Process,
     /// Threads.
@@ -40,7 +42,7 @@ impl By {
 
     /// Whether rows have an inclusive weight beside their own.
     pub fn has_callees(self) -> bool {
-        self == Self::Function
+        matches!(self, Self::Function | Self::Operator)
     }
 
     pub(crate) fn heading(self) -> &'static str {
@@ -48,6 +50,7 @@ impl By {
             Self::Transform => "Transform",
             Self::Function => "Function",
             Self::Library => "Library",
+            Self::Operator => "Operator",
             Self::Process => "Process",
             Self::Thread => "Thread",
         }
@@ -58,7 +61,7 @@ impl By {
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Identity {
     pub name: String,
-    /// A function's library or file.
+    /// A function's library or file, or an operator's direction.
     pub home: String,
     /// Two processes or threads may have one name.
     pub task: Option<(ProcessId, Option<ThreadId>)>,
@@ -69,6 +72,8 @@ impl Identity {
         Self { name: name.into(), ..Self::default() }
     }
 }
+
+const NO_OPERATOR: &str = "[no operator]";
 
 /// The vector widths, in the order of [`Group::vectors`], with their keys in JSON.
 pub(crate) const VECTORS: [(Isa, &str); 6] = [
@@ -155,6 +160,10 @@ impl<'a> Grouping<'a> {
             by_identity: FxHashMap::default(),
             by_subject: FxHashMap::default(),
         };
+        if by == By::Operator {
+            grouping.sum_operators(metric);
+            return grouping;
+        }
         let sums = scope.sum_by(metric, |sample, label| {
             (grouping.subject(sample, label), label.row, label.kind, sample.isa)
         });
@@ -171,11 +180,52 @@ impl<'a> Grouping<'a> {
         grouping
     }
 
+    /// What is in no operator gets a row of its own, so that the rows add up to the whole.
+    fn sum_operators(&mut self, metric: &Metric) {
+        let scope = self.scope;
+        let spins = |index: usize| scope.attribution.labels[index].kind == TimeKind::Spin;
+        let events = || scope.profile.events.iter().map(|(id, _)| id).filter(|&id| metric.covers(id));
+        let find = |selected: &dyn Fn(usize) -> bool| {
+            events()
+                .flat_map(|event| operators(scope.profile, scope.attribution, event, selected))
+                .collect::<Vec<_>>()
+        };
+        let identity = |operator: &Operator| Identity {
+            home: if operator.backward { "backward" } else { "forward" }.into(),
+            ..Identity::named(&operator.name)
+        };
+        let whole = Grouping::new(scope, metric, By::Transform, self.naming).groups;
+        let mut rest = Group { vectors: Default::default(), ..Group::sum(NO_OPERATOR, &whole) };
+        let take = |total: &mut u64, part: u64| *total = total.saturating_sub(part);
+        for operator in find(&|index| scope.keeps(index)) {
+            let (samples, weight) = (operator.samples, operator.own);
+            let variance = metric.variance(weight / samples.max(1)) * samples as f64;
+            let place = self.place_of(identity(&operator));
+            let group = &mut self.groups[place];
+            group.own += Sum { samples, weight, variance };
+            add(group.inclusive.get_or_insert(0), operator.inclusive);
+            add(group.rows.entry(operator.row).or_default(), weight);
+            take(&mut rest.own.samples, samples);
+            take(&mut rest.own.weight, weight);
+            take(rest.rows.entry(operator.row).or_default(), weight);
+            rest.own.variance = (rest.own.variance - variance).max(0.0);
+        }
+        for operator in find(&|index| spins(index) && scope.keeps(index)) {
+            let place = self.place_of(identity(&operator));
+            add(&mut self.groups[place].kinds[TimeKind::Spin as usize], operator.own);
+            take(&mut rest.kinds[TimeKind::Spin as usize], operator.own);
+        }
+        if rest.own.samples > 0 {
+            let place = self.place_of(rest.identity.clone());
+            self.groups[place] = rest;
+        }
+    }
+
     /// The id of the row, function, process or thread that a sample counts for.
     fn subject(&self, sample: &Sample, label: &Label) -> u32 {
         let profile = self.scope.profile;
         match self.by {
-            By::Transform => label.row.index() as u32,
+            By::Transform | By::Operator => label.row.index() as u32,
             By::Function | By::Library => profile.frames[profile.stacks[sample.stack].frame].function.0,
             By::Process => profile.threads[sample.thread].process.0,
             By::Thread => sample.thread.0,
@@ -187,7 +237,9 @@ impl<'a> Grouping<'a> {
         let function = || &profile.functions[FunctionId(subject)];
         let named = |name: String| Identity::named(name);
         match self.by {
-            By::Transform => named(self.scope.attribution.rows[RowId::new(subject as usize)].name.clone()),
+            By::Transform | By::Operator => {
+                named(self.scope.attribution.rows[RowId::new(subject as usize)].name.clone())
+            }
             By::Function => {
                 Identity { home: naming.home(profile, function()), ..named(naming.function(function())) }
             }
@@ -267,7 +319,11 @@ impl<'a> Grouping<'a> {
     /// The rows, the heaviest first. In a table of transforms, preprocessing comes before the rest.
     pub fn finish(mut self) -> Vec<Group> {
         let mut groups = std::mem::take(&mut self.groups);
-        let last = |group: &Group| self.by == By::Transform && !group.is_preprocessing(self.scope);
+        let last = |group: &Group| match self.by {
+            By::Transform => !group.is_preprocessing(self.scope),
+            By::Operator => group.inclusive.is_none(),
+            _ => false,
+        };
         groups.sort_by(|a, b| {
             let rank = |group: &Group| (last(group), Reverse(group.own.weight), Reverse(group.inclusive));
             rank(a).cmp(&rank(b)).then_with(|| a.identity.cmp(&b.identity))

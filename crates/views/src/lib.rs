@@ -13,6 +13,7 @@ mod grid;
 mod group;
 mod metric;
 mod names;
+mod page;
 pub mod report;
 mod scope;
 mod sheet;
@@ -26,6 +27,7 @@ pub use flame::flame;
 pub use grid::Style;
 pub use group::By;
 pub use names::Naming;
+pub use page::page;
 pub use scope::{Scope, Selection};
 pub use stacks::{Drawing, View};
 

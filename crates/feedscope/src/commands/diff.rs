@@ -64,6 +64,7 @@ enum Rows {
     Transform,
     Function,
     Library,
+    Operator,
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -95,6 +96,7 @@ impl Args {
             Rows::Transform => By::Transform,
             Rows::Function => By::Function,
             Rows::Library => By::Library,
+            Rows::Operator => By::Operator,
         });
         let basis = self.basis.map(|name| match name {
             BasisName::Item => Basis::Item,

@@ -51,6 +51,7 @@ enum Rows {
     Transform,
     Function,
     Library,
+    Operator,
     Process,
     Thread,
 }
@@ -61,6 +62,8 @@ enum Format {
     Table,
     Json,
     Csv,
+    /// The self-contained page that `record` writes
+    Html,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -79,6 +82,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Rows::Transform => By::Transform,
         Rows::Function => By::Function,
         Rows::Library => By::Library,
+        Rows::Operator => By::Operator,
         Rows::Process => By::Process,
         Rows::Thread => By::Thread,
     });
@@ -95,6 +99,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let text = match args.format {
         Format::Table => report()?.text(output::style(destination, args.limit, args.measuring.full_names)),
         Format::Json => report()?.json()?,
+        Format::Html => {
+            ensure!(by == By::usual(&opened.profile), "the page has its own tables: drop --by");
+            feedscope_views::page(&scope, &report()?)?
+        }
         Format::Csv => report()?.csv().inspect(|_| opened.warn())?,
     };
     output::deliver(destination, text.as_bytes())?;

@@ -12,6 +12,7 @@ use super::reading::Attributing;
 
 /// The name of a recording's flame graph.
 pub const GRAPH: &str = "flame.svg";
+const PAGE: &str = "report.html";
 
 /// Writes the graph and the page into the recording `dir`, and returns its summary.
 ///
@@ -29,7 +30,9 @@ pub fn finish(dir: &Path, colour: bool) -> Result<String> {
         report => report?,
     };
     let mut files = String::new();
-    for (name, content) in [(GRAPH, feedscope_views::flame(&scope, &Drawing::default()))] {
+    let (graph, page) =
+        (feedscope_views::flame(&scope, &Drawing::default()), feedscope_views::page(&scope, &report));
+    for (name, content) in [(GRAPH, graph), (PAGE, page)] {
         let path = dir.join(name);
         let line = match content.map_err(anyhow::Error::from).and_then(|text| save(&path, text.as_bytes())) {
             Ok(()) => format!("Wrote {}", path.display()),

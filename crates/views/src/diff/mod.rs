@@ -36,7 +36,7 @@ pub struct Question {
 pub struct Change {
     /// The row's name.
     pub name: String,
-    /// A function's library or file.
+    /// A function's library or file, or an operator's direction.
     pub library: String,
     sums: [Sum; 2],
     old: f64,
@@ -139,6 +139,7 @@ impl<'a> Diff<'a> {
         Line {
             name: change.name.clone(),
             library: (self.by == By::Function).then(|| change.library.clone()),
+            direction: (self.by == By::Operator).then(|| change.library.clone()),
             old: number(old, change.old),
             new: number(new, change.new),
             delta: number(new - old, change.delta()),
@@ -189,6 +190,8 @@ struct Line {
     name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     library: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    direction: Option<String>,
     old: Option<Number>,
     new: Option<Number>,
     delta: Option<Number>,

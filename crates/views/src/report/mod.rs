@@ -1,25 +1,27 @@
 //! The ranked table with all that goes with it, as text, JSON and CSV.
 
 mod counters;
-mod detail;
+pub(crate) mod detail;
 mod quality;
 mod row;
 mod table;
+mod trace;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
-use feedscope_profile::Profile;
+use feedscope_attribute::{Diagnosis, Memory, diagnose, memory};
 use feedscope_profile::keys::fact;
+use feedscope_profile::{Profile, Run};
 pub use quality::Quality;
 pub(crate) use quality::is_timed;
 use row::Context;
 pub use row::{Inclusive, Part, Row, Split, Task};
 use serde::Serialize;
+use trace::Trace;
 
-use crate::group::{By, Group, Grouping};
-use crate::metric::Metric;
-use crate::names::{self, Naming};
+use crate::group::{By, Group, Grouping, Identity};
+use crate::metric::{Metric, is_imported};
+use crate::names::{self, Naming, Tasks};
 use crate::units::seconds;
 use crate::{Error, SCHEMA, Scope, sheet, text, units};
 
@@ -40,29 +42,35 @@ pub struct Question {
 #[derive(Debug, Serialize)]
 pub struct Report {
     schema: u32,
-    by: By,
+    pub(crate) by: By,
     event: String,
     unit: &'static str,
-    selection: String,
+    pub(crate) selection: String,
     /// Every row, in the order of the table.
     pub rows: Vec<Row>,
     /// The sum of the rows that are preprocessing, in a table of transforms.
     pub preprocessing: Option<Row>,
     /// The sum of all rows.
     pub total: Row,
-    /// The instruction-set paths that libraries chose, with CPU seconds by transform.
-    dispatch: BTreeMap<String, BTreeMap<String, f64>>,
+    /// The verdict and its grounds, for the selected time and processes, whatever code is selected.
+    #[serde(flatten)]
+    pub diagnosis: Diagnosis,
+    pub(crate) trace: Option<Trace>,
+    pub(crate) memory: Option<Memory>,
     /// How far to trust the recording.
     pub quality: Quality,
     recordings: Vec<Recording>,
     #[serde(skip)]
-    metric: Metric,
+    pub(crate) metric: Metric,
     #[serde(skip)]
     counters: Vec<Metric>,
     #[serde(skip)]
     one_transform: bool,
+    /// Those of the diagnosis's threads.
     #[serde(skip)]
-    subject: String,
+    thread_names: Vec<String>,
+    #[serde(skip)]
+    pub(crate) subject: String,
     #[serde(skip)]
     wall_seconds: f64,
 }
@@ -81,45 +89,46 @@ struct Recording {
 impl Report {
     /// Sums `scope` into the table that `question` asks for.
     pub fn new(scope: &Scope, question: &Question) -> Result<Self, Error> {
-        let profile = scope.profile;
+        let (profile, attribution) = (scope.profile, scope.attribution);
         let metric = Metric::choose(profile, question.event.as_deref())?;
         scope.require_samples(&metric)?;
         let by = question.by.unwrap_or(By::usual(profile));
         let counters = counters::others(profile, &metric);
-
-        let mut grouping = Grouping::new(scope, &metric, by, question.naming);
-        if by == By::Function {
-            grouping.include_callers(&metric);
-        }
-        counters.iter().for_each(|counter| grouping.count(counter));
-        let mut groups = grouping.finish();
-        if question.inclusive {
-            groups.sort_by_key(|group| Reverse(group.inclusive));
-        }
+        let trace = Trace::new(scope);
+        let groups = groups(scope, &metric, &counters, by, question, trace.as_ref())?;
 
         let total = Group::sum("Total", &groups);
         let pipeline = groups.iter().filter(|group| by == By::Transform && group.is_preprocessing(scope));
         let pipeline = Group::sum("Preprocessing", pipeline);
-        let context = Context {
-            scope,
-            metric: &metric,
-            counters: &counters,
-            by,
-            total: total.own,
-            preprocessing: pipeline.own.weight,
-        };
+        let preprocessing = pipeline.own.weight;
+        let context =
+            Context { scope, metric: &metric, counters: &counters, by, total: total.own, preprocessing };
+        let mut rows: Vec<_> = groups.iter().map(|group| context.row(group)).collect();
+        if by == By::Transform {
+            context.look_inside(&mut rows, question.naming);
+            rows.iter_mut()
+                .for_each(|row| row.calls = trace.as_ref().and_then(|trace| trace.calls(&row.name)));
+        }
+
+        let seen = |index: usize| scope.sees(profile.samples[index].thread, profile.samples[index].time);
+        let diagnosis = diagnose(profile, attribution, &seen);
+        let tasks = Tasks::new(profile, attribution);
         Ok(Self {
             schema: SCHEMA,
             by,
             event: metric.name.clone(),
             unit: units::name(metric.unit),
             selection: scope.description(),
-            rows: groups.iter().map(|group| context.row(group)).collect(),
+            rows,
             preprocessing: (by == By::Transform).then(|| context.figures(&pipeline)),
             total: context.figures(&total),
-            dispatch: if metric.is_cpu() { dispatch(scope, &metric) } else { BTreeMap::new() },
-            quality: Quality::new(profile, scope.attribution),
-            recordings: recordings(profile),
+            thread_names: diagnosis.threads.iter().map(|time| tasks.thread(time.thread)).collect(),
+            diagnosis,
+            trace,
+            memory: (!profile.gauges.is_empty() && !is_imported(profile))
+                .then(|| memory(profile, attribution, &seen)),
+            quality: Quality::new(profile, attribution),
+            recordings: profile.runs.values().map(|run| Recording::new(profile, run)).collect(),
             subject: names::subject(profile),
             wall_seconds: seconds(scope.period().end - scope.period().start),
             one_transform: total.rows.len() == 1,
@@ -139,38 +148,54 @@ impl Report {
     }
 }
 
-fn recordings(profile: &Profile) -> Vec<Recording> {
-    let describe = |run: &feedscope_profile::Run| Recording {
-        command: run.command.clone(),
-        host: run.host.clone(),
-        start_unix_seconds: seconds(profile.origin_unix_ns.saturating_add(run.start)),
-        wall_seconds: seconds(run.end.saturating_sub(run.start)),
-        frequency: run.frequency,
-        cpu_model: run.facts.get(fact::CPU_MODEL).cloned(),
-        cpu_vectors: run
-            .facts
-            .get(fact::CPU_VECTORS)
-            .iter()
-            .flat_map(|list| list.split_whitespace())
-            .map(String::from)
-            .collect(),
-    };
-    profile.runs.values().map(describe).collect()
+fn groups(
+    scope: &Scope,
+    metric: &Metric,
+    counters: &[Metric],
+    by: By,
+    question: &Question,
+    trace: Option<&Trace>,
+) -> Result<Vec<Group>, Error> {
+    let mut grouping = Grouping::new(scope, metric, by, question.naming);
+    counters.iter().for_each(|counter| grouping.count(counter));
+    match by {
+        By::Function => grouping.include_callers(metric),
+        // A step may be too short for any sample. With --instances its calls belong to no one row.
+        By::Transform => {
+            let rows = || scope.attribution.rows.values();
+            for step in trace.iter().flat_map(|trace| &trace.steps) {
+                if !rows()
+                    .any(|row| row.name.strip_prefix(&step.name).is_some_and(|rest| rest.starts_with('[')))
+                {
+                    grouping.place_of(Identity::named(&step.name));
+                }
+            }
+        }
+        _ => {}
+    }
+    let mut groups = grouping.finish();
+    if by == By::Operator && groups.iter().all(|group| group.inclusive.is_none()) {
+        let message = "no selected sample is inside an ATen operator: operators are named from the native \
+                       frames of libtorch. Try --by function";
+        return Err(Error::Unsupported(message.into()));
+    }
+    if question.inclusive {
+        groups.sort_by_key(|group| Reverse(group.inclusive));
+    }
+    Ok(groups)
 }
 
-/// A sample's path is that of its innermost frame which names one.
-fn dispatch(scope: &Scope, metric: &Metric) -> BTreeMap<String, BTreeMap<String, f64>> {
-    let mut paths = feedscope_profile::Table::default();
-    for node in scope.profile.stacks.values() {
-        let inherited = node.parent.and_then(|parent: feedscope_profile::StackId| paths[parent]);
-        paths.push(scope.attribution.dispatch_path(node.frame).or(inherited));
-    }
-    let mut rows = BTreeMap::<String, BTreeMap<String, f64>>::new();
-    for ((row, path), sum) in scope.sum_by(metric, |sample, label| (label.row, paths[sample.stack])) {
-        if let Some(path) = path {
-            let name = scope.attribution.rows[row].name.clone();
-            rows.entry(name).or_default().insert(path.to_owned(), seconds(sum.weight));
+impl Recording {
+    fn new(profile: &Profile, run: &Run) -> Self {
+        let vectors = run.facts.get(fact::CPU_VECTORS).map_or("", String::as_str);
+        Self {
+            command: run.command.clone(),
+            host: run.host.clone(),
+            start_unix_seconds: seconds(profile.origin_unix_ns.saturating_add(run.start)),
+            wall_seconds: seconds(run.end.saturating_sub(run.start)),
+            frequency: run.frequency,
+            cpu_model: run.facts.get(fact::CPU_MODEL).cloned(),
+            cpu_vectors: vectors.split_whitespace().map(String::from).collect(),
         }
     }
-    rows
 }

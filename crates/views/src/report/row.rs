@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use feedscope_attribute::TimeKind;
+use feedscope_attribute::{TimeKind, breakdown};
 use serde::{Serialize, Serializer};
 
 use super::counters;
-use crate::group::{By, Group, VECTORS};
-use crate::metric::{Metric, Sum};
+use crate::group::{By, Group, Grouping, VECTORS};
+use crate::metric::{Metric, Sum, is_imported};
 use crate::units::{fraction, seconds};
-use crate::{Scope, names};
+use crate::{Naming, Scope, names};
 
 /// A transform, function, library, process or thread, or a total. What does not apply is left out.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -20,6 +20,9 @@ pub struct Row {
     /// A function's library, or its Python file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub library: Option<String>,
+    /// Whether an operator ran `forward`, or `backward` under the autograd engine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub direction: Option<String>,
     /// Its samples of the report's event.
     pub samples: u64,
     /// `value` in seconds, if the event is CPU time.
@@ -64,6 +67,15 @@ pub struct Row {
     /// The transforms that share this row, the heaviest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub transforms: Vec<Part>,
+    /// A transform's ten costliest innermost functions.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub functions: Vec<Part>,
+    /// The code that libraries chose for this CPU under a transform, such as `MKL AVX-512`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<Part>,
+    /// The containers around a transform and the transforms inside it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nestings: Vec<Part>,
 }
 
 /// A weight with callees.
@@ -91,15 +103,24 @@ pub struct Task {
     pub(super) title: String,
 }
 
-/// One transform's part of a row.
+/// A part of a row.
 #[derive(Debug, Clone, Serialize)]
 pub struct Part {
-    /// The transform.
+    /// What it is called.
     pub name: String,
+    /// A function's library, or its Python file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub library: Option<String>,
     /// Its weight in the row.
     pub value: u64,
     /// Its fraction of the row.
     pub share: f64,
+}
+
+impl Part {
+    fn new(name: &str, value: u64, whole: u64) -> Self {
+        Self { name: name.into(), library: None, value, share: fraction(value, whole) }
+    }
 }
 
 /// Seconds by key, in a fixed order.
@@ -139,6 +160,7 @@ impl Context<'_> {
             Split(
                 keys.iter()
                     .zip(weights)
+                    .filter(|_| self.by != By::Operator)
                     .filter_map(|(key, weight)| Some((*key, self.cpu(*weight)?)))
                     .collect(),
             )
@@ -170,6 +192,9 @@ impl Context<'_> {
         let share = fraction(group.own.weight, self.preprocessing);
         Row {
             library: (self.by == By::Function).then(|| group.identity.home.clone()),
+            direction: (self.by == By::Operator)
+                .then(|| group.identity.home.clone())
+                .filter(|home| !home.is_empty()),
             preprocessing,
             preprocessing_share: (preprocessing == Some(true)).then_some(share),
             inclusive: group.inclusive.map(|weight| Inclusive {
@@ -204,13 +229,42 @@ impl Context<'_> {
         if self.by == By::Transform || By::usual(self.scope.profile) != By::Transform {
             return Vec::new();
         }
-        let part = |(&row, &value)| Part {
-            name: self.scope.attribution.rows[row].name.clone(),
-            value,
-            share: fraction(value, group.own.weight),
-        };
-        let mut parts: Vec<_> = group.rows.iter().map(part).collect();
+        let part =
+            |(&row, &value)| Part::new(&self.scope.attribution.rows[row].name, value, group.own.weight);
+        let mut parts: Vec<_> = group.rows.iter().map(part).filter(|part| part.value > 0).collect();
         parts.sort_by_key(|part| Reverse(part.value));
         parts
+    }
+
+    /// Adds what the rows of a table of transforms are made of.
+    pub fn look_inside(&self, rows: &mut [Row], naming: Naming) {
+        const FUNCTIONS: usize = 10;
+        let Scope { profile, attribution, .. } = *self.scope;
+        if is_imported(profile) {
+            return;
+        }
+        let mut functions = attribution.rows.map(|_| Vec::new());
+        let groups = Grouping::new(self.scope, self.metric, By::Function, naming).finish();
+        for group in &groups {
+            group
+                .rows
+                .iter()
+                .for_each(|(&row, &value)| functions[row].push((Reverse(value), &group.identity)));
+        }
+        let breakdowns =
+            breakdown(profile, attribution, &|index| self.metric.is_cpu() && self.scope.keeps(index));
+        let ids: BTreeMap<_, _> = attribution.rows.iter().map(|(id, row)| (row.name.as_str(), id)).collect();
+        for row in rows {
+            let Some(&id) = ids.get(row.name.as_str()) else { continue };
+            let parts = |all: &[(String, u64)]| {
+                all.iter().map(|(name, value)| Part::new(name, *value, row.value)).collect()
+            };
+            (row.paths, row.nestings) = (parts(&breakdowns[id].paths), parts(&breakdowns[id].nestings));
+            functions[id].sort();
+            for &(Reverse(value), function) in functions[id].iter().take(FUNCTIONS) {
+                let library = Some(function.home.clone());
+                row.functions.push(Part { library, ..Part::new(&function.name, value, row.value) });
+            }
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! A report as text: the verdict first, then the table, and the trust figures last.
 
+use super::detail::Detail;
 use super::{Report, Row};
 use crate::grid::{Grid, Style, Tone, bar};
 use crate::group::By;
@@ -9,34 +10,75 @@ use crate::units::{amount, count, duration, percent};
 impl Report {
     /// The whole report for a terminal.
     pub fn text(&self, style: Style) -> String {
-        let details = [self.kinds(style), self.vectors(style)];
-        self.compose(style, &details)
+        let limit = style.limit;
+        let details = match self.by {
+            By::Transform if self.metric.is_cpu() || self.quality.source == "import" => vec![
+                self.kinds(limit),
+                self.vectors(limit),
+                self.wall_time(limit),
+                self.pools(),
+                self.ranks(limit),
+                self.calls(limit),
+                self.slowest(),
+                self.memory(limit),
+            ],
+            By::Transform if self.metric.is_wait() => vec![self.wall_time(limit)],
+            By::Transform => vec![self.memory(limit)],
+            By::Function => vec![self.vectors(limit.min(10))],
+            By::Process => vec![self.ranks(limit), self.memory(limit)],
+            By::Thread => vec![self.wall_time(limit), self.pools()],
+            By::Library | By::Operator => Vec::new(),
+        };
+        self.compose(style, details, "")
     }
 
-    /// The report without its further tables, and with `remark` before the trust figures.
+    /// The report with no further tables but those that the user recorded for, and with `remark`
+    /// before the trust figures.
     pub fn summary(&self, style: Style, remark: &str) -> String {
-        self.compose(style, &[remark.to_owned()])
+        let few = 8;
+        self.compose(style, vec![self.ranks(few), self.calls(style.limit), self.memory(few)], remark)
     }
 
-    fn compose(&self, style: Style, details: &[String]) -> String {
-        let parts = [&[self.heading(style), self.table(style)], details, &[self.trust(style)]].concat();
-        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+    fn compose(&self, style: Style, details: Vec<Option<Detail>>, remark: &str) -> String {
+        let overview = self.by == By::Transform;
+        let verdict = self.diagnosis.verdict.iter().filter(|_| overview);
+        let mut parts: Vec<_> =
+            verdict.map(|verdict| style.paint(Tone::Strong, &wrap("", verdict))).collect();
+        parts.push(self.heading(style) + &self.table(style));
+        for Detail { grid, note } in details.into_iter().flatten() {
+            let note = if note.is_empty() { note } else { style.paint(Tone::Faint, &wrap("", &note)) };
+            parts.push(grid.render(style) + &note);
+        }
+        for finding in self.diagnosis.findings.iter().filter(|_| overview) {
+            let title = style.paint(Tone::Warning, &format!("Finding: {}\n", finding.id));
+            parts.push(title + &wrap("  ", &finding.evidence) + &wrap("  → ", &finding.advice));
+        }
+        parts.extend([remark.to_owned(), self.trust(style)]);
+        parts.retain(|part| !part.is_empty());
+        parts.join("\n")
+    }
+
+    /// What was measured, of what, and for how long.
+    pub(crate) fn title(&self) -> String {
+        let mut title = format!("{} of {}", self.metric.title(), self.subject);
+        if self.wall_seconds > 0.0 {
+            title += &format!(", over {}", duration(self.wall_seconds));
+        }
+        if !self.selection.is_empty() {
+            title += &format!(", with {}", self.selection);
+        }
+        title
+    }
+
+    /// The label of a recording that lacks native frames because perf events were refused.
+    pub(crate) fn timer_label(&self) -> Option<&'static str> {
+        let label = "Timer recording: Python frames only, weighted by each thread's CPU time.";
+        (self.quality.source == "timer").then_some(label)
     }
 
     fn heading(&self, style: Style) -> String {
-        let mut heading = format!("{} of {}", self.metric.title(), self.subject);
-        if self.wall_seconds > 0.0 {
-            heading += &format!(", over {}", duration(self.wall_seconds));
-        }
-        if !self.selection.is_empty() {
-            heading += &format!(", with {}", self.selection);
-        }
-        let mut out = style.paint(Tone::Faint, &wrap("", &heading));
-        if self.quality.source == "timer" {
-            let label = "Timer recording: Python frames only, weighted by each thread's CPU time.";
-            out += &style.paint(Tone::Warning, &wrap("", label));
-        }
-        out
+        let label = self.timer_label().map(|label| style.paint(Tone::Warning, &wrap("", label)));
+        style.paint(Tone::Faint, &wrap("", &self.title())) + &label.unwrap_or_default()
     }
 
     fn table(&self, style: Style) -> String {
@@ -47,13 +89,17 @@ impl Report {
             _ => self.metric.title(),
         };
         let name = format!("<{}", self.by.heading());
-        let title = if self.by == By::Thread { "<Name" } else { "<Command" };
-        let heads = [&name, "<In", own, "Share", "±", "Of prep.", "<", "Inclusive", "Share", "Spin", "Calls"];
+        let last = match self.by {
+            By::Transform => "<Hottest function",
+            By::Process => "<Command",
+            By::Thread => "<Name",
+            _ => "<Under",
+        };
+        let place = if self.by == By::Operator { "<Pass" } else { "<In" };
+        let heads = [&name, place, own, "Share", "±", "Of prep.", "<", "Inclusive", "Share", "Spin", "Calls"];
         let rates = self.total.rates.keys().map(|key| key.replace('_', " "));
         let counters = self.counters.iter().map(|counter| counter.name.clone()).chain(rates);
-        let mut grid = Grid::new(
-            heads.map(String::from).into_iter().chain(counters).chain(["<Under", title].map(String::from)),
-        );
+        let mut grid = Grid::new(heads.map(String::from).into_iter().chain(counters).chain([last.into()]));
 
         let pipeline = self.rows.iter().take_while(|row| row.preprocessing == Some(true)).count();
         let (first, rest) = self.rows.split_at(pipeline);
@@ -95,7 +141,7 @@ impl Report {
         let is_whole = self.preprocessing.as_ref().is_none_or(|subtotal| subtotal.value == self.total.value);
         let cells = [
             Some(row.name.clone()),
-            row.library.as_ref().map(|library| shorten(library, 24).into_owned()),
+            row.library.as_ref().or(row.direction.as_ref()).map(|library| shorten(library, 24).into_owned()),
             Some(amount(unit, row.value)),
             Some(percent(row.share)),
             (row.share_error > 0.0).then(|| format!("{:.1}", row.share_error * 100.0)),
@@ -113,8 +159,12 @@ impl Report {
         let rate = |key: &&str| {
             row.rates.get(key).map(|&rate| if *key == "ipc" { format!("{rate:.2}") } else { percent(rate) })
         };
-        let task = row.task.as_ref().map(|task| shorten(&task.title, 40).into_owned());
-        let last = [(task.is_none() && !self.one_transform).then(|| shared_by(row)), task];
+
+        let last = [match (&row.task, row.functions.first()) {
+            (Some(task), _) => Some(shorten(&task.title, 40).into_owned()),
+            (_, Some(hottest)) => Some(shorten(&hottest.name, 34).into_owned()),
+            _ => (!self.one_transform).then(|| shared_by(row)),
+        }];
         let all = cells.into_iter().chain(counters).chain(self.total.rates.keys().map(rate)).chain(last);
         all.map(Option::unwrap_or_default).collect()
     }

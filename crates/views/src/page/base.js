@@ -1,0 +1,44 @@
+// What every part of the page uses. The job's text only ever becomes text nodes and attribute values.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const COLOURS = ["#4c8fe0", "#f0953c", "#47b07a", "#e2645c", "#9d7ad6", "#3cb8c4", "#dd7fbc", "#b9b23d", "#a9805e"];
+const GREYS = { "[model]": "#7f8a99", "all else": "#b6bcc6", unknown: "#b6bcc6" };
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name, value);
+    else node.setAttribute(name, value);
+  }
+  node.append(...children.flat(Infinity).filter(Boolean));
+  return node;
+}
+
+const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+const colour = (name, index) => (Object.hasOwn(GREYS, name) ? GREYS[name] : COLOURS[index % COLOURS.length]);
+const percent = (share) => (100 * share).toFixed(1) + "%";
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+const brief = (value) => String(value >= 100 ? Math.round(value) : Number(value.toPrecision(3)));
+
+function duration(seconds) {
+  if (seconds === 0) return "0";
+  if (seconds >= 1) return brief(seconds) + " s";
+  return seconds >= 1e-3 ? brief(seconds * 1e3) + " ms" : brief(seconds * 1e6) + " µs";
+}
+
+function bytes(value) {
+  const power = Math.min(3, Math.floor(Math.log2(Math.max(value, 1)) / 10));
+  return brief(value / 1024 ** power) + [" B", " KiB", " MiB", " GiB"][power];
+}
+
+function amount(unit, value) {
+  if (unit === "nanoseconds") return duration(value / 1e9);
+  return unit === "bytes" ? bytes(value) : value.toLocaleString("en");
+}
+
+function legend(entries) {
+  const entry = ([name, paint]) => html("span", {}, html("i", { style: `background:${paint}` }), name);
+  return html("div", { class: "legend" }, entries.map(entry));
+}

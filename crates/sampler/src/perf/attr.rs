@@ -52,6 +52,7 @@ pub(super) fn sampling(counter: &Counter, config: &Config, on_exec: bool) -> per
     attr.sample_regs_user = REGISTERS;
     attr.sample_stack_user = config.stack_bytes;
     attr.set_exclude_callchain_user(1);
+    attr.set_exclude_callchain_kernel((config.access == Access::User).into());
     attr.set_sample_id_all(1);
     attr.set_inherit(1);
     attr.set_disabled(on_exec.into());
@@ -84,9 +85,7 @@ pub(super) fn open(mut attr: perf_event_attr, tid: u32, cpu: Option<u32>) -> nix
 
 /// Finds out what perf events may see, by trying one on ourselves.
 pub fn probe() -> Result<Access, Barrier> {
-    let attempt = |access| {
-        open(base(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK.into(), access), 0, None).map(|_| access)
-    };
+    let attempt = |access| probe_counter(&Counter::clock(1_000_000), access).map(|()| access);
     attempt(Access::Kernel).or_else(|_| attempt(Access::User)).map_err(Barrier::of_perf)
 }
 

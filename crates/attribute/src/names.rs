@@ -15,6 +15,11 @@ pub(crate) fn is_call(function: &Function) -> bool {
     CALLS.contains(&bare(function))
 }
 
+/// Whether it is one of the frames through which every `nn.Module` is called.
+pub(crate) fn is_module_call(function: &Function) -> bool {
+    bare(function).ends_with("_call_impl")
+}
+
 /// Whether a method makes or describes its receiver rather than running it.
 pub(crate) fn is_constructor(function: &Function) -> bool {
     function.kind == FrameKind::Python && CONSTRUCTORS.contains(&bare(function))

@@ -110,7 +110,13 @@ impl Entry<'_> {
     fn unknown(&mut self, tags: &Tags) {
         let language = self.function.kind;
         let is_python = language == FrameKind::Python;
+        let in_pipeline = matches!(self.place.zone, Zone::Dataset | Zone::Container(_) | Zone::Wrapper(_));
         match self.place.zone {
+            // Without receivers, as in other tools' files, only the callee can name the step.
+            _ if is_python && self.frame.receiver.is_none() && names::is_module_call(self.function) => {}
+            _ if is_python && in_pipeline && names::is_call(self.function) && self.class().is_none() => {
+                self.step(&self.callee(), Zone::Wrapper(language));
+            }
             Zone::Fetch(rule) if is_python => {
                 let row = self.book.row(tags.rule(rule).name.as_deref().unwrap_or_default());
                 self.start(row, Zone::Glue);

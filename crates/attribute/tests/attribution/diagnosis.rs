@@ -1,0 +1,121 @@
+//! Waiting, the verdict, and the findings that a test machine cannot be made to show.
+
+use feedscope_profile::keys::{counter, fact, process};
+use feedscope_profile::{RunId, ThreadId, Wait};
+
+use crate::job::{FETCH, Job, MODEL, MS, NEXT, WORKER};
+
+const START: &str = "<module>@train.py;_get_iterator@torch/utils/data/dataloader.py";
+
+/// An epoch of 50 batches, each waited for and then used for so many milliseconds, by a trainer with
+/// two workers that decode. It has a second of imports before it, and one of saving after.
+fn epoch(job: &mut Job, waiting: u64, working: u64) -> ThreadId {
+    let trainer = job.process(None);
+    job.run(trainer, 1000, "_find_and_load@<frozen importlib._bootstrap>");
+    job.run(trainer, 20, START);
+    job.wait(trainer, 480, Wait::Peer, NEXT);
+    for _ in 0..50 {
+        job.wait(trainer, working, Wait::Lock, MODEL);
+        job.wait(trainer, waiting, Wait::Peer, NEXT);
+    }
+    job.wait(trainer, 300, Wait::Peer, &format!("{NEXT};_shutdown_workers@torch/utils/data/dataloader.py"));
+    job.run(trainer, 1000, "<module>@train.py;save@train.py");
+    for _ in 0..2 {
+        let worker = job.process(Some(trainer));
+        job.wait(worker, 1400, Wait::Peer, &format!("{WORKER};get@multiprocessing/queues.py"));
+        for _ in 0..51 {
+            job.run(worker, waiting + working, &format!("{FETCH};__getitem__@mine.py;load@PIL/ImageFile.py"));
+        }
+    }
+    trainer
+}
+
+fn ids(job: &Job) -> Vec<&'static str> {
+    let mut ids: Vec<_> = job.diagnose().findings.iter().map(|finding| finding.id).collect();
+    ids.sort_unstable();
+    ids
+}
+
+#[test]
+fn start_up_and_shutdown_are_not_waiting() {
+    let mut job = Job::new();
+    epoch(&mut job, 75, 25);
+    let diagnosis = job.diagnose();
+    let loader = &diagnosis.loader;
+    assert_eq!((loader.wait_share, loader.startup_seconds, loader.shutdown_seconds), (Some(0.75), 0.5, 0.3));
+    assert_eq!((loader.epochs, loader.workers), (1, 2));
+    assert_eq!(
+        diagnosis.verdict.unwrap(),
+        "The trainer waited for data 75% of the time. Both workers were busy; decoding took 100% of their CPU."
+    );
+    assert!((diagnosis.threads[0].time.batches - 4.23).abs() < 1e-9 && diagnosis.threads[1].time.work == 1.4);
+}
+
+#[test]
+fn a_well_fed_trainer_gets_no_advice_however_costly_a_step() {
+    let mut job = Job::new();
+    job.fact(fact::CPUS, "64");
+    epoch(&mut job, 2, 98);
+    assert!(job.diagnose().verdict.unwrap().ends_with("2% of the time: the loader is not your bottleneck."));
+    assert_eq!(ids(&job), [""; 0]);
+}
+
+#[test]
+fn more_workers_are_advised_only_beside_free_cores() {
+    for (cpus, idle, expected) in [("16", 60_000, true), ("2", 60_000, false), ("16", 100, false)] {
+        let mut job = Job::new();
+        job.fact(fact::CPUS, cpus);
+        job.profile().runs[RunId(0)].count(counter::IDLE_NS, idle * MS);
+        epoch(&mut job, 75, 25);
+        let finding = job.diagnose().findings.into_iter().find(|finding| finding.id == "too-few-workers");
+        assert_eq!(finding.is_some(), expected, "{cpus} CPUs, {idle} ms idle");
+        assert!(
+            finding.is_none_or(
+                |finding| finding.advice.contains("about 8 would") && finding.max_gain == Some(0.75)
+            )
+        );
+    }
+}
+
+#[test]
+fn a_throttled_cgroup_is_named() {
+    let mut job = Job::new();
+    job.fact(fact::CPUS, "64");
+    job.fact(fact::CPU_QUOTA, "2");
+    job.profile().runs[RunId(0)].end = 8000 * MS;
+    job.profile().runs[RunId(0)].count(counter::CGROUP_THROTTLED_NS, 3000 * MS);
+    epoch(&mut job, 75, 25);
+    assert_eq!(ids(&job), ["decoding", "limited-cpus"]);
+}
+
+#[test]
+fn one_sample_in_a_cheap_loader_is_not_all_of_the_time() {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    for step in 0..100 {
+        job.run(trainer, 10, if step == 40 { NEXT } else { MODEL });
+    }
+    assert_eq!(job.diagnose().loader.wait_share, Some(0.01));
+}
+
+#[test]
+fn a_job_without_a_loader_has_no_verdict() {
+    let mut job = Job::new();
+    let thread = job.process(None);
+    job.run(thread, 1000, MODEL);
+    let diagnosis = job.diagnose();
+    assert_eq!((diagnosis.verdict, diagnosis.loader.wait_share), (None, None));
+}
+
+#[test]
+fn the_straggler_is_the_rank_that_stands_out() {
+    for (waits, expected) in [([2, 2, 60, 2], Some(2)), ([60, 62, 58, 60], None)] {
+        let mut job = Job::new();
+        for (rank, waiting) in waits.into_iter().enumerate() {
+            let trainer = epoch(&mut job, waiting, 100 - waiting);
+            let id = job.process_of(trainer);
+            job.profile().processes[id].facts.insert(process::RANK.into(), rank.to_string());
+        }
+        assert_eq!(job.diagnose().straggler.map(|straggler| straggler.rank), expected);
+    }
+}

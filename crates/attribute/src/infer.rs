@@ -50,19 +50,24 @@ impl Donors {
     }
 }
 
-/// A hash of each stack's native functions, or zero where it has no user-space ones.
+/// A hash of each stack's native functions in user space, or zero where it has none.
 fn native_keys(profile: &Profile) -> Table<StackId, u64> {
     let mut keys = Table::<StackId, u64>::default();
     for node in profile.stacks.values() {
         let outer = node.parent.map_or(0, |parent| keys[parent]);
         let function = profile.frames[node.frame].function;
-        keys.push(match profile.functions[function].kind {
-            FrameKind::Native => mix(outer, function),
-            FrameKind::Kernel if outer != 0 => mix(outer, function),
-            _ => outer,
+        keys.push(if profile.functions[function].kind == FrameKind::Native {
+            mix(outer, function)
+        } else {
+            outer
         });
     }
     keys
+}
+
+/// The innermost node of `stack` that is not in the kernel.
+fn user_part(profile: &Profile, stack: StackId) -> Option<StackId> {
+    std::iter::successors(Some(stack), |&id| profile.stacks[id].parent).find(|&id| !in_kernel(profile, id))
 }
 
 /// A hash of two values that is never zero.
@@ -117,7 +122,12 @@ pub(crate) fn unverified(profile: &Profile, attribution: &mut Attribution) {
         let sample = &profile.samples[index];
         match likenesses(sample).iter().flatten().find_map(|like| donors.get_mut(like)?.deal(attribution)) {
             Some(donor) => {
-                attribution.borrow(index, donor, u16::MAX, Basis::Inferred);
+                // Named kernel frames are the sample's own; all others are the donor's.
+                let (under, skip) = match user_part(profile, sample.stack).zip(user_part(profile, donor)) {
+                    Some((own, donor)) => (donor, attribution.places[own].depth),
+                    None => (donor, u16::MAX),
+                };
+                attribution.borrow(index, under, skip, Basis::Inferred);
                 attribution.labels[index].phase = attribution.places[donor].phase;
             }
             None => without_donor(attribution, index, &roles[sample.thread]),

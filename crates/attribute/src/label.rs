@@ -142,7 +142,7 @@ pub struct Label {
     pub entry: u16,
     /// For pool work and inferred samples, a stack to draw this one under.
     pub under: Option<StackId>,
-    /// How many of the sample's own outer frames `under` replaces: all of them, if it is inferred.
+    /// How many of the sample's own outer frames `under` replaces.
     pub skip: u16,
     /// What the CPU was doing.
     pub kind: TimeKind,

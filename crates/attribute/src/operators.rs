@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use feedscope_profile::{EventId, FrameKind, Profile, StackId, Table};
 use rustc_hash::FxHashMap;
 
-use crate::{Attribution, RowId, names};
+use crate::{Attribution, Basis, RowId, names};
 
 /// The structs of `at::_ops` whose operator the general rule of [`operator_name`] gets wrong.
 const IRREGULAR: &str = include_str!("../rules/operators.txt");
@@ -104,7 +104,7 @@ pub fn operators(
     // A pool thread's own frames may hold operators too, inside those of its starter.
     let mut groups = FxHashMap::<_, (u64, u64)>::default();
     for (index, (sample, label)) in profile.samples.iter().zip(&attribution.labels).enumerate() {
-        let own = if label.skip == u16::MAX { Path::default() } else { paths[sample.stack] };
+        let own = if label.basis == Basis::Inferred { Path::default() } else { paths[sample.stack] };
         let under = label.under.map_or_else(Path::default, |under| paths[under]);
         if sample.event == event && own.innermost.or(under.innermost).is_some() && selected(index) {
             let key = (label.row, own.backward || under.backward, [own.innermost, under.innermost]);

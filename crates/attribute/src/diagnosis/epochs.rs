@@ -28,6 +28,11 @@ pub(super) struct Epochs {
 }
 
 impl Epochs {
+    /// From the first window's start to the last one's end.
+    pub fn extent(&self) -> Range<u64> {
+        self.windows.first().map_or(0, |first| first.start)..self.windows.last().map_or(0, |last| last.end)
+    }
+
     /// How much of `span` lies within the windows.
     pub fn overlap(&self, span: &Range<u64>) -> u64 {
         overlap(&self.windows, span)
@@ -184,19 +189,20 @@ impl History {
             return first;
         }
         let begun = self.pieces[first].span.start;
-        let fetching = self.fetches.get(self.fetches.partition_point(|&time| time < begun)).copied();
+        let fetching = self.fetches.get(self.fetches.partition_point(|&time| time < begun));
+        let (has_workers, fetching) =
+            (fetching.is_some() || !self.births.is_empty(), *fetching.unwrap_or(&0));
         for at in first..self.pieces.len() {
             let piece = &self.pieces[at];
             let next = self.pieces.get(at + 1);
             let goes_on =
                 next.is_some_and(|next| next.blocked && next.span.start.abs_diff(piece.span.end) <= SEAM);
-            match (piece.phase, fetching) {
-                (Phase::Starting, _) => {}
-                (Phase::Batch, None) if at > first => return at,
-                (Phase::Batch, Some(fetching)) if piece.blocked && piece.span.end >= fetching && !goes_on => {
-                    return at + 1;
-                }
-                (Phase::Batch, _) => {}
+            match piece.phase {
+                Phase::Starting => {}
+                // Without workers the first batch costs what every other does.
+                Phase::Batch if !has_workers && at > first => return at,
+                Phase::Batch if piece.blocked && piece.span.end >= fetching && !goes_on => return at + 1,
+                Phase::Batch => {}
                 _ if piece.unknown => {}
                 _ => return at,
             }
@@ -217,7 +223,8 @@ impl History {
                     body[..first].iter().rposition(|piece| piece.importing).map_or(0, |at| at + 1);
                 (after_imports, last.max(body.len() - 1))
             }
-            (Some(first), Some(last)) => (first, last),
+            // One stray sample, as the iterator is dropped, is no epoch.
+            (Some(first), Some(last)) if first < last || started || stopped => (first, last),
             _ if started && (stopped || sparse) => return body,
             _ => return &[],
         };

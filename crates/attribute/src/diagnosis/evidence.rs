@@ -99,10 +99,15 @@ impl Evidence {
         self.rows.values().map(|row| row.cpu).sum()
     }
 
-    /// The share of the time of making a batch that is due to `cpu` seconds of preprocessing.
-    pub fn share_of_making(&self, cpu: f64) -> f64 {
-        ratio(cpu, self.preprocessing_cpu())
-            * ratio(self.making.running + self.making.core, self.making.total())
+    /// The share of the loader's capacity that `time` in making batches takes. What idle workers
+    /// spend their time on holds nobody up.
+    pub fn load(&self, time: f64) -> f64 {
+        ratio(time, self.making.total()) * self.busy()
+    }
+
+    /// The same for `cpu` seconds of preprocessing, with the waits for a core that come with them.
+    pub fn cpu_load(&self, cpu: f64) -> f64 {
+        self.load(ratio(cpu, self.preprocessing_cpu()) * (self.making.running + self.making.core))
     }
 
     fn add(&mut self, profile: &Profile, attribution: &Attribution, sample: &Sample, label: &Label) {
@@ -202,20 +207,21 @@ pub(super) fn gather(
             workers.entry(trainer).or_default().push(id);
         }
     }
-    let mut sharing = profile.runs.map(|_| 0.0);
+    let mut sharing = profile.runs.map(|_| Vec::new());
     let mut slots: Table<ThreadId, Option<usize>> = profile.threads.map(|_| None);
     for (slot, epochs) in trainers.iter().enumerate() {
         slots[epochs.thread] = Some(slot);
-        sharing[profile.process_of(epochs.thread).run] += 1.0;
+        sharing[profile.process_of(epochs.thread).run].push(epochs.extent());
     }
     let mut all: Vec<_> = (trainers.into_iter())
         .map(|epochs| {
             let trainer = profile.process_of(epochs.thread);
             let own = workers.get(&epochs.thread).map_or(&[][..], Vec::as_slice);
-            let (workers, waves) = count_workers(profile, own);
+            let (workers, waves) = count_workers(profile, own, &epochs.extent());
+            let beside = sharing[trainer.run].iter().filter(|other| meet(other, &epochs.extent())).count();
             Evidence {
                 rank: trainer.facts.get(process::RANK).and_then(|rank| rank.parse().ok()),
-                cpus: Cpus { trainers: sharing[trainer.run], ..cpus(profile, &epochs, own) },
+                cpus: Cpus { trainers: beside.max(1) as f64, ..cpus(profile, &epochs, own) },
                 workers,
                 waves,
                 epochs,
@@ -236,16 +242,18 @@ pub(super) fn gather(
     all
 }
 
-/// The most workers alive at once, and the number of waves in which they came.
-fn count_workers(profile: &Profile, workers: &[ThreadId]) -> (usize, usize) {
+fn meet(one: &Range<u64>, other: &Range<u64>) -> bool {
+    one.start < other.end && other.start < one.end
+}
+
+/// The most workers alive at once `during` some time, and the number of waves in which they came.
+fn count_workers(profile: &Profile, workers: &[ThreadId], during: &Range<u64>) -> (usize, usize) {
     let life = |&id: &ThreadId| {
         let (thread, process) = (&profile.threads[id], profile.process_of(id));
-        [
-            (thread.start.or(process.start).unwrap_or(0), true),
-            (thread.end.or(process.end).unwrap_or(u64::MAX), false),
-        ]
+        thread.start.or(process.start).unwrap_or(0)..thread.end.or(process.end).unwrap_or(u64::MAX)
     };
-    let mut changes: Vec<_> = workers.iter().flat_map(life).collect();
+    let lives = workers.iter().map(life).filter(|life| meet(life, during));
+    let mut changes: Vec<_> = lives.flat_map(|life| [(life.start, true), (life.end, false)]).collect();
     changes.sort_unstable();
     let (mut alive, mut most, mut waves, mut growing) = (0isize, 0, 0, false);
     for (_, born) in changes {

@@ -6,7 +6,7 @@ use super::evidence::{Evidence, RowUse};
 use super::{STARVED, percent};
 use crate::{Attribution, Row, ratio, seconds};
 
-/// A step that takes this share of the time of making a batch dominates it.
+/// A step that takes this share of the loader's capacity dominates it.
 const DOMINANT: f64 = 0.40;
 /// Waiting or overhead of this share is worth removing.
 const LARGE: f64 = 0.25;
@@ -158,7 +158,7 @@ pub(super) fn greatest<'a>(
 
 fn costly_transform(attribution: &Attribution, it: &Evidence) -> Option<Finding> {
     let (name, cpu) = greatest(attribution, it, |name, row| if is_stage(name) { 0.0 } else { row.cpu })?;
-    let share = Some(it.share_of_making(cpu)).filter(|&share| share >= DOMINANT)?;
+    let share = Some(it.cpu_load(cpu)).filter(|&share| share >= DOMINANT)?;
     let evidence =
         format!("{name} took {} of the preprocessing CPU.", percent(ratio(cpu, it.preprocessing_cpu())));
     let advice = format!("Shrink the data before {name}, cache its result, or run it on the GPU.");
@@ -167,7 +167,7 @@ fn costly_transform(attribution: &Attribution, it: &Evidence) -> Option<Finding>
 
 fn decoding(attribution: &Attribution, it: &Evidence) -> Option<Finding> {
     let cpu = it.rows.get(&attribution.row_named(Row::LOADER)?)?.cpu;
-    let share = Some(it.share_of_making(cpu)).filter(|&share| share >= DOMINANT)?;
+    let share = Some(it.cpu_load(cpu)).filter(|&share| share >= DOMINANT)?;
     let evidence = format!(
         "Reading and decoding took {} of the preprocessing CPU.",
         percent(ratio(cpu, it.preprocessing_cpu()))
@@ -178,11 +178,11 @@ fn decoding(attribution: &Attribution, it: &Evidence) -> Option<Finding> {
 }
 
 fn slow_storage(attribution: &Attribution, it: &Evidence) -> Option<Finding> {
-    let share = Some(ratio(it.making.io, it.making.total())).filter(|&share| share >= LARGE)?;
+    let share = Some(it.load(it.making.io)).filter(|&share| share >= LARGE)?;
     let (name, _) = greatest(attribution, it, |_, row| row.io)?;
     let evidence = format!(
         "{} of the time of making a batch was spent blocked on IO, mostly in {name}.",
-        percent(share)
+        percent(ratio(it.making.io, it.making.total()))
     );
     let advice = "Copy the data to a local disk, or pack small files into shards. Blocked workers need no core, \
                   so more of them can hide the latency.";
@@ -204,8 +204,9 @@ pub(super) fn worker_restarts(it: &Evidence) -> Option<Finding> {
 fn batch_transfer(attribution: &Attribution, it: &Evidence) -> Option<Finding> {
     let cpu = ratio(it.rows.get(&attribution.transfer?).map_or(0.0, |row| row.cpu), it.preprocessing_cpu());
     let receiving = ratio(it.receiving, it.steady());
-    let holds_up = receiving >= NOTABLE && receiving >= 0.5 * it.wait_share();
-    if !holds_up && (cpu < LARGE || ratio(it.making.running + it.making.core, it.making.total()) < 0.5) {
+    // A busy worker is slow to hand a batch over, but has no next one ready anyway.
+    let holds_up = receiving >= NOTABLE && receiving >= 0.5 * it.wait_share() && it.busy() < BUSY;
+    if !holds_up && it.cpu_load(cpu * it.preprocessing_cpu()) < LARGE {
         return None;
     }
     let evidence = format!(
@@ -215,7 +216,12 @@ fn batch_transfer(attribution: &Attribution, it: &Evidence) -> Option<Finding> {
     );
     let advice = "Return fewer, larger tensors: each one crosses to the trainer as a file descriptor of its own. \
                   Stack them in collate_fn, and keep images as uint8 until they have crossed.";
-    finding("batch-transfer", evidence, advice, it.wait_share().min(cpu + receiving))
+    finding(
+        "batch-transfer",
+        evidence,
+        advice,
+        it.wait_share().min(if holds_up { cpu + receiving } else { cpu }),
+    )
 }
 
 fn allocator_churn(attribution: &Attribution, it: &Evidence) -> Option<Finding> {
@@ -228,7 +234,7 @@ fn allocator_churn(attribution: &Attribution, it: &Evidence) -> Option<Finding> 
     let total = |part: &dyn Fn(&str, &RowUse) -> f64| -> f64 {
         it.rows.iter().map(|(&id, row)| part(&attribution.rows[id].name, row)).sum()
     };
-    let share = Some(it.share_of_making(total(&churn))).filter(|&share| share >= LARGE)?;
+    let share = Some(it.cpu_load(total(&churn))).filter(|&share| share >= LARGE)?;
     let (name, _) = greatest(attribution, it, churn)?;
     let part = percent(ratio(total(&churn), it.preprocessing_cpu()));
     let evidence = match total(&unseen) > 0.5 * total(&churn) {

@@ -39,6 +39,7 @@ fn cause(attribution: &Attribution, it: &Evidence) -> Option<String> {
         (1, true) => ("Its one worker was busy".to_owned(), "its"),
         (2, true) => ("Both workers were busy".to_owned(), "their"),
         (all, true) => (format!("All {all} workers were busy"), "their"),
+        (1, false) => (format!("Its one worker had work {} of the time", percent(it.busy())), "the loader's"),
         (all, false) => (
             format!("Its {} had work {} of the time", count(all, "worker"), percent(it.busy())),
             "the loader's",

@@ -80,6 +80,8 @@ impl Entry<'_> {
                 let row = self.book.row(&self.name(rule));
                 self.start(row, Whole);
             }
+            // Importing the model's modules does not run it.
+            (Shape::Model, _) if self.place.row == RowId::START_UP && rule.frame.function.is_empty() => {}
             (Shape::Model, _) => self.start(RowId::MODEL, Outside),
             (_, Outside) if is_object && names::is_constructor(self.function) => {
                 self.start(RowId::START_UP, Constructor);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use crate::Elf;
-use crate::elf::{MAX_INFLATED, c_string, hex};
+use crate::elf::{MAX_INFLATED, RawSymbols, c_string, hex};
 
 /// Opens a path as the job would see it.
 pub type OpenFile<'a> = &'a dyn Fn(&Path) -> Option<Bytes>;
@@ -54,8 +54,14 @@ pub(crate) fn supplement(debug: &Elf, path: &Path, open: OpenFile) -> Option<Elf
     named().filter(|found| found.build_id() == id).or_else(|| Some(by_build_id(&id, open)?.0))
 }
 
+/// The symbol table that has the functions which are not exported, with the file that holds it.
+pub(crate) fn full_symbols(elf: &Elf, separate: Option<&Elf>) -> Option<(Elf, RawSymbols)> {
+    let with_table = |file: &Elf| Some((file.clone(), file.symtab()?));
+    separate.and_then(with_table).or_else(|| with_table(elf)).or_else(|| with_table(&embedded(elf)?))
+}
+
 /// MiniDebugInfo: an xz-compressed ELF file with the symbols that are not exported.
-pub(crate) fn embedded(elf: &Elf) -> Option<Elf> {
+fn embedded(elf: &Elf) -> Option<Elf> {
     let packed = elf.section(".gnu_debugdata")?.data;
     let mut plain = Bounded(Vec::new());
     lzma_rs::xz_decompress(&mut &packed[..], &mut plain).ok()?;

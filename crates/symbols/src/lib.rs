@@ -7,6 +7,7 @@
 //! - [`SymbolTable`] indexes a file's functions. Build it once per file, in the background.
 //! - [`KernelSymbols`], [`PerfMap`] and [`JitDump`] name code that has no file.
 //! - [`Name`] turns any of their raw names into one that a person can read.
+//! - [`Sizes`] says what a file's bytes are spent on.
 
 mod debug_file;
 mod dwarf;
@@ -14,6 +15,7 @@ mod elf;
 mod jit;
 mod kernel;
 mod names;
+mod size;
 mod table;
 
 pub use debug_file::OpenFile;
@@ -22,4 +24,5 @@ pub use elf::{Elf, Error, Section, SectionHeader, Segment};
 pub use jit::{JitDump, JitFunction, PerfMap};
 pub use kernel::{KernelSymbol, KernelSymbols};
 pub use names::Name;
+pub use size::{Part, Sizes};
 pub use table::{Symbol, SymbolTable};

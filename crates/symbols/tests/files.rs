@@ -5,7 +5,7 @@ mod support;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use feedscope_symbols::{Elf, Error, SymbolTable};
+use feedscope_symbols::{Elf, Error, Sizes, SymbolTable};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use support::{Build, SOURCE};
@@ -73,6 +73,15 @@ fn a_stripped_file_offers_no_neighbour() {
     assert_eq!((name_at(&table, hidden + 1), name_at(&table, label)), (None, None));
     assert_eq!(build.elf().fde_at(hidden + 1).unwrap().start, hidden);
     assert!(!table.has_dwarf());
+}
+
+#[test]
+fn a_stripped_extension_is_named_from_its_method_table() {
+    let build = Build::new("");
+    let addresses = ["decode", "shared", "getter"].map(|name| build.address(name) + 1);
+    build.run("strip lib.so");
+    let table = build.table();
+    assert_eq!(addresses.map(|address| name_at(&table, address)), [Some("lib.imread".into()), None, None]);
 }
 
 #[test]
@@ -204,6 +213,11 @@ fn exercise(data: Vec<u8>) {
     let table = SymbolTable::build(&elf, Path::new("/lib.so"), &|_| Some(elf.data().clone()));
     let _ =
         (elf.symbol_address("outer"), elf.symbol_address("none"), elf.load_bias(0, 0, true), elf.eh_frame());
+    if let Ok(sizes) = Sizes::new(&elf, Path::new("/lib.so"), &|_| None) {
+        for parts in [sizes.by_section(), sizes.by_symbol(false)] {
+            assert_eq!(parts.iter().map(|part| part.file).sum::<u64>(), elf.data().len() as u64);
+        }
+    }
     let code = WHOLE.segments().iter().find(|segment| segment.executable).unwrap();
     for address in (code.address..code.address + code.file_size).step_by(13).chain([0, u64::MAX]) {
         let _ = (elf.bytes_at(address), elf.fde_at(address), table.source_frames(address));

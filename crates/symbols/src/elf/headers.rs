@@ -62,8 +62,12 @@ impl SectionHeader {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Headers {
+pub(crate) struct Headers {
     pub entry: u64,
+    /// Whether this is an object file, whose symbols count from the start of their section.
+    pub relocatable: bool,
+    /// Where the file header, the program headers and the section headers are.
+    pub tables: [Range<u64>; 3],
     pub build_id: String,
     pub segments: Vec<Segment>,
     pub sections: Vec<SectionHeader>,
@@ -87,8 +91,17 @@ impl Headers {
 
         let segment_notes = programs.iter().filter_map(|program| program.notes(LE, data).ok()?);
         let section_notes = sections.iter().filter_map(|section| section.notes(LE, data).ok()?);
+        let section_count = sections.len().max(header.e_shnum(LE).into());
+        let table =
+            |start: u64, count: usize, size: usize| start..start.saturating_add((count * size) as u64);
         let mut headers = Self {
             entry: header.e_entry(LE),
+            relocatable: header.e_type(LE) == elf::ET_REL,
+            tables: [
+                table(0, 1, size_of::<Header>()),
+                table(header.e_phoff(LE), programs.len(), size_of::<elf::ProgramHeader64<LE>>()),
+                table(header.e_shoff(LE), section_count, size_of::<elf::SectionHeader64<LE>>()),
+            ],
             build_id: segment_notes.chain(section_notes).find_map(build_id).unwrap_or_default(),
             sections: sections.iter().map(|header| section(header, names)).collect(),
             ..Self::default()

@@ -14,7 +14,7 @@ use object::{LittleEndian as LE, elf};
 
 use headers::Headers;
 pub use headers::{SectionHeader, Segment};
-pub(crate) use symbols::{RawSymbol, RawSymbols};
+pub(crate) use symbols::{Alias, RawSymbol, RawSymbols};
 
 const PAGE: u64 = 4096;
 /// The most that one compressed section may inflate to.
@@ -47,7 +47,7 @@ pub struct Section {
 #[derive(Clone)]
 pub struct Elf {
     data: Bytes,
-    headers: Arc<Headers>,
+    pub(crate) headers: Arc<Headers>,
 }
 
 impl std::fmt::Debug for Elf {

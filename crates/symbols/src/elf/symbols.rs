@@ -15,6 +15,20 @@ pub(crate) struct RawSymbols {
     strings: Bytes,
 }
 
+/// One of the names of an address. The least is the one that a programmer would have written: `malloc`,
+/// not `__libc_malloc` or `__GI___malloc`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Alias<'a> {
+    /// An indirect function's address is that of its resolver, which has a name of its own.
+    indirect: bool,
+    local: bool,
+    outdated: bool,
+    underscores: usize,
+    weak: bool,
+    length: usize,
+    pub name: &'a [u8],
+}
+
 impl RawSymbols {
     pub fn entries(&self) -> &[RawSymbol] {
         records(&self.entries)
@@ -22,6 +36,22 @@ impl RawSymbols {
 
     pub fn name(&self, symbol: &RawSymbol) -> &[u8] {
         c_string(&self.strings, symbol.st_name.get(LE) as usize).unwrap_or_default()
+    }
+
+    pub fn alias(&self, symbol: &RawSymbol) -> Alias<'_> {
+        // `.symtab` spells a versioned symbol `memcpy@@GLIBC_2.14`, and an outdated one with one `@`.
+        let spelled = self.name(symbol);
+        let (name, version) =
+            spelled.split_at(spelled.iter().position(|&b| b == b'@').unwrap_or(spelled.len()));
+        Alias {
+            indirect: symbol.st_type() == elf::STT_GNU_IFUNC,
+            local: symbol.st_bind() == elf::STB_LOCAL,
+            outdated: !version.is_empty() && !version.starts_with(b"@@"),
+            underscores: name.iter().take_while(|&&byte| byte == b'_').count(),
+            weak: symbol.st_bind() == elf::STB_WEAK,
+            length: name.len(),
+            name,
+        }
     }
 
     fn defines(&self, symbol: &RawSymbol, name: &[u8]) -> bool {

@@ -5,6 +5,7 @@ mod path;
 mod rust;
 mod skim;
 
+use std::borrow::Cow;
 use std::fmt::{self, Write};
 
 use cpp_demangle::{DemangleOptions, ParseOptions};
@@ -55,7 +56,7 @@ pub struct Name {
 impl Name {
     /// The name of a symbol, mangled or not.
     pub fn of(raw: &[u8]) -> Self {
-        let raw = String::from_utf8_lossy(raw);
+        let raw = text(raw);
         let parts = Parts::of(&raw);
         let Self { short, full } = Self::of_stem(parts.stem);
         Self::new(parts.finish(short), [&full, parts.clones, parts.stub].concat())
@@ -63,11 +64,15 @@ impl Name {
 
     /// [`Name::short`] alone, which is several times quicker for most C++ names.
     pub fn short_of(raw: &[u8]) -> String {
-        let raw = String::from_utf8_lossy(raw);
+        let raw = text(raw);
         let parts = Parts::of(&raw);
-        let skimmed =
-            skim::plain(parts.stem).filter(|name| !kernels::is_carrier(name) && !rust::is_hashed(name));
-        parts.finish(skimmed.unwrap_or_else(|| Self::of_stem(parts.stem).short))
+        let (label, subject) = special(parts.stem);
+        // The subject of a vtable or a type's information is a type, which is spelled as a name is.
+        let encoding = subject.strip_prefix("_Z").or(Some(subject.as_ref()).filter(|_| !label.is_empty()));
+        let skimmed = encoding
+            .and_then(skim::plain)
+            .filter(|name| !kernels::is_carrier(name) && !rust::is_hashed(name));
+        parts.finish(skimmed.map_or_else(|| Self::of_stem(parts.stem).short, |name| [label, &name].concat()))
     }
 
     /// The name of a C++ function that another tool has demangled. Any other text stays as it is.
@@ -114,6 +119,11 @@ impl Name {
     }
 }
 
+/// Checking first is several times quicker than the lossy conversion alone.
+fn text(raw: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(raw).map_or_else(|_| String::from_utf8_lossy(raw), Cow::Borrowed)
+}
+
 /// A symbol's name, and what was appended to it after it was mangled.
 struct Parts<'a> {
     stem: &'a str,
@@ -158,17 +168,17 @@ fn vector_variant(mangled: &str) -> Option<&str> {
 }
 
 /// Splits a name such as that of a vtable or a thunk into words and the mangled name of its subject.
-fn special(mangled: &str) -> (&'static str, String) {
+fn special(mangled: &str) -> (&'static str, Cow<'_, str>) {
     for (prefix, label, is_type) in SPECIAL {
         if let Some(subject) = mangled.strip_prefix(prefix) {
-            return (label, if is_type { subject.to_owned() } else { format!("_Z{subject}") });
+            return (label, if is_type { subject.into() } else { format!("_Z{subject}").into() });
         }
     }
     // A thunk's one or two offsets each end in an underscore.
     let thunk = |prefix, offsets| mangled.strip_prefix(prefix)?.splitn(offsets + 1, '_').nth(offsets);
     match thunk("_ZTh", 1).or_else(|| thunk("_ZTv", 2)) {
-        Some(target) => ("thunk to ", format!("_Z{target}")),
-        None => ("", mangled.to_owned()),
+        Some(target) => ("thunk to ", format!("_Z{target}").into()),
+        None => ("", mangled.into()),
     }
 }
 

@@ -3,9 +3,9 @@
 //! It follows no substitutions and knows no expressions. That makes it quick where it suffices, and lets
 //! it name what the demangler refuses.
 
-/// The folded name, if every step of it is an identifier, a constructor or a destructor.
-pub(super) fn plain(mangled: &str) -> Option<String> {
-    let mut skimmer = Skimmer::new(mangled.strip_prefix("_Z")?);
+/// The folded name in what follows `_Z`, if every step of it is an identifier, a constructor or a destructor.
+pub(super) fn plain(encoding: &str) -> Option<String> {
+    let mut skimmer = Skimmer::new(encoding);
     skimmer.name()?;
     Some(skimmer.steps.join("::")).filter(|name| !name.is_empty())
 }

@@ -6,7 +6,7 @@ use object::{LittleEndian as LE, elf};
 
 use super::Symbol;
 use crate::Elf;
-use crate::elf::{RawSymbol, RawSymbols};
+use crate::elf::{Alias, RawSymbol, RawSymbols};
 
 /// Marks an [`Entry::symbol`] that counts in the exported table.
 const EXPORTED: u32 = 1 << 31;
@@ -53,10 +53,6 @@ impl Index {
         groups.find_map(|aliases| self.best(aliases.iter().filter(|entry| address < entry.end())))
     }
 
-    pub fn functions(&self) -> impl Iterator<Item = Symbol<'_>> {
-        self.entries.chunk_by(|a, b| a.start == b.start).filter_map(|aliases| self.best(aliases.iter()))
-    }
-
     /// The name of the indirect function whose resolver is at `address`.
     pub fn indirect_function(&self, address: u64) -> Option<Symbol<'_>> {
         let from = &self.entries[self.entries.partition_point(|entry| entry.start < address)..];
@@ -69,28 +65,13 @@ impl Index {
         (table, &table.entries()[(entry.symbol & !EXPORTED) as usize])
     }
 
-    /// The alias that a programmer would have written: `malloc`, not `__libc_malloc` or `__GI___malloc`.
     fn best<'a>(&self, aliases: impl Iterator<Item = &'a Entry>) -> Option<Symbol<'_>> {
-        let named = aliases.filter_map(|entry| {
+        let named = aliases.map(|entry| {
             let (table, symbol) = self.raw(entry);
-            // `.symtab` spells a versioned symbol `memcpy@@GLIBC_2.14`, and an outdated one with one `@`.
-            let spelled = table.name(symbol);
-            let (name, version) =
-                spelled.split_at(spelled.iter().position(|&b| b == b'@').unwrap_or(spelled.len()));
-            let outdated = !version.is_empty() && !version.starts_with(b"@@");
-            let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-            let rank = (
-                // An indirect function's address is that of its resolver, which has a name of its own.
-                symbol.st_type() == elf::STT_GNU_IFUNC,
-                symbol.st_bind() == elf::STB_LOCAL,
-                outdated,
-                underscores,
-                symbol.st_bind() == elf::STB_WEAK,
-                name.len(),
-            );
-            (!name.is_empty()).then_some((rank, name, entry))
+            (table.alias(symbol), entry)
         });
-        let (_, name, entry) = named.min_by_key(|&(rank, name, _)| (rank, name))?;
+        let (Alias { name, .. }, entry) =
+            named.filter(|(alias, _)| !alias.name.is_empty()).min_by_key(|&(alias, _)| alias)?;
         Some(Symbol { start: entry.start, size: entry.size.into(), raw_name: Cow::Borrowed(name) })
     }
 

@@ -2,6 +2,7 @@
 
 mod index;
 mod plt;
+mod python;
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -11,6 +12,7 @@ use crate::debug_file::{self, OpenFile};
 use crate::dwarf::{Dwarf, SourceFrame};
 use crate::{Elf, Name};
 use index::Index;
+use python::Methods;
 
 /// A stretch of machine code that has a name.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,6 +41,7 @@ impl Symbol<'_> {
 pub struct SymbolTable {
     elf: Elf,
     index: Index,
+    methods: Methods,
     /// The file that has the DWARF, and its `dwz` supplement.
     dwarf_files: Option<(Elf, Option<Elf>)>,
     dwarf_too_large: bool,
@@ -51,10 +54,7 @@ impl SymbolTable {
     pub fn build(elf: &Elf, path: &Path, open: OpenFile) -> Self {
         let complete = elf.symtab().is_some() && Dwarf::is_in(elf);
         let separate = if complete { None } else { debug_file::separate(elf, path, open) };
-        let full = separate.as_ref().and_then(|(debug, _)| Some((debug.clone(), debug.symtab()?)));
-        let full = full.or_else(|| Some((elf.clone(), elf.symtab()?)));
-        let full =
-            full.or_else(|| debug_file::embedded(elf).and_then(|mini| Some((mini.clone(), mini.symtab()?))));
+        let full = debug_file::full_symbols(elf, separate.as_ref().map(|(debug, _)| debug));
 
         let with_dwarf = [Some((elf.clone(), path.to_owned())), separate];
         let with_dwarf = with_dwarf.into_iter().flatten().find(|(file, _)| Dwarf::is_in(file));
@@ -63,19 +63,16 @@ impl SymbolTable {
             let supplement = debug_file::supplement(&file, &path, open);
             (file, supplement.filter(|supplement| !Dwarf::is_too_large(supplement)))
         });
+        let methods = if full.is_some() { Methods::default() } else { Methods::find(elf, path) };
         let index = Index::build(elf, full);
-        Self { elf: elf.clone(), index, dwarf_files, dwarf_too_large, dwarf: OnceLock::new() }
+        Self { elf: elf.clone(), index, methods, dwarf_files, dwarf_too_large, dwarf: OnceLock::new() }
     }
 
     /// The function or PLT stub whose bytes include `address`. A neighbour's name is never offered: without
     /// a symbol, name the code after its FDE with [`Name::unnamed`].
     pub fn function_at(&self, address: u64) -> Option<Symbol<'_>> {
-        self.index.lookup(address).or_else(|| plt::stub_at(&self.elf, &self.index, address))
-    }
-
-    /// Every function in address order, each under the best of its names. PLT stubs are left out.
-    pub fn functions(&self) -> impl Iterator<Item = Symbol<'_>> {
-        self.index.functions()
+        let stub = || plt::stub_at(&self.elf, &self.index, address);
+        self.index.lookup(address).or_else(stub).or_else(|| self.methods.function_at(&self.elf, address))
     }
 
     /// Whether [`Self::source_frames`] has DWARF to read.

@@ -21,6 +21,8 @@ enum Command {
     Flame(commands::flame::Args),
     Export(commands::export::Args),
     Diff(commands::diff::Args),
+    Import(commands::import::Args),
+    Size(commands::size::Args),
     Completions(commands::manual::Completions),
     Man(commands::manual::Page),
 }
@@ -34,6 +36,8 @@ impl Cli {
             Command::Flame(args) => commands::flame::run(args),
             Command::Export(args) => commands::export::run(args),
             Command::Diff(args) => commands::diff::run(args),
+            Command::Import(args) => commands::import::run(args),
+            Command::Size(args) => commands::size::run(args),
             Command::Completions(args) => commands::manual::completions(args, Self::command()),
             Command::Man(_) => commands::manual::page(Self::command()),
         }

@@ -4,12 +4,13 @@ use feedscope_profile::{FrameId, FrameKind, Function, Unit};
 use feedscope_symbols::Name;
 use rustc_hash::FxHashMap;
 
+use crate::Options;
 use crate::draft::{Draft, check_depth};
 use crate::error::{Problem, Result, quote};
 use crate::text::{Input, integer};
 
-/// Counts with a common factor this large are perf's periods rather than samples.
-const LEAST_PERIOD: u64 = 1000;
+/// Any sampled profile has rare stacks. Where even they count this much, the counts are not samples.
+const LEAST_PERIOD: u64 = 10_000;
 
 pub(crate) fn is_stack(line: &str) -> bool {
     let count = line.rsplit_once(char::is_whitespace).map(|(_, count)| count);
@@ -20,10 +21,16 @@ fn is_comment(line: &str) -> bool {
     line == "#" || line.starts_with("# ")
 }
 
-pub(crate) fn read(input: Input, draft: &mut Draft) -> Result<()> {
-    let (event, thread) = (draft.event("samples", Unit::Count), draft.thread(0, 0));
+pub(crate) fn read(input: Input, options: &Options, draft: &mut Draft) -> Result<()> {
+    let unit = options.unit.unwrap_or(Unit::Count);
+    let name = match unit {
+        Unit::Count => "samples",
+        Unit::Nanoseconds => "time",
+        Unit::Bytes => "bytes",
+    };
+    let (event, thread) = (draft.event(name, unit), draft.thread(0, 0));
     let mut frames = FxHashMap::<String, FrameId>::default();
-    let (mut stacks, mut two_counts, mut factor) = (0, 0, 0);
+    let (mut stacks, mut two_counts, mut least) = (0, 0, u64::MAX);
     input.lines().each(draft, |line, draft| {
         if is_comment(line) {
             return Ok(());
@@ -44,7 +51,7 @@ pub(crate) fn read(input: Input, draft: &mut Draft) -> Result<()> {
         let stack = draft.builder.stack(path);
         stacks += 1;
         two_counts += usize::from(names.clone().next_back().is_some_and(is_stack));
-        factor = greatest_common_factor(factor, count);
+        least = if count > 0 { least.min(count) } else { least };
         draft.add(event, thread, 0, stack, count)
     })?;
     if stacks > 1 && two_counts == stacks {
@@ -53,17 +60,13 @@ pub(crate) fn read(input: Input, draft: &mut Draft) -> Result<()> {
              import each profile by itself and compare them with `feedscope diff`.",
         );
     }
-    if stacks > 3 && factor > LEAST_PERIOD {
+    if options.unit.is_none() && stacks > 3 && (LEAST_PERIOD..u64::MAX).contains(&least) {
         draft.warn(format!(
-            "Every count is a multiple of {factor}, so the counts are probably perf's periods, not samples. \
-             Shares are right, but their sampling error is larger than shown."
+            "The smallest count is {least}, so the counts may be periods, not samples, and their sampling \
+             error larger than shown. For perf's CPU clock and feedscope's own export, use --unit nanoseconds."
         ));
     }
     Ok(())
-}
-
-fn greatest_common_factor(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { greatest_common_factor(b, a % b) }
 }
 
 /// perf's folders mark a kernel frame with `_[k]`. py-spy writes `name (file:line)` and `name (library)`.

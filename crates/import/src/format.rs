@@ -74,6 +74,7 @@ impl Format {
         let useless = [
             ("--select", options.select.is_some() && !matches!(self, Self::Counts | Self::Lotus)),
             ("--denoise", options.denoise && !matches!(self, Self::Counts | Self::Callgrind)),
+            ("--unit", options.unit.is_some() && self != Self::Folded),
             ("--raw-names", options.raw_names && self != Self::Counts),
         ];
         match useless.iter().find(|(_, useless)| *useless) {

@@ -16,7 +16,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use feedscope_profile::Profile;
+use feedscope_profile::{Profile, Unit};
 
 use draft::Draft;
 pub use error::Error;
@@ -47,6 +47,8 @@ pub struct Options {
     pub denoise: bool,
     /// Keep build folders and objects in the names of count lists.
     pub raw_names: bool,
+    /// What the counts of folded stacks are, if not samples. The file does not say.
+    pub unit: Option<Unit>,
 }
 
 /// Imports a file, or a directory of LotusTrace logs.
@@ -80,7 +82,7 @@ fn from_input(path: &Path, input: Input, options: &Options) -> Result<Profile, E
         format.accepts(options)?;
         let mut draft = Draft::new(format, path);
         match format {
-            Format::Folded => folded::read(input, &mut draft)?,
+            Format::Folded => folded::read(input, options, &mut draft)?,
             Format::Callgrind => callgrind::read_profile(input, options, &mut draft)?,
             Format::Counts => callgrind::read_counts(input, options, &mut draft)?,
             Format::Lotus => lotus::read_file(input, path, options, &mut draft)?,

@@ -17,6 +17,7 @@ mod page;
 pub mod report;
 mod scope;
 mod sheet;
+pub mod size;
 mod stacks;
 pub mod text;
 mod tree;

@@ -39,7 +39,7 @@ pub struct Selection {
 
 impl Selection {
     /// The selection in the words of the command line, or nothing.
-    fn describe(&self) -> Vec<String> {
+    pub fn describe(&self) -> Vec<String> {
         fn flags<T: ToString>(name: &str, values: impl IntoIterator<Item = T>) -> Vec<String> {
             values.into_iter().map(|value| format!("--{name} {}", value.to_string())).collect()
         }

@@ -3,9 +3,11 @@
 pub mod diff;
 pub mod export;
 pub mod flame;
+pub mod import;
 pub mod manual;
 pub mod output;
 pub mod reading;
 pub mod record;
 pub mod report;
+pub mod size;
 pub mod summary;

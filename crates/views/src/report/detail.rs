@@ -238,6 +238,9 @@ impl Report {
     }
 
     pub(crate) fn memory(&self, limit: usize) -> Option<Detail> {
+        if !self.memory_pools.is_empty() {
+            return super::memory_pools::table(&self.memory_pools);
+        }
         let mut processes: Vec<_> = self.memory.as_ref()?.processes.iter().collect();
         processes.sort_by_key(|it| (it.growth_bytes_per_minute <= 0.0, std::cmp::Reverse(it.peak_bytes)));
         let mut grid =

@@ -2,6 +2,7 @@
 
 mod counters;
 pub(crate) mod detail;
+mod memory_pools;
 mod quality;
 mod row;
 mod table;
@@ -57,6 +58,7 @@ pub struct Report {
     pub diagnosis: Diagnosis,
     pub(crate) trace: Option<Trace>,
     pub(crate) memory: Option<Memory>,
+    memory_pools: Vec<memory_pools::MemoryPool>,
     /// How far to trust the recording.
     pub quality: Quality,
     recordings: Vec<Recording>,
@@ -127,6 +129,7 @@ impl Report {
             trace,
             memory: (!profile.gauges.is_empty() && !is_imported(profile))
                 .then(|| memory(profile, attribution, &seen)),
+            memory_pools: memory_pools::memory_pools(scope),
             quality: Quality::new(profile, attribution),
             recordings: profile.runs.values().map(|run| Recording::new(profile, run)).collect(),
             subject: names::subject(profile),

@@ -2,3 +2,7 @@
 
 #[macro_use]
 pub mod support;
+
+mod import;
+mod names;
+mod size;

@@ -6,3 +6,4 @@ pub mod support;
 mod import;
 mod names;
 mod size;
+mod views;

@@ -23,6 +23,7 @@ enum Command {
     Diff(commands::diff::Args),
     Import(commands::import::Args),
     Size(commands::size::Args),
+    Top(commands::top::Args),
     Completions(commands::manual::Completions),
     Man(commands::manual::Page),
 }
@@ -38,6 +39,7 @@ impl Cli {
             Command::Diff(args) => commands::diff::run(args),
             Command::Import(args) => commands::import::run(args),
             Command::Size(args) => commands::size::run(args),
+            Command::Top(args) => commands::top::run(&args),
             Command::Completions(args) => commands::manual::completions(args, Self::command()),
             Command::Man(_) => commands::manual::page(Self::command()),
         }

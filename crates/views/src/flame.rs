@@ -94,15 +94,18 @@ pub(crate) fn require_callers(scope: &Scope) -> Result<(), Error> {
     }
 }
 
-/// The nodes to draw. With `level`, no tower is higher than the highest transform's.
+/// The nodes to draw. With `level`, what is no preprocessing is drawn more coarsely, and no higher
+/// than the highest transform.
 pub(crate) fn place(tree: &Tree, level: bool) -> Vec<Placed> {
-    let floor = |_| tree.total() / FINEST;
-    let transforms = tree.place(floor, |kind| if kind == Kind::Transform { usize::MAX } else { 0 });
-    let height = match transforms.iter().map(|place| place.depth + 1).max() {
-        Some(highest) if level && highest > 1 => highest.max(LEAST_HEIGHT),
-        _ => usize::MAX,
-    };
-    tree.place(floor, |_| height)
+    let fine = |_, _| tree.total() / FINEST;
+    let transforms = tree.place(fine, |kind| if kind == Kind::Transform { usize::MAX } else { 0 });
+    match transforms.iter().map(|place| place.depth + 1).max() {
+        Some(highest) if level && highest > 1 => tree.place(
+            |kind, _| tree.total() / if kind == Kind::Transform { FINEST } else { FINEST / 10 },
+            |_| highest.max(LEAST_HEIGHT),
+        ),
+        _ => tree.place(fine, |_| usize::MAX),
+    }
 }
 
 /// A graph that lacks only its colours and figures.
@@ -192,8 +195,19 @@ impl Canvas<'_> {
             _ = write!(out, r#"<text x="{}" y="48">{name}</text>"#, x + 17.0);
             x += 36.0 + name.len() as f64 * CHARACTER_WIDTH;
         }
-        out + &format!(
-            r#"<text x="{x}" y="48" fill="gray">Click a frame to zoom; Ctrl-F searches.</text></g>"#
-        )
+        _ = write!(out, r#"<text x="{x}" y="48" fill="gray">Click a frame to zoom; Ctrl-F searches.</text>"#);
+        out + &self.zoom_button() + "</g>"
+    }
+
+    /// Imports can dwarf the transforms, which have no frame in common to zoom to. This is that frame.
+    fn zoom_button(&self) -> String {
+        let towers = self.placed.iter().filter(|place| place.depth == 0).map(|place| place.node);
+        let transforms = towers.filter(|&node| self.tree.shown(node).kind == Kind::Transform);
+        match transforms.map(|node| self.tree.nodes[node].total.weight).fold(0, u64::saturating_add) {
+            weight if weight == 0 || weight >= self.tree.total() => String::new(),
+            weight => format!(
+                r##"<g id="preprocessing" onclick="unzoom(); zoom(this)" cursor="pointer"><rect y="1e9" fg:x="0" fg:w="{weight}"/><text x="99%" y="48" text-anchor="end" fill="#1f66c4">Zoom to preprocessing</text></g>"##
+            ),
+        }
     }
 }

@@ -84,13 +84,14 @@ impl Tree {
 
     /// The nodes depth first: transforms before the rest, and the heaviest first.
     ///
-    /// `floor` gives the least weight that a node needs in a tower of a given weight, and `height` the
-    /// most frames in a tower of a given kind. What is left out stays in the weight of its caller.
-    pub fn place(&self, floor: impl Fn(u64) -> u64, height: impl Fn(Kind) -> usize) -> Vec<Placed> {
+    /// `floor` gives the least weight that a node needs in a tower of a given kind and weight, and
+    /// `height` the most frames in it. What is left out stays in the weight of its caller.
+    pub fn place(&self, floor: impl Fn(Kind, u64) -> u64, height: impl Fn(Kind) -> usize) -> Vec<Placed> {
         let mut placed = Vec::new();
         for tower in self.children(0, 1) {
             let base = &self.nodes[tower];
-            let (floor, height) = (floor(base.total.weight).max(1), height(self.palette[base.frame].kind));
+            let kind = self.palette[base.frame].kind;
+            let (floor, height) = (floor(kind, base.total.weight).max(1), height(kind));
             let mut pending = vec![(tower, 0)];
             while let Some((node, depth)) = pending.pop() {
                 let mut children = self.children(node, floor);
@@ -131,6 +132,6 @@ impl Tree {
 
     /// Every node, with nothing left out.
     pub fn place_all(&self) -> Vec<Placed> {
-        self.place(|_| 1, |_| usize::MAX)
+        self.place(|_, _| 1, |_| usize::MAX)
     }
 }

@@ -4,7 +4,8 @@ use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use feedscope_profile::recording::DATA_FILE;
 use feedscope_views::Style;
 
 /// Whether `stream` is a terminal whose user wants colours.
@@ -39,6 +40,9 @@ pub fn deliver(destination: Option<&Path>, bytes: &[u8]) -> Result<()> {
     match destination {
         Some(path) if path != Path::new("-") && path != Path::new("/dev/stdout") => match is_stream(path) {
             true => std::fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display())),
+            false if path.file_name() == Some(DATA_FILE.as_ref()) => {
+                bail!("{} is the name of the file that holds a recording: choose another", path.display())
+            }
             false => save(path, bytes),
         },
         _ => print(bytes),

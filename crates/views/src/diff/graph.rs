@@ -38,8 +38,8 @@ impl Diff<'_> {
         canvas.draw(
             |node| match change(node) {
                 change if change.is_real() => {
-                    let strength = 0.35 + 0.65 * change.delta().abs() / change.old.max(change.new);
-                    let full = if change.delta() > 0.0 { MORE } else { LESS };
+                    let strength = 0.35 + 0.65 * change.delta.abs() / change.old.max(change.new);
+                    let full = if change.delta > 0.0 { MORE } else { LESS };
                     full.map(|channel| (255.0 - (255.0 - f64::from(channel)) * strength) as u8)
                 }
                 _ => SAME,

@@ -41,22 +41,19 @@ pub struct Change {
     sums: [Sum; 2],
     old: f64,
     new: f64,
+    delta: f64,
     /// The largest difference that sampling alone would make.
     noise: f64,
 }
 
 impl Change {
-    fn delta(&self) -> f64 {
-        self.new - self.old
-    }
-
     /// The difference as a fraction of the old cost; nothing for a new row.
     pub fn relative(&self) -> Option<f64> {
-        (self.old > 0.0).then(|| self.delta() / self.old)
+        (self.old > 0.0).then(|| self.delta / self.old)
     }
 
     fn is_real(&self) -> bool {
-        self.delta().abs() > self.noise
+        self.delta.abs() > self.noise
     }
 }
 
@@ -105,7 +102,7 @@ impl<'a> Diff<'a> {
             ..footing.compare(sums, unit, deviations)
         };
         let mut rows: Vec<_> = sums.into_iter().map(|(identity, sums)| change(identity, sums)).collect();
-        rows.sort_by(|a, b| b.is_real().cmp(&a.is_real()).then(b.delta().abs().total_cmp(&a.delta().abs())));
+        rows.sort_by(|a, b| b.is_real().cmp(&a.is_real()).then(b.delta.abs().total_cmp(&a.delta.abs())));
         let total = change(Identity::named("Total"), totals);
         Ok(Self {
             warnings: warnings([old, new]),
@@ -122,7 +119,7 @@ impl<'a> Diff<'a> {
     /// The rows that grew by more than the noise and by more than `fraction` of their old cost.
     pub fn regressions(&self, fraction: f64) -> Vec<&Change> {
         let grew =
-            |row: &&Change| row.delta() > row.noise && row.relative().is_none_or(|grown| grown > fraction);
+            |row: &&Change| row.delta > row.noise && row.relative().is_none_or(|grown| grown > fraction);
         self.rows.iter().filter(grew).collect()
     }
 
@@ -142,7 +139,7 @@ impl<'a> Diff<'a> {
             direction: (self.by == By::Operator).then(|| change.library.clone()),
             old: number(old, change.old),
             new: number(new, change.new),
-            delta: number(new - old, change.delta()),
+            delta: number(new - old, change.delta),
             change: change.relative(),
             noise: change.noise,
             within_noise: !change.is_real(),
@@ -211,7 +208,12 @@ impl Footing {
         let apart = sums[0].variance * scales[0].powi(2) + sums[1].variance * scales[1].powi(2);
         let pooled = (sums[0].variance + sums[1].variance) * scales[0] * scales[1];
         let noise = deviations * (apart.max(pooled) + old * new * self.doubt).sqrt();
-        Change { name: String::new(), library: String::new(), sums, old, new, noise }
+        // Counts may be too large for a float to tell apart.
+        let delta = match scales[0] == scales[1] {
+            true => (i128::from(sums[1].weight) - i128::from(sums[0].weight)) as f64 * scales[0],
+            false => new - old,
+        };
+        Change { name: String::new(), library: String::new(), sums, old, new, delta, noise }
     }
 }
 

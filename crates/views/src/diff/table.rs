@@ -23,7 +23,7 @@ impl Diff<'_> {
         for row in listed.iter().take(style.limit) {
             let (tone, mark) = match row.is_real() {
                 false => (Tone::Faint, "within noise"),
-                true if row.delta() > 0.0 => (Tone::Bad, "more"),
+                true if row.delta > 0.0 => (Tone::Bad, "more"),
                 true => (Tone::Good, "less"),
             };
             grid.push(tone, self.cells(row, mark));
@@ -49,9 +49,9 @@ impl Diff<'_> {
     }
 
     fn cells(&self, row: &Change, mark: &str) -> [String; 8] {
-        let sign = if row.delta() > 0.0 {
+        let sign = if row.delta > 0.0 {
             "+"
-        } else if row.delta() < 0.0 {
+        } else if row.delta < 0.0 {
             "-"
         } else {
             ""
@@ -59,7 +59,7 @@ impl Diff<'_> {
         let [old, new] = row.sums.map(|sum| sum.weight);
         let amounts = match self.is_integral() {
             true => [old, new, old.abs_diff(new)].map(count),
-            false => [row.old, row.new, row.delta().abs()].map(|value| self.amount(value)),
+            false => [row.old, row.new, row.delta.abs()].map(|value| self.amount(value)),
         };
         let [old, new, delta] = amounts;
         let noise = if row.noise > 0.0 { format!("±{}", self.amount(row.noise)) } else { String::new() };

@@ -7,13 +7,13 @@ use feedscope_profile::{FrameId, FrameKind, StackId, Table};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::metric::{Metric, is_imported};
+use crate::metric::Metric;
 use crate::names::file_name;
 use crate::report::{Report, Row};
 use crate::stacks::{Drawing, Kind, View};
 use crate::text::plain;
 use crate::tree::Tree;
-use crate::{Scope, flame, units};
+use crate::{By, Scope, flame, units};
 
 /// About the most frames in one graph.
 const MOST_NODES: usize = 40_000;
@@ -48,7 +48,7 @@ fn graph(scope: &Scope, event: &str, is_main: bool) -> Option<Graph> {
     let tree = Tree::new(scope, &drawing, &metric);
     // Each tower can be shown alone, so each keeps detail in proportion to itself.
     let mut coarser =
-        [2000, 500, 100, 20].into_iter().map(|finest| tree.place(|tower| tower / finest, |_| usize::MAX));
+        [2000, 500, 100, 20].into_iter().map(|finest| tree.place(|_, tower| tower / finest, |_| usize::MAX));
     let placed =
         coarser.find(|placed| placed.len() <= MOST_NODES).unwrap_or_else(|| flame::place(&tree, true));
 
@@ -64,7 +64,7 @@ fn graph(scope: &Scope, event: &str, is_main: bool) -> Option<Graph> {
         .iter()
         .map(|place| (place.depth, number(place.node), tree.nodes[place.node].total.weight))
         .collect();
-    let towers = view == View::Transforms && !is_imported(scope.profile);
+    let towers = view == View::Transforms && By::usual(scope.profile) == By::Transform;
     Some(Graph {
         title: plain(metric.title()).into_owned(),
         unit: units::name(metric.unit),

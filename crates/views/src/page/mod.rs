@@ -138,7 +138,9 @@ fn columns(report: &Report) -> Vec<Column<'_>> {
 
 fn table(report: &Report, rows: &[Row]) -> String {
     let columns = columns(report);
-    let most = rows.iter().map(|row| row.value).max().unwrap_or(0).max(1);
+    // Where there is preprocessing, the bars are for that alone: imports would dwarf it.
+    let has_bar = |row: &&Row| row.preprocessing == rows[0].preprocessing;
+    let most = rows.iter().filter(has_bar).map(|row| row.value).max().unwrap_or(0).max(1);
     let cells = |row: &Row| -> String {
         let cell = |(_, cell): &Column| {
             let (value, text) = cell(row).unwrap_or_default();
@@ -159,7 +161,7 @@ fn table(report: &Report, rows: &[Row]) -> String {
             .map(|part| &part.name)
             .or(row.library.as_ref())
             .map_or("", String::as_str));
-        let width = 100.0 * row.value as f64 / most as f64;
+        let width = if has_bar(&row) { 100.0 * row.value as f64 / most as f64 } else { 0.0 };
         format!(
             r#"<tr data-row="{index}"><th scope="row">{name}</th><td class="bar"><i style="width:{width:.1}%"></i></td>{}<td class="code" title="{aside}">{aside}</td></tr>"#,
             cells(row)

@@ -2,10 +2,11 @@
 
 const byId = (id) => document.getElementById(id);
 const flame = new Flame();
-const state = { row: null, graph: data.graphs[0] };
+const state = { row: null, graph: data.graphs[0], everything: false };
 const heading = html("h2");
 const panels = html("div", { class: "panels" });
-const back = html("button", { type: "button", click: () => pick(null) }, "All transforms");
+const scopes = ["Preprocessing", "Everything"].map((name, everything) =>
+  html("button", { type: "button", click: () => widen(everything === 1) }, name));
 const tabs = data.graphs.map((graph) => html("button", { type: "button", click: () => pick(state.row, graph) }, graph.title));
 
 function setUpTheme() {
@@ -58,18 +59,33 @@ function describe(row) {
   ].filter(Boolean);
 }
 
+function widen(everything) {
+  state.everything = everything;
+  pick(null);
+}
+
+// The transforms alone under a root of their own, if there is anything else: imports would dwarf them.
+function preprocessingOf(graph) {
+  const root = growTree(graph);
+  const transforms = root.children.filter((tower) => tower.kind === "transform");
+  if (!transforms.length || transforms.length === root.children.length) return false;
+  return Object.assign(root, { label: "preprocessing", children: transforms, weight: sum(transforms.map((tower) => tower.weight)) });
+}
+
 function pick(index, graph = state.graph) {
   const row = data.rows[index];
-  // The graph of waiting has no tower per transform, so picking one leaves it.
-  if (row && index !== state.row && !graph.towers) graph = data.graphs[0];
   Object.assign(state, { row: index, graph });
   graph.root ??= growTree(graph);
+  graph.preprocessing ??= preprocessingOf(graph);
+  const narrow = !state.everything && graph.preprocessing;
   const tower = row && graph.towers && graph.root.children.find((node) => node.label === row.name);
   const missing = row && graph.towers && !tower;
   heading.textContent = missing ? `${row.name} has no samples here` : tower ? row.name : "Flame graph";
-  flame.show(tower || graph.root, graph.unit);
+  flame.show(tower || narrow || graph.root, graph.unit);
   panels.replaceChildren(...(tower && graph === data.graphs[0] ? describe(row) : []));
-  back.hidden = !row;
+  scopes[0].hidden = !graph.preprocessing;
+  scopes[1].hidden = !graph.preprocessing && !tower;
+  scopes.forEach((button, n) => button.setAttribute("aria-pressed", !tower && n === (narrow ? 0 : 1)));
   tabs.forEach((tab, n) => tab.setAttribute("aria-pressed", data.graphs[n] === graph));
   for (const line of document.querySelectorAll("#rows tr[data-row]")) {
     if (Number(line.dataset.row) === index) line.setAttribute("aria-current", "true");
@@ -83,7 +99,8 @@ function onTableClick(event) {
   const head = event.target.closest("thead th");
   if (head?.querySelector("button")) sortBy(head);
   if (!line.dataset.row || !state.graph) return;
-  pick(Number(line.dataset.row));
+  // The graph of waiting has no tower per transform, so picking one leaves it.
+  pick(Number(line.dataset.row), state.graph.towers ? state.graph : data.graphs[0]);
   heading.scrollIntoView({ block: "nearest" });
 }
 
@@ -104,7 +121,7 @@ setUpTheme();
 fill(byId("rows"), { click: onTableClick, keydown: onTableKey }, []);
 if (state.graph) {
   const hint = html("span", {}, state.graph.towers ? "Pick a transform in the table for its kernels and source lines." : "");
-  const tools = html("div", { class: "tools" }, heading, back, tabs.length > 1 && tabs, flame.search);
+  const tools = html("div", { class: "tools" }, heading, scopes, html("i", { class: "gap" }), tabs.length > 1 && tabs, flame.search);
   reveal("focus", tools, flame.element, flame.readout, html("div", { class: "ends" }, flame.legend, hint), panels);
   pick(null);
 }

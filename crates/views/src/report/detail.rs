@@ -12,6 +12,9 @@ use crate::units::{bytes, count, duration, percent, seconds};
 /// A row with fewer samples than this has no split worth reading.
 const LEAST_SAMPLES: u64 = 5;
 
+/// A library's path that has less of a row than this is chance, and not how the row computes.
+const NOTABLE: f64 = 0.03;
+
 /// A table, named by its first heading, and a remark on it.
 pub(crate) struct Detail {
     pub grid: Grid,
@@ -95,7 +98,12 @@ impl Report {
         let keys = self.total.vectors.known().map(|(key, _)| heading(key));
         let mut grid = Grid::new(["<Vector use"].into_iter().chain(keys).chain(["<Path chosen"]));
         for row in self.detailed(limit).filter(|row| row.vectors.known().any(|(_, part)| part > 0.0)) {
-            let paths: Vec<_> = row.paths.iter().map(|path| path.name.as_str()).collect();
+            let paths: Vec<_> = row
+                .paths
+                .iter()
+                .filter(|path| path.share >= NOTABLE)
+                .map(|path| path.name.as_str())
+                .collect();
             grid.push(
                 Tone::Normal,
                 line([row.name.clone()], shares(row.vectors.known()).chain([paths.join(", ")])),

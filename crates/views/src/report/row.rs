@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use feedscope_attribute::{TimeKind, breakdown};
+use feedscope_attribute::{RowId, TimeKind, breakdown};
+use feedscope_profile::{FrameKind, FunctionId, StackId, Table};
 use serde::{Serialize, Serializer};
 
 use super::counters;
-use crate::group::{By, Group, Grouping, VECTORS};
+use crate::group::{By, Group, VECTORS};
 use crate::metric::{Metric, Sum, is_imported};
 use crate::units::{fraction, seconds};
 use crate::{Naming, Scope, names};
@@ -67,7 +68,7 @@ pub struct Row {
     /// The transforms that share this row, the heaviest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub transforms: Vec<Part>,
-    /// A transform's ten costliest innermost functions.
+    /// A transform's ten costliest functions, each with the kernel and unnamed code below it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub functions: Vec<Part>,
     /// The code that libraries chose for this CPU under a transform, such as `MKL AVX-512`.
@@ -243,14 +244,7 @@ impl Context<'_> {
         if is_imported(profile) {
             return;
         }
-        let mut functions = attribution.rows.map(|_| Vec::new());
-        let groups = Grouping::new(self.scope, self.metric, By::Function, naming).finish();
-        for group in &groups {
-            group
-                .rows
-                .iter()
-                .for_each(|(&row, &value)| functions[row].push((Reverse(value), &group.identity)));
-        }
+        let functions = self.functions(naming);
         let breakdowns =
             breakdown(profile, attribution, &|index| self.metric.is_cpu() && self.scope.keeps(index));
         let ids: BTreeMap<_, _> = attribution.rows.iter().map(|(id, row)| (row.name.as_str(), id)).collect();
@@ -260,11 +254,38 @@ impl Context<'_> {
                 all.iter().map(|(name, value)| Part::new(name, *value, row.value)).collect()
             };
             (row.paths, row.nestings) = (parts(&breakdowns[id].paths), parts(&breakdowns[id].nestings));
-            functions[id].sort();
-            for &(Reverse(value), function) in functions[id].iter().take(FUNCTIONS) {
-                let library = Some(function.home.clone());
-                row.functions.push(Part { library, ..Part::new(&function.name, value, row.value) });
+            let mut ranked: Vec<_> = functions[id].iter().collect();
+            ranked.sort_by_key(|(_, value)| Reverse(**value));
+            for ((name, home), &value) in ranked.into_iter().take(FUNCTIONS) {
+                row.functions.push(Part { library: Some(home.clone()), ..Part::new(name, value, row.value) });
             }
         }
+    }
+
+    /// Each transform's weight by the innermost function that a user could look up: one outside the
+    /// kernel that has a name. `jpeg_read_scanlines` says more than the stripped code which it calls.
+    fn functions(&self, naming: Naming) -> Table<RowId, BTreeMap<(String, String), u64>> {
+        let profile = self.scope.profile;
+        let telling = profile.functions.map(|function| match function.kind {
+            FrameKind::Native => !function.name.contains("+0x"),
+            kind => kind == FrameKind::Python,
+        });
+        let mut innermost = Table::<StackId, FunctionId>::default();
+        for node in profile.stacks.values() {
+            let own = profile.frames[node.frame].function;
+            let outer =
+                node.parent.map(|parent| innermost[parent]).filter(|&outer| telling[outer] && !telling[own]);
+            innermost.push(outer.unwrap_or(own));
+        }
+        let mut rows = self.scope.attribution.rows.map(|_| BTreeMap::<_, u64>::new());
+        for ((row, id), sum) in
+            self.scope.sum_by(self.metric, |sample, label| (label.row, innermost[sample.stack]))
+        {
+            let function = &profile.functions[id];
+            let weight =
+                rows[row].entry((naming.function(function), naming.home(profile, function))).or_default();
+            *weight = weight.saturating_add(sum.weight);
+        }
+        rows
     }
 }

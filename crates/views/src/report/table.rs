@@ -59,7 +59,7 @@ impl Report {
     }
 
     /// What was measured, of what, and for how long.
-    pub(crate) fn title(&self) -> String {
+    pub fn title(&self) -> String {
         let mut title = format!("{} of {}", self.metric.title(), self.subject);
         if self.wall_seconds > 0.0 {
             title += &format!(", over {}", duration(self.wall_seconds));
@@ -139,6 +139,11 @@ impl Report {
         let unit = self.metric.unit;
         let inclusive = row.inclusive.as_ref();
         let is_whole = self.preprocessing.as_ref().is_none_or(|subtotal| subtotal.value == self.total.value);
+        // A column for a few stray samples would only be in the way.
+        let spins = self
+            .rows
+            .iter()
+            .any(|row| row.samples >= 5 && row.spin_seconds > row.cpu_seconds.map(|cpu| cpu / 50.0));
         let cells = [
             Some(row.name.clone()),
             row.library.as_ref().or(row.direction.as_ref()).map(|library| shorten(library, 24).into_owned()),
@@ -149,7 +154,7 @@ impl Report {
             None,
             inclusive.map(|inclusive| amount(unit, inclusive.inclusive_value)),
             inclusive.map(|inclusive| percent(inclusive.inclusive_share)),
-            row.spin_seconds.filter(|&spin| spin > 0.0).map(duration),
+            row.spin_seconds.filter(|&spin| spin > 0.0 && spins).map(duration),
             row.calls.map(count),
         ];
         let counters = self

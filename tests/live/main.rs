@@ -5,5 +5,7 @@ pub mod support;
 
 mod import;
 mod names;
+mod python;
 mod size;
+mod trace;
 mod views;

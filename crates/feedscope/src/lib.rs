@@ -6,3 +6,4 @@ pub mod cli;
 mod commands;
 mod destination;
 pub mod record;
+mod trace;

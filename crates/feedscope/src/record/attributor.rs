@@ -187,7 +187,7 @@ impl Attributor {
             let depth =
                 seen.depths.get(index).map_or(0, |&depth| usize::from(depth)).clamp(named, seen.native.len());
             native.name(builder, &seen.native[named..depth], frames);
-            frames.push(python.name(builder, frame));
+            frames.extend(python.name(builder, frame));
             named = depth;
         }
         native.name(builder, &seen.native[named..], frames);

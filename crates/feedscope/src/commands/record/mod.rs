@@ -54,6 +54,9 @@ pub struct Args {
     /// Also sample page faults, and follow each process's private memory
     #[arg(long)]
     memory: bool,
+    /// Also time every transform call and every batch of a torch DataLoader, from inside the job
+    #[arg(long)]
+    trace: bool,
     /// Attach to this running process
     #[arg(short, long, conflicts_with = "command", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
     pid: Option<u32>,
@@ -80,6 +83,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     anyhow::ensure!(
         args.pid.is_some() || !args.command.is_empty(),
         "nothing to profile: give a command, as in `feedscope record -- python train.py`, or a running process with -p PID"
+    );
+    anyhow::ensure!(
+        !(args.trace && args.pid.is_some()),
+        "--trace loads into the job as it starts, so it needs wrapping: `feedscope record --trace -- python train.py`. \
+         Without --trace, -p still shows CPU time and waits"
     );
     anyhow::ensure!(args.duration != Some(Duration::ZERO), "-d 0 would record nothing: give a longer time");
     let signals = signals::Signals::take_over().context("cannot handle signals")?;

@@ -18,7 +18,8 @@ use super::signals::{ENDING, Signals};
 use super::sink::{FileSink, Status};
 use crate::commands::summary;
 use crate::destination::Destination;
-use crate::record::{Plan, Session, Target};
+use crate::record::{Plan, Session, Sink, Target};
+use crate::trace::Tracer;
 
 /// How often the system's figures are read.
 const POLL: Duration = Duration::from_millis(250);
@@ -41,6 +42,8 @@ struct Recorder<'a> {
     status: Status,
     /// Our child, while it runs.
     job: Option<u32>,
+    /// Kept until the job has ended, since its new processes load the module from there.
+    tracer: Option<Tracer>,
     children_left: bool,
     asked_to_stop: bool,
     front_is_gone: bool,
@@ -56,6 +59,7 @@ pub fn run(args: &Args, signals: &Signals, link: Link<Note, Request>) -> i32 {
         link: &link,
         status,
         job: None,
+        tracer: None,
         children_left: false,
         asked_to_stop: false,
         front_is_gone: false,
@@ -81,6 +85,7 @@ pub fn run(args: &Args, signals: &Signals, link: Link<Note, Request>) -> i32 {
 impl Recorder<'_> {
     fn record(&mut self) -> Result<()> {
         let args = self.args;
+        self.tracer = args.trace.then(Tracer::new).transpose()?;
         let held = self.fork_job()?;
         // From here on neither the terminal's signals nor a limit on file size can end us.
         let _ = nix::unistd::setsid();
@@ -98,14 +103,14 @@ impl Recorder<'_> {
 
         let mut session = match (held, args.delay) {
             (Some(held), None) => {
-                let session = Session::start(plan, Target::Held(held.pid), sink)?;
+                let session = Session::start(plan, Target::Held(held.pid), self.traced(sink)?)?;
                 self.release(held)?;
                 session
             }
             (held, delay) => {
                 held.map(|held| self.release(held)).transpose()?;
                 self.delay(delay.unwrap_or_default())?;
-                Session::start(plan, args.pid.map_or(Target::Children, Target::Process), sink)?
+                Session::start(plan, args.pid.map_or(Target::Children, Target::Process), self.traced(sink)?)?
             }
         };
         output.keep()?;
@@ -122,6 +127,13 @@ impl Recorder<'_> {
         Ok(())
     }
 
+    fn traced(&self, sink: Box<dyn Sink>) -> Result<Box<dyn Sink>> {
+        match &self.tracer {
+            Some(tracer) => tracer.sink(sink),
+            None => Ok(sink),
+        }
+    }
+
     fn say(&self, text: &str) {
         self.link.send(&Note::Say(format!("feedscope: {text}")));
     }
@@ -132,7 +144,7 @@ impl Recorder<'_> {
         // Orphans stay our descendants, so that we may read them and their CPU time is counted.
         nix::sys::prctl::set_child_subreaper(true)?;
         let mut command = Command::new(program);
-        command.args(arguments);
+        command.args(arguments).envs(self.tracer.as_ref().map(Tracer::environment));
         let held = Held::new(command, self.signals.original_mask, self.signals.children_were_ignored);
         held.map(Some).context("cannot start the job")
     }

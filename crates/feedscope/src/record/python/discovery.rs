@@ -12,7 +12,8 @@ use super::Interpreters;
 use super::interpreters::JobMemory;
 use crate::record::native::Image;
 
-const EVALUATE: &str = "_PyEval_EvalFrameDefault";
+/// The function that evaluates frames, and the part that a profile-guided build splits off it.
+const EVALUATOR: [&str; 2] = ["_PyEval_EvalFrameDefault", "_PyEval_EvalFrameDefault.cold"];
 
 /// An ELF file as one process maps it.
 #[derive(Clone)]
@@ -23,6 +24,11 @@ struct Mapped {
 }
 
 impl Mapped {
+    fn evaluator(&self) -> Vec<Range<u64>> {
+        let parts = EVALUATOR.iter().filter_map(|name| self.elf.fde_at(self.elf.symbol_address(name)?));
+        parts.map(|part| self.shift(part)).collect()
+    }
+
     fn shift(&self, range: Range<u64>) -> Range<u64> {
         range.start.wrapping_add(self.bias)..range.end.wrapping_add(self.bias)
     }
@@ -55,8 +61,8 @@ pub struct Discovery {
     /// Files that have not been ruled out.
     candidates: Vec<Mapped>,
     found: bool,
-    /// The addresses of the function that evaluates frames.
-    pub(super) evaluator: Range<u64>,
+    /// The addresses of the function that evaluates frames, where frames have no anchors to find it by.
+    pub(super) evaluator: Vec<Range<u64>>,
 }
 
 impl Discovery {
@@ -94,16 +100,11 @@ impl Discovery {
                 },
                 Unsupported(warning) => return Err(warning.to_string()),
                 Found(interpreter) => {
-                    let version = interpreter.version().to_string();
+                    let version = interpreter.version();
                     interpreters.insert(pid, *interpreter, file.writable());
-                    let evaluator =
-                        file.elf.exported_address(EVALUATE).and_then(|start| file.elf.fde_at(start));
-                    *self = Self {
-                        candidates: Vec::new(),
-                        found: true,
-                        evaluator: file.shift(evaluator.unwrap_or_default()),
-                    };
-                    return Ok(Some(version));
+                    let evaluator = if version.minor == 9 { file.evaluator() } else { Vec::new() };
+                    *self = Self { candidates: Vec::new(), found: true, evaluator };
+                    return Ok(Some(version.to_string()));
                 }
             }
         }

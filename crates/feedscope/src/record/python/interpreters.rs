@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use feedscope_cpython::{Catalog, Interpreter, Memory};
 use feedscope_sampler::{Remote, proc};
@@ -28,10 +29,28 @@ impl Memory for JobMemory {
     }
 }
 
+/// Thread ids get reused, so what they stand for in another pid namespace is forgotten after this long.
+const INNER_IDS_KEPT: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+struct InnerIds {
+    known: FxHashMap<u32, u32>,
+    since: Option<Instant>,
+}
+
+impl InnerIds {
+    fn of(&mut self, tid: u32) -> u32 {
+        if self.since.is_none_or(|since| since.elapsed() > INNER_IDS_KEPT) {
+            *self = Self { known: FxHashMap::default(), since: Some(Instant::now()) };
+        }
+        *self.known.entry(tid).or_insert_with(|| proc::inner_id(tid))
+    }
+}
+
 struct Running {
     interpreter: Interpreter,
     /// The ids by which threads know themselves; `None` if the process shares our pid namespace.
-    inner_ids: Option<FxHashMap<u32, u32>>,
+    inner_ids: Option<InnerIds>,
 }
 
 struct Entry {
@@ -48,7 +67,7 @@ pub struct Interpreters {
 
 impl Interpreters {
     pub(super) fn insert(&self, pid: u32, interpreter: Interpreter, data: Vec<Range<u64>>) {
-        let inner_ids = (proc::inner_id(pid) != pid).then(FxHashMap::default);
+        let inner_ids = (proc::inner_id(pid) != pid).then(InnerIds::default);
         self.by_pid
             .set(pid, Arc::new(Entry { running: Mutex::new(Running { interpreter, inner_ids }), data }));
     }
@@ -79,8 +98,7 @@ impl Interpreters {
         let Some(entry) = self.by_pid.get(pid) else { return Reading::Unknown };
         let Running { interpreter, inner_ids } =
             &mut *entry.running.lock().unwrap_or_else(PoisonError::into_inner);
-        let inner =
-            inner_ids.as_mut().map_or(tid, |ids| *ids.entry(tid).or_insert_with(|| proc::inner_id(tid)));
+        let inner = inner_ids.as_mut().map_or(tid, |ids| ids.of(tid));
         match interpreter.read(&JobMemory(Remote::new(tid)), inner) {
             Ok(frames) if frames.is_empty() => Reading::NoFrames,
             Ok(frames) => Reading::Frames(frames.into()),

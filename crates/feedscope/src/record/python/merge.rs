@@ -10,12 +10,17 @@ use super::Discovery;
 /// Frames whose evaluation call the native walk did not reach come before all native ones.
 pub fn depths(python: &[Frame], native: &[NativeFrame], process: &Discovery) -> Vec<u16> {
     let mut depths = vec![0; python.len()];
+    let is_evaluator =
+        |frame: &NativeFrame| process.evaluator.iter().any(|part| part.contains(&frame.address));
+    // A call that is just starting or ending has no frame, and would shift all those that pair by order.
+    let is_spare = native.iter().filter(|frame| is_evaluator(frame)).count() > python.len();
+    let spare = native.iter().position(is_evaluator).filter(|_| is_spare);
     // From the inside out, since a truncated walk lacks the outer calls.
-    let (mut searched, mut group_end) = (0, python.len());
+    let (mut searched, mut group_end) = (spare.map_or(0, |spare| spare + 1), python.len());
     for (index, entry) in python.iter().enumerate().rev().filter(|(_, frame)| frame.entry) {
         let evaluates = |frame: &NativeFrame| match entry.anchor {
             Some(anchor) => anchor < frame.cfa,
-            None => process.evaluator.contains(&frame.address),
+            None => is_evaluator(frame),
         };
         let Some(found) = native[searched..].iter().position(evaluates) else { break };
         depths[index..group_end].fill((native.len() - searched - found) as u16);

@@ -148,8 +148,8 @@ impl Attributor {
 
     fn sample(&mut self, seen: &Observation) {
         self.name_frames(seen);
-        let in_user_space = seen.kernel == Kernel::Frames(Vec::new());
-        let leaf = seen.native.last().filter(|_| in_user_space).map(|leaf| self.native.instruction(leaf));
+        let leaf =
+            seen.native.last().filter(|_| seen.kernel.is_absent()).map(|leaf| self.native.instruction(leaf));
         let (isa, spinning) = leaf.unwrap_or_default();
         let is_wait = matches!(seen.measure, Measure::Wait(_));
         let sample = Sample {

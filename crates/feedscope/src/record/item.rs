@@ -78,3 +78,10 @@ pub enum Kernel {
     /// The tick fell in the kernel, which may not be sampled.
     Hidden,
 }
+
+impl Kernel {
+    /// Whether the tick fell in user space.
+    pub fn is_absent(&self) -> bool {
+        matches!(self, Self::Frames(addresses) if addresses.is_empty())
+    }
+}

@@ -59,6 +59,7 @@ pub struct Session {
     shared: Arc<Shared>,
     events: Option<Events>,
     counters: Vec<String>,
+    first: Option<u32>,
     monitor: Monitor,
     facts: Sender<Vec<Fact>>,
     readers: Vec<JoinHandle<()>>,
@@ -95,8 +96,17 @@ impl Session {
         let tracker = Tracker::new(shared.clone(), Weights { period, counter_periods, follows_clocks });
         let (reached, sender) = (progress.clone(), facts.clone());
         let tracker = spawn("tracker", move || tracker.run(&item_receiver, &reached, &sender))?;
-        let mut session =
-            Self { shared, events: None, counters, monitor, facts, readers: Vec::new(), tracker, attributor };
+        let mut session = Self {
+            shared,
+            events: None,
+            counters,
+            first: pids.first().copied(),
+            monitor,
+            facts,
+            readers: Vec::new(),
+            tracker,
+            attributor,
+        };
 
         let Some((config, rings)) = perf else {
             let timer = Timer::new(session.shared.clone(), target, period);
@@ -187,11 +197,8 @@ impl Session {
 
     /// Whether any process of the job is known to run.
     pub fn job_is_alive(&self) -> bool {
-        self.shared
-            .processes
-            .ids()
-            .into_iter()
-            .any(|pid| proc::Stat::of(pid).is_some_and(|stat| !stat.has_exited()))
+        // The tracker may not have heard of the first process yet.
+        self.shared.processes.ids().into_iter().chain(self.first).any(proc::is_alive)
     }
 
     /// Stops sampling, and waits until the sink has had everything. The error is the sink's.

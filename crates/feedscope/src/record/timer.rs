@@ -97,10 +97,7 @@ impl Timer {
     fn list(&mut self, now: u64, first: bool) {
         let mut pids = self.target.processes();
         // Orphans leave the tree, but not the job.
-        let orphans = self
-            .processes
-            .keys()
-            .filter(|&&pid| !pids.contains(&pid) && Stat::of(pid).is_some_and(|s| !s.has_exited()));
+        let orphans = self.processes.keys().filter(|&&pid| !pids.contains(&pid) && proc::is_alive(pid));
         pids.extend(orphans.collect::<Vec<_>>());
         let mut live = FxHashMap::default();
         for &pid in &pids {

@@ -1,6 +1,6 @@
 //! The attributes of our events, and opening them.
 
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::*;
@@ -10,6 +10,9 @@ use crate::barrier::Barrier;
 
 /// ax, bx, cx, dx, si, di, bp, sp and ip, then r8 to r15.
 const REGISTERS: u64 = 0x00ff_01ff;
+
+/// The fields that every record carries.
+const IDENTITY: u64 = (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME) as u64;
 
 /// What perf events may see here.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,17 +40,22 @@ pub(super) fn dummy() -> perf_event_attr {
     attr
 }
 
+/// An event that only reports its thread's changes of name.
+pub(super) fn renames() -> perf_event_attr {
+    let mut attr = base(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into(), Access::User);
+    attr.sample_type = IDENTITY;
+    attr.set_sample_id_all(1);
+    attr.set_comm(1);
+    attr
+}
+
 /// An event whose samples have the layout that `record::parse` expects.
 pub(super) fn sampling(counter: &Counter, config: &Config, on_exec: bool) -> perf_event_attr {
     let mut attr = base(counter.kind, counter.config, config.access);
     attr.__bindgen_anon_1.sample_period = counter.period;
     attr.__bindgen_anon_2.wakeup_events = 1;
-    attr.sample_type = (PERF_SAMPLE_IDENTIFIER
-        | PERF_SAMPLE_TID
-        | PERF_SAMPLE_TIME
-        | PERF_SAMPLE_CALLCHAIN
-        | PERF_SAMPLE_REGS_USER
-        | PERF_SAMPLE_STACK_USER) as u64;
+    attr.sample_type =
+        IDENTITY | (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER) as u64;
     attr.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING as u64;
     attr.sample_regs_user = REGISTERS;
     attr.sample_stack_user = config.stack_bytes;
@@ -81,6 +89,12 @@ pub(super) fn open(mut attr: perf_event_attr, tid: u32, cpu: Option<u32>) -> nix
     })?;
     // SAFETY: the descriptor is new, and ours alone.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Makes `event` write into the ring of the event `ring`.
+pub(super) fn redirect(event: &OwnedFd, ring: RawFd) -> nix::Result<()> {
+    // SAFETY: the request takes a descriptor by value, and the kernel checks it.
+    Errno::result(unsafe { perf_event_open_sys::ioctls::SET_OUTPUT(event.as_raw_fd(), ring) }).map(drop)
 }
 
 /// Finds out what perf events may see, by trying one on ourselves.

@@ -55,8 +55,7 @@ impl Order {
             Errno::result(unsafe { ioctls::ID(fd.as_raw_fd(), &mut id) })?;
             ids.insert(id, counter);
         }
-        // SAFETY: the request takes a descriptor by value, and the kernel checks it.
-        Errno::result(unsafe { ioctls::SET_OUTPUT(fd.as_raw_fd(), self.ring) })?;
+        attr::redirect(&fd, self.ring)?;
         Ok((self.counter.map_or(0, |index| index + 1), fd))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
+use nix::sys::prctl;
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
 use super::attr;
@@ -57,7 +58,8 @@ impl Ring {
         self.map.len() - PAGE
     }
 
-    /// Hands each waiting record to `visit`, header included, then frees their room.
+    /// Hands each waiting record to `visit`, header included, then frees their room. After a full
+    /// ring, one record of our own process may come.
     pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) {
         let (page, capacity) = (self.map.as_mut_ptr().cast::<perf_event_mmap_page>(), self.capacity());
         // SAFETY: the mapping starts with this structure, whose two aligned words the kernel and we
@@ -79,6 +81,17 @@ impl Ring {
         };
         split_records(first, second, &mut self.joined, &mut visit);
         tail.store(end, Ordering::Release);
+        if length > capacity / 4 * 3 {
+            let _ = self.provoke_loss_record();
+        }
+    }
+
+    /// The kernel reports a loss only with the ring's next record, which never comes if the job has left
+    /// this CPU. So the calling thread, which is on it, writes one by renaming itself.
+    fn provoke_loss_record(&self) -> nix::Result<()> {
+        let event = attr::open(attr::renames(), 0, Some(self.cpu))?;
+        attr::redirect(&event, self.fd.as_raw_fd())?;
+        prctl::set_name(&prctl::get_name()?)
     }
 }
 

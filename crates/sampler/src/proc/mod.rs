@@ -69,6 +69,11 @@ impl Stat {
     }
 }
 
+/// Whether the process `pid` is there and has not exited.
+pub fn is_alive(pid: u32) -> bool {
+    Stat::of(pid).is_some_and(|stat| !stat.has_exited())
+}
+
 /// A file of `Name: value` lines.
 #[derive(Debug, Clone)]
 pub struct Fields(String);

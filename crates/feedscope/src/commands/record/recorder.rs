@@ -163,10 +163,7 @@ impl Recorder<'_> {
             self.status.set(format!("feedscope: sampling starts in {} s", left.as_secs() + 1));
             self.attend(left.min(POLL));
             anyhow::ensure!(!self.asked_to_stop, "stopped during --delay, so nothing was recorded");
-            let alive = self
-                .args
-                .pid
-                .map_or(self.children_left, |pid| proc::Stat::of(pid).is_some_and(|s| !s.has_exited()));
+            let alive = self.args.pid.map_or(self.children_left, proc::is_alive);
             anyhow::ensure!(
                 alive,
                 "the job ended during --delay, so nothing was recorded: give a shorter one"

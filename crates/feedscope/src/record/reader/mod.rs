@@ -30,7 +30,7 @@ pub const IDLE: u64 = 20 * MS;
 /// A thread that ran on for longer than this after its tick may be in another step.
 const PROMPT: u64 = 150_000;
 /// The same for a tick in the kernel, which may finish its work before it lets the reader in.
-const PROMPT_IN_KERNEL: u64 = MS;
+const PROMPT_IN_KERNEL: u64 = 500_000;
 /// How many blocked threads one waking looks at, since the sampled thread waits meanwhile.
 const LOOKS: usize = 8;
 
@@ -47,6 +47,7 @@ struct Pending {
 
 pub struct Reader {
     shared: Arc<Shared>,
+    own_pid: u32,
     counters: Option<CounterIds>,
     /// `None` where the kernel drops no ticks.
     ticks: Option<Ticks>,
@@ -64,6 +65,7 @@ impl Reader {
     pub fn new(shared: Arc<Shared>, config: &Config, counters: CounterIds) -> Self {
         Self {
             shared,
+            own_pid: std::process::id(),
             counters: (!config.counters.is_empty()).then_some(counters),
             ticks: (config.access == Access::User).then(|| Ticks::new(config.period)),
             alarm: 0,
@@ -101,7 +103,8 @@ impl Reader {
     fn take(&mut self, Record { pid, tid, time, id, body }: Record) {
         let counter = self.counters.as_ref().and_then(|counters| counters.get(id));
         let about_the_ring = matches!(body, Body::Lost(_) | Body::Throttle);
-        if !about_the_ring && *self.sources.entry((tid, counter)).or_insert(id) != id {
+        if !about_the_ring && (pid == self.own_pid || *self.sources.entry((tid, counter)).or_insert(id) != id)
+        {
             return;
         }
         let repeated = self.follow_clock(pid, tid, time, counter, &body);
@@ -190,14 +193,17 @@ impl Reader {
     /// Reads the threads of the pending ticks, the latest first: only that one can still be in time.
     fn read_pending(&mut self) {
         while let Some(Pending { pid, tid, mut capture, limit, left }) = self.pending.pop() {
-            let prompt = left.is_some_and(|left| left.saturating_sub(capture.time) <= limit);
+            let ran_on = left.map_or(u64::MAX, |left| left.saturating_sub(capture.time));
+            let prompt = ran_on <= limit;
+            // A system call may write its result into the stack without any user code having run.
+            let may_change = ran_on <= PROMPT && !capture.kernel.is_absent();
             capture.python = self.shared.interpreters.read(pid, tid);
             let has_frames = matches!(capture.python, Reading::Frames(_));
             let to_verify = has_frames && prompt;
             let unchanged =
                 (to_verify || capture.stack_cut) && pause::complete_stack(&self.shared, tid, &mut capture);
             let mut time = capture.time;
-            if to_verify && unchanged {
+            if to_verify && (unchanged || may_change) {
                 time = clock::now();
             } else if has_frames {
                 capture.python = Reading::Failed(if prompt { "stack_changed" } else { "late" });

@@ -8,6 +8,9 @@ use rustc_hash::FxHashMap;
 
 /// How long after a tick is due the reader wakes. It covers the switch back to the thread.
 const MARGIN: u64 = 20_000;
+/// How far one sample moves the estimate of [`Ticks::slip`], and the most that is believed.
+const SLIP_STEP: u64 = 500;
+const MAX_SLIP: u64 = 50_000;
 /// A thread that was preempted longer ago than this has moved to another CPU.
 const MOVED_AFTER: u64 = 50_000_000;
 
@@ -38,6 +41,10 @@ struct Running {
 #[derive(Debug)]
 pub struct Ticks {
     period: u64,
+    /// How long a clock runs per turn on the CPU beyond what the switch records show: they are written
+    /// after it starts and before it stops. In a virtual machine this is tens of microseconds, enough to
+    /// carry a read into the next step, so it is learnt from the real samples.
+    slip: u64,
     clocks: FxHashMap<u32, Clock>,
     running: Option<Running>,
     /// Threads that want this CPU back, and when they lost it; the latest last.
@@ -50,6 +57,7 @@ impl Ticks {
     pub fn new(period: u64) -> Self {
         Self {
             period,
+            slip: 0,
             clocks: FxHashMap::default(),
             running: None,
             preempted: Vec::new(),
@@ -74,12 +82,13 @@ impl Ticks {
 
     pub fn switch_in(&mut self, pid: u32, tid: u32, time: u64) {
         self.preempted.retain(|&(other, _)| other != tid);
-        self.running = Some(Running { pid, tid, due: time + self.clock(tid).left });
+        let left = self.clock(tid).left;
+        self.running = Some(Running { pid, tid, due: time + left });
     }
 
     pub fn switch_out(&mut self, tid: u32, time: u64, preempted: bool) {
         if let Some(due) = self.advance(tid, time) {
-            self.clock(tid).left = due - time;
+            self.clock(tid).left = (due - time).saturating_sub(self.slip).max(1);
         }
         if preempted {
             self.preempted.push((tid, time));
@@ -90,6 +99,12 @@ impl Ticks {
     pub fn sample(&mut self, pid: u32, tid: u32, time: u64) -> bool {
         let half = self.period / 2;
         let due = self.advance(tid, time.saturating_sub(half));
+        // Stepping by the error's sign alone finds the median, which a stalled virtual CPU cannot upset.
+        self.slip = match due.filter(|due| due.abs_diff(time) < half) {
+            Some(due) if due > time => (self.slip + SLIP_STEP).min(MAX_SLIP),
+            Some(_) => self.slip.saturating_sub(SLIP_STEP),
+            None => self.slip,
+        };
         let filled = std::mem::take(&mut self.clock(tid).filled);
         self.running = Some(Running { pid, tid, due: time + self.period });
         filled && due.is_some_and(|due| due > time + half)
@@ -116,7 +131,7 @@ impl Ticks {
         let mut lefts = self.preempted.iter().rev().filter_map(|(tid, _)| Some(self.clocks.get(tid)?.left));
         // The latest will most likely run next. Waking for each of the others would cost too much.
         let next = lefts.next()?;
-        Some(lefts.map(|left| left.max(self.period / 4)).fold(next, u64::min) + MARGIN)
+        Some(lefts.map(|left| left.max(self.period / 8)).fold(next, u64::min) + MARGIN)
     }
 }
 
@@ -149,6 +164,19 @@ mod tests {
         ticks.switch_in(1, 1, 0);
         assert!(![11, 20, 41].into_iter().any(|ms| ticks.sample(1, 1, ms * MS)));
         assert_eq!(times(&mut ticks), [(1, 30)]);
+    }
+
+    #[test]
+    fn the_time_that_switch_records_miss_is_learnt() {
+        let (mut ticks, slip) = (Ticks::new(10 * MS), 20_000);
+        let mut now = 0;
+        for _ in 0..100 {
+            ticks.sample(1, 1, now);
+            ticks.switch_out(1, now, true);
+            ticks.switch_in(1, 1, now + MS);
+            now += 11 * MS - slip;
+        }
+        assert!(ticks.slip.abs_diff(slip) <= SLIP_STEP && ticks.dropped.is_empty(), "{ticks:?}");
     }
 
     #[test]

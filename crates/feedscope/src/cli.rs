@@ -24,6 +24,7 @@ enum Command {
     Import(commands::import::Args),
     Size(commands::size::Args),
     Top(commands::top::Args),
+    Doctor(commands::doctor::Args),
     Completions(commands::manual::Completions),
     Man(commands::manual::Page),
 }
@@ -40,6 +41,7 @@ impl Cli {
             Command::Import(args) => commands::import::run(args),
             Command::Size(args) => commands::size::run(args),
             Command::Top(args) => commands::top::run(&args),
+            Command::Doctor(args) => commands::doctor::run(&args),
             Command::Completions(args) => commands::manual::completions(args, Self::command()),
             Command::Man(_) => commands::manual::page(Self::command()),
         }

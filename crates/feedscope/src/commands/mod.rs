@@ -1,6 +1,7 @@
 //! One module per command, each with its arguments and a `run`.
 
 pub mod diff;
+pub mod doctor;
 pub mod export;
 pub mod flame;
 pub mod import;

@@ -1,0 +1,81 @@
+//! The fix for each missing thing, wherever the job runs.
+
+use feedscope_sampler::barrier::Barrier;
+use serde::Serialize;
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Fixes {
+    host: &'static str,
+    docker: &'static str,
+    kubernetes: &'static str,
+    slurm: &'static str,
+}
+
+impl Fixes {
+    pub const fn everywhere(fix: &'static str) -> Self {
+        Self { host: fix, docker: fix, kubernetes: fix, slurm: fix }
+    }
+
+    pub fn by_place(&self) -> Vec<(&'static str, &'static str)> {
+        let all = [
+            ("host", self.host),
+            ("Docker", self.docker),
+            ("Kubernetes", self.kubernetes),
+            ("Slurm", self.slurm),
+        ];
+        if all.iter().all(|(_, fix)| *fix == self.host) { vec![("fix", self.host)] } else { all.into() }
+    }
+
+    pub fn for_barrier(barrier: &Barrier) -> Self {
+        let host = barrier.fix();
+        match barrier {
+            Barrier::Paranoid(_) => Self {
+                host,
+                docker: "docker run --cap-add SYS_ADMIN as root, or lower the setting on the host",
+                kubernetes: "securityContext.capabilities.add: [SYS_ADMIN] as root, or lower the setting on the node",
+                slurm: "ask the administrators for kernel.perf_event_paranoid=2 on the compute nodes",
+            },
+            Barrier::Seccomp => Self {
+                host: "allow perf_event_open in the filter (systemd: SystemCallFilter=@debug)",
+                slurm: "allow perf_event_open in the container's seccomp profile, or run outside it",
+                ..KERNEL_FRAMES
+            },
+            Barrier::Unsupported => Self {
+                host: "boot a kernel built with CONFIG_PERF_EVENTS",
+                docker: "docker run --runtime runc",
+                kubernetes: "remove runtimeClassName: gvisor from the pod",
+                slurm: "run outside the sandbox, or on a partition whose kernel has perf events",
+            },
+            Barrier::LockedMemory => Self {
+                host,
+                docker: "docker run --ulimit memlock=8388608",
+                kubernetes: "securityContext.capabilities.add: [IPC_LOCK]",
+                slurm: "ulimit -l 8192 before sbatch, and srun --propagate=MEMLOCK",
+            },
+            Barrier::Yama(_) | Barrier::Foreign(_) | Barrier::NotDumpable => Self {
+                host,
+                docker: "docker run --cap-add SYS_PTRACE",
+                kubernetes: "securityContext.capabilities.add: [SYS_PTRACE]",
+                slurm: "wrap the job instead: srun feedscope record -- COMMAND",
+            },
+            Barrier::Other(_) => Fixes::everywhere(host),
+        }
+    }
+}
+
+pub const KERNEL_FRAMES: Fixes = Fixes {
+    host: "run feedscope with sudo, or sudo sysctl kernel.perf_event_paranoid=1 kernel.kptr_restrict=0",
+    docker: "docker run --cap-add PERFMON --cap-add SYSLOG",
+    kubernetes: "securityContext.capabilities.add: [PERFMON, SYSLOG]",
+    slurm: "ask the administrators for kernel.perf_event_paranoid=1 and kernel.kptr_restrict=0",
+};
+
+pub const COUNTERS: Fixes =
+    Fixes::everywhere("use a bare-metal machine, or a virtual one that is given the PMU (QEMU: -cpu host)");
+
+pub const SCHEDULER: Fixes = Fixes {
+    host: "upgrade to Linux 6.12 or later, or allow real-time priority 1 (ulimit -r 1)",
+    docker: "docker run --cap-add SYS_NICE",
+    kubernetes: "securityContext.capabilities.add: [SYS_NICE]",
+    slurm: "ask for one core more than the job keeps busy (--cpus-per-task)",
+};

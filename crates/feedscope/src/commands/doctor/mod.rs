@@ -1,0 +1,76 @@
+//! `feedscope doctor`: what works on this machine, and how to get the rest.
+
+mod checks;
+mod fixes;
+mod trial;
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use self::fixes::Fixes;
+use super::output;
+
+/// Check what works on this machine, and say how to fix what does not
+#[derive(Debug, clap::Args)]
+#[command(after_help = "The exit status is 0 if jobs can be profiled here with native stacks, and 1 if not.")]
+pub struct Args {
+    /// The interpreter to try [default: python3 or python on PATH]
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+#[derive(Debug, Serialize)]
+struct Check {
+    id: &'static str,
+    ok: bool,
+    detail: String,
+    fixes: Option<Fixes>,
+}
+
+impl Check {
+    fn pass(id: &'static str, detail: impl Into<String>) -> Self {
+        Self { id, ok: true, detail: detail.into(), fixes: None }
+    }
+
+    fn fail(id: &'static str, detail: impl Into<String>, fixes: Fixes) -> Self {
+        Self { id, ok: false, detail: detail.into(), fixes: Some(fixes) }
+    }
+}
+
+/// Runs the checks and prints them.
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let mut checks = checks::machine();
+    let usable =
+        checks.iter().all(|check| check.ok || ![checks::PERF, checks::LOCKED_MEMORY].contains(&check.id));
+    checks.push(trial::python(args.python.as_deref()));
+    let text = match args.format {
+        Format::Table => table(&checks)?,
+        Format::Json => format!("{:#}\n", serde_json::json!({ "schema": 1, "checks": checks })),
+    };
+    output::print(text.as_bytes())?;
+    Ok(if usable { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn table(checks: &[Check]) -> Result<String> {
+    let mut text = String::new();
+    for check in checks {
+        writeln!(text, "{:<4}{:<18}{}", if check.ok { "ok" } else { "NO" }, check.id, check.detail)?;
+        for (place, fix) in check.fixes.iter().flat_map(Fixes::by_place) {
+            writeln!(text, "      {place:<16}{fix}")?;
+        }
+    }
+    Ok(text)
+}

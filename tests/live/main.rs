@@ -3,9 +3,16 @@
 #[macro_use]
 pub mod support;
 
+mod accuracy;
+mod bad_input;
+mod durability;
+mod harm;
 mod import;
 mod names;
 mod python;
+mod refusals;
 mod size;
+mod terminal;
 mod trace;
+mod tree;
 mod views;

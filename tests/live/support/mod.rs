@@ -1,5 +1,6 @@
 //! What the live tests share: a scratch directory, the binary, recordings and logged truth.
 
+mod job;
 mod recording;
 mod scratch;
 mod truth;
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
+pub use job::{Job, recorder_of, signal};
 pub use recording::Recording;
 pub use scratch::{Running, Scratch, User};
 pub use truth::Truth;

@@ -1,0 +1,153 @@
+//! The recording file: whole, cut, damaged, merged and from other versions.
+
+use std::path::Path;
+
+use feedscope_profile::recording::{self, Error, Writer};
+use feedscope_profile::*;
+use proptest::prelude::*;
+
+/// Adds one second of everything that a profile can hold.
+fn grow(builder: &mut Builder, second: u64) {
+    let time = second * 1_000_000_000;
+    if second == 0 {
+        builder.profile.origin_unix_ns = 1_700_000_000_000_000_000;
+        builder.profile.runs.push(Run { host: "node".into(), frequency: 99, ..Run::default() });
+    }
+    let library = builder.library(Library { path: format!("/lib/{second}.so"), build_id: "ab".into() });
+    let native = builder.function(Function {
+        library: Some(library),
+        size: 9,
+        ..Function::named(FrameKind::Native, "f")
+    });
+    let python = builder.function(Function::named(FrameKind::Python, "Step.__call__"));
+    let receiver = Some(builder.class(Class { name: format!("Step{second}"), ..Class::default() }));
+    let frames = [Frame { receiver, line: 7, position: Some(1), ..Frame::of(python) }, Frame::of(native)];
+    let frames = frames.map(|frame| builder.frame(frame));
+    let (stack, event, name) = (builder.stack(frames), builder.event(Event::cpu()), builder.name("Step"));
+    let profile = &mut builder.profile;
+    let process =
+        profile.processes.push(Process { pid: 10 + second as u32, start: Some(time), ..Process::default() });
+    let thread = profile.threads.push(Thread { process, tid: 10 + second as u32, ..Thread::default() });
+    profile.threads[ThreadId(0)].name = format!("renamed {second}");
+    let sample = |offset| Sample {
+        time: time + offset,
+        weight: 10_000,
+        thread,
+        stack,
+        event,
+        isa: Isa::Avx,
+        ..Sample::default()
+    };
+    profile.samples.extend([500, 20, 999].map(sample));
+    let batch = Some(Box::new(Batch { number: second, indices: vec![3, 1], ..Batch::default() }));
+    profile.spans.push(Span { start: time, duration: 1234, thread, kind: SpanKind::Preprocess, name, batch });
+    profile.gauges.push(Gauge { time, process, name, value: 1 << 40 });
+    (profile.runs[RunId(0)].end, profile.runs[RunId(0)].finished) = (time + 1000, second == 2);
+}
+
+/// A profile of three seconds, its file, and the file's length after each flush.
+fn written() -> (Profile, Vec<u8>, Vec<usize>) {
+    let (mut whole, mut streamed) = (Builder::default(), Builder::default());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut writer = Writer::new(file.as_file()).unwrap();
+    let mut lengths = Vec::new();
+    for second in 0..3 {
+        grow(&mut whole, second);
+        grow(&mut streamed, second);
+        writer.flush(&mut streamed.profile).unwrap();
+        lengths.push(file.as_file().metadata().unwrap().len() as usize);
+    }
+    (whole.profile, std::fs::read(file.path()).unwrap(), lengths)
+}
+
+fn decode(bytes: &[u8]) -> Result<Profile, Error> {
+    recording::decode(Path::new("run"), bytes)
+}
+
+/// Checks that `bytes` opens with exactly the flushes before `damage`, and a warning.
+#[track_caller]
+fn assert_opens_up_to(damage: usize, bytes: &[u8], whole: &Profile, lengths: &[usize]) {
+    match (lengths.iter().filter(|length| **length <= damage).count(), decode(bytes)) {
+        (0, result) => {
+            assert!(matches!(result, Err(Error::Damaged(_) | Error::NotARecording(_))), "{damage}")
+        }
+        (flushes, result) => {
+            let profile = result.unwrap();
+            assert_eq!(profile.samples, whole.samples[..3 * flushes], "{damage}");
+            assert_eq!(profile.runs[RunId(0)].warnings.len(), 1, "{damage}");
+        }
+    }
+}
+
+#[test]
+fn everything_comes_back() {
+    let (whole, bytes, _) = written();
+    assert_eq!(decode(&bytes).unwrap(), whole);
+}
+
+#[test]
+fn a_file_cut_at_any_byte_opens_up_to_the_cut() {
+    let (whole, bytes, lengths) = written();
+    (0..bytes.len()).for_each(|cut| assert_opens_up_to(cut, &bytes[..cut], &whole, &lengths));
+}
+
+#[test]
+fn a_file_with_any_bit_flipped_opens_up_to_the_damage() {
+    let (whole, mut bytes, lengths) = written();
+    for bit in 0..8 * bytes.len() {
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        assert_opens_up_to(bit / 8, &bytes, &whole, &lengths);
+        bytes[bit / 8] ^= 1 << (bit % 8);
+    }
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name() {
+    let (_, mut bytes, _) = written();
+    bytes[12] = 9;
+    let checksum = crc32fast::hash(&bytes[..16]);
+    bytes[16..20].copy_from_slice(&checksum.to_le_bytes());
+    let message = decode(&bytes).unwrap_err().to_string();
+    assert!(message.contains("format 9") && message.contains("upgrade feedscope"), "{message}");
+}
+
+#[test]
+fn a_reference_to_nothing_counts_as_damage() {
+    let mut builder = Builder::default();
+    grow(&mut builder, 0);
+    builder.profile.samples[1].stack = StackId(99);
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    writer.flush(&mut builder.profile).unwrap();
+    let profile = decode(&writer.into_inner()).unwrap();
+    assert!(profile.samples.is_empty() && profile.runs[RunId(0)].warnings[0].contains("damaged"));
+}
+
+#[test]
+fn merging_shares_code_and_keeps_each_recordings_clock_and_threads() {
+    let (first, ..) = written();
+    let second = Profile { origin_unix_ns: first.origin_unix_ns + 5, ..first.clone() };
+    let merged = Profile::merge(vec![second, first.clone()]);
+    assert_eq!((merged.stacks.len(), merged.threads.len()), (first.stacks.len(), 6));
+    let (later, earlier) = (merged.samples[0], merged.samples[9]);
+    assert_eq!((later.time - earlier.time, later.stack), (5, earlier.stack));
+    assert_eq!([later, earlier].map(|sample| merged.process_of(sample.thread).run), [RunId(0), RunId(1)]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #[test]
+    fn any_times_and_weights_are_exact(values in prop::collection::vec((any::<u64>(), any::<u64>(), 0u32..8), 0..6)) {
+        let mut builder = Builder::default();
+        grow(&mut builder, 0);
+        let profile = &mut builder.profile;
+        let (sample, span) = (profile.samples[0], profile.spans[0].clone());
+        let values = values.into_iter().map(|(a, b, digits)| (a - a % 10u64.pow(digits), b - b % 10u64.pow(digits)));
+        profile.samples = values.clone().map(|(time, weight)| Sample { time, weight, ..sample }).collect();
+        profile.spans = values.map(|(start, duration)| Span { start, duration, ..span.clone() }).collect();
+        let expected = profile.clone();
+        let mut writer = Writer::new(Vec::new()).unwrap();
+        writer.flush(profile).unwrap();
+        let read = decode(&writer.into_inner()).unwrap();
+        prop_assert_eq!((read.samples, read.spans), (expected.samples, expected.spans));
+    }
+}

@@ -9,16 +9,20 @@ from torch.utils.data import DataLoader, RandomSampler
 from torchvision import datasets, transforms
 
 
-def make_loader(photos: str, workers: int, batch_size: int = 32) -> DataLoader:
+def make_transform() -> transforms.Compose:
     steps = [
         transforms.RandomResizedCrop(224),
         transforms.RandomHorizontalFlip(),
         transforms.ToTensor(),
         transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
     ]
-    dataset = datasets.ImageFolder(photos, transforms.Compose(steps))
+    return transforms.Compose(steps)
+
+
+def make_loader(photos: str, workers: int) -> DataLoader:
+    dataset = datasets.ImageFolder(photos, make_transform())
     sampler = RandomSampler(dataset, replacement=True, num_samples=10**8)
-    return DataLoader(dataset, batch_size=batch_size, sampler=sampler, num_workers=workers)
+    return DataLoader(dataset, batch_size=32, sampler=sampler, num_workers=workers)
 
 
 def main() -> None:

@@ -1,5 +1,9 @@
 //! Every chore, as `cargo xtask …`.
 
+mod bench;
+mod demo;
+mod job;
+mod package;
 mod pythons;
 mod shell;
 mod system;
@@ -11,19 +15,28 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Install PyTorch if need be, profile a real loader, and write its graph and page.
+    Demo,
     /// Set up what is missing, then run every check and test, real PyTorch included.
     Test {
-        /// Passed to the test programs, such as a filter. Skips the lints.
+        /// Passed to the test programs, such as a filter. Skips the lints and the packages.
         filter: Vec<String>,
     },
     /// Run rustfmt, clippy, ruff and mypy.
     Lint,
+    /// Measure the documented figures beside their targets and peers.
+    Bench(bench::Args),
+    /// Build the wheel, and try it and `cargo install --git` on a real loader.
+    Package,
 }
 
 fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(shell::root())?;
     match Task::parse() {
         Task::Test { filter } => test::run_all(&filter),
+        Task::Demo => demo::show(),
+        Task::Bench(args) => bench::measure(&args),
+        Task::Package => package::build_and_try(&venv::for_tests()?),
         Task::Lint => test::lint(&venv::for_tests()?),
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::pythons::Matrix;
 use crate::shell::{cache, cargo, command, output, run};
-use crate::{system, venv};
+use crate::{package, system, venv};
 
 pub fn run_all(filter: &[String]) -> Result<()> {
     system::ensure(system::FOR_TESTS)?;
@@ -21,7 +21,11 @@ pub fn run_all(filter: &[String]) -> Result<()> {
         .env("FEEDSCOPE_PYTHONS", pythons.variable()?)
         .env("FEEDSCOPE_CACHE", cache()?));
     pythons.list();
-    result
+    result?;
+    if filter.is_empty() {
+        package::build_and_try(&bin)?;
+    }
+    Ok(())
 }
 
 pub fn lint(bin: &Path) -> Result<()> {

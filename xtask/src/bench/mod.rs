@@ -1,0 +1,88 @@
+//! The figures of `docs/benchmarks.md`, each beside its target and its peers. Run on an idle machine.
+
+mod cost;
+mod reading;
+mod slowdown;
+mod trust;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::job::{Stage, release_binary};
+use crate::shell::{cargo, is_root, run};
+use crate::{system, venv};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Part {
+    /// What profiling costs the job, by taking turns
+    Slowdown,
+    /// The time from the job's exit to the graph, and the recording's size
+    Ready,
+    /// The recorder's own memory, and bytes per sample
+    Footprint,
+    /// Reading large and many recordings
+    Reading,
+    /// Lost samples, and shares on a crowded machine
+    Trust,
+    /// Unwinding and attribution, under criterion
+    Unwind,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Which parts to run [default: all]
+    parts: Vec<Part>,
+    /// The length of one round of taking turns
+    #[arg(long, default_value_t = 20)]
+    seconds: u32,
+    /// Measure only the slowdown of profilers whose name has this text
+    #[arg(long, default_value = "")]
+    only: String,
+}
+
+const FEEDSCOPE: &str = "./feedscope";
+const PERF: [&str; 6] = ["perf", "record", "--quiet", "--call-graph", "dwarf,32768", "--output=perf.data"];
+
+/// The words that make a command run as an ordinary user with the usual limit on locked memory.
+fn as_user() -> Vec<&'static str> {
+    let nobody =
+        ["prlimit", "--memlock=8388608", "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+    if is_root() { nobody.into() } else { Vec::new() }
+}
+
+/// `feedscope record` into `name`, as an ordinary user, up to where the job follows.
+fn record<'a>(name: &'a str, options: &[&'a str]) -> Vec<&'a str> {
+    [&as_user()[..], &[FEEDSCOPE, "record", "--overwrite", "-o", name], options, &["--"]].concat()
+}
+
+/// Prints one figure, with its target and whether that was met.
+fn figure(what: &str, value: String, target: Option<(&str, bool)>) {
+    let verdict = target.map(|(target, met)| format!("{} {target}", if met { "meets" } else { "MISSES" }));
+    println!("{what:<62} {value:<34} {}", verdict.unwrap_or_default());
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+pub fn measure(args: &Args) -> Result<()> {
+    system::ensure(&[("perf", "linux-perf")])?;
+    let bin = venv::for_tests()?;
+    let stage = Stage::new(&bin)?;
+    std::fs::copy(release_binary()?, stage.path(FEEDSCOPE))?;
+    for part in
+        Part::value_variants().iter().filter(|part| args.parts.is_empty() || args.parts.contains(part))
+    {
+        match part {
+            Part::Slowdown => slowdown::measure(&stage, &bin.join("py-spy").to_string_lossy(), args)?,
+            Part::Ready => cost::ready(&stage)?,
+            Part::Footprint => cost::footprint(&stage)?,
+            Part::Reading => reading::measure(&stage)?,
+            Part::Trust => trust::measure(&stage)?,
+            Part::Unwind => run(cargo(["bench", "--locked", "--package", "feedscope-benches"])
+                .env("FEEDSCOPE_CACHE", crate::shell::cache()?))?,
+        }
+    }
+    Ok(())
+}

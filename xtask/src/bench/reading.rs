@@ -1,0 +1,74 @@
+//! Reading large recordings, many recordings and a large library.
+
+use std::fs::{self, File};
+use std::time::Instant;
+
+use anyhow::Result;
+use feedscope_profile::recording::{self, DATA_FILE, Writer};
+use feedscope_profile::{EventKind, Id, Profile, RunId, Sample, keys};
+
+use super::{FEEDSCOPE, figure, median, record};
+use crate::job::Stage;
+use crate::shell::output;
+
+fn save(stage: &Stage, name: &str, mut profile: Profile) -> Result<()> {
+    fs::create_dir_all(stage.path(name))?;
+    Ok(Writer::new(File::create(stage.path(name).join(DATA_FILE))?)?.flush(&mut profile)?)
+}
+
+/// `real`, played again and again until it has `count` CPU samples, with their waits.
+fn repeated(real: &Profile, count: usize) -> Profile {
+    let length = real.runs[RunId(0)].end;
+    let per_pass =
+        real.samples.iter().filter(|sample| real.events[sample.event].kind == EventKind::Cpu).count();
+    let passes = count.div_ceil(per_pass.max(1)) as u64;
+    let pass = |index: u64| {
+        real.samples.iter().map(move |sample| Sample { time: sample.time + index * length, ..*sample })
+    };
+    let mut long = Profile { samples: (0..passes).flat_map(pass).collect(), ..real.clone() };
+    long.runs[RunId(0)].end = passes * length;
+    long
+}
+
+fn seconds(stage: &Stage, args: &[&str]) -> Result<f64> {
+    let once = |_| -> Result<f64> {
+        let start = Instant::now();
+        output(stage.command(&[FEEDSCOPE]).args(args))?;
+        Ok(start.elapsed().as_secs_f64())
+    };
+    Ok(median((0..3).map(once).collect::<Result<_>>()?))
+}
+
+pub fn measure(stage: &Stage) -> Result<()> {
+    output(&mut stage.command(&[record("seed", &["-F", "999"]), stage.classify("10", "2")].concat()))?;
+    let real = recording::open(&stage.path("seed"))?;
+    save(stage, "million", repeated(&real, 1_000_000))?;
+    save(stage, "ten-million", repeated(&real, 10_000_000))?;
+    for command in [&["report"][..], &["flame", "-o", "graph.svg"]] {
+        let [small, large] =
+            ["million", "ten-million"].map(|name| seconds(stage, &[command, &[name]].concat()));
+        let (small, large) = (small?, large?);
+        let met = large <= 5.0 && large <= 11.0 * small;
+        let what = format!("{} on 1 and 10 million samples", command[0]);
+        figure(&what, format!("{small:.2} s, {large:.2} s"), Some(("5 s or less, and linear", met)));
+    }
+
+    let names: Vec<_> = (0..256).map(|rank| format!("rank-{rank}")).collect();
+    for (rank, name) in names.iter().enumerate() {
+        let mut part = real.clone();
+        for index in 0..part.processes.len() {
+            part.processes[Id::new(index)].facts.insert(keys::process::RANK.to_owned(), rank.to_string());
+        }
+        save(stage, name, part)?;
+    }
+    let merge: Vec<_> = std::iter::once("report").chain(names.iter().map(String::as_str)).collect();
+    let what = format!("report on 256 recordings of {} samples and waits", real.samples.len());
+    figure(&what, format!("{:.2} s", seconds(stage, &merge)?), None);
+
+    let find = "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])";
+    let library =
+        format!("{}/lib/libtorch_cpu.so", output(&mut stage.command(&[&stage.python, "-c", find]))?.trim());
+    let size = seconds(stage, &["size", &library])?;
+    figure("size on libtorch_cpu.so", format!("{size:.2} s"), Some(("5 s or less", size <= 5.0)));
+    Ok(())
+}

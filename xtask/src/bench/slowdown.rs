@@ -1,0 +1,96 @@
+//! Slowdown by taking turns: two copies of one loader saturate the machine in alternate windows.
+
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::process::{Child, ChildStdout, Stdio};
+
+use anyhow::{Context, Result};
+
+use super::{Args, PERF, as_user, figure, median, record};
+use crate::job::Stage;
+
+const ROUNDS: usize = 5;
+
+struct Copy {
+    child: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+impl Copy {
+    fn start(stage: &Stage, wrapper: &[&str], parity: usize, seconds: u32) -> Result<Self> {
+        let (parity, seconds) = (parity.to_string(), seconds.to_string());
+        let mut command =
+            stage.command(&[wrapper, &[&stage.python, "turns.py", "photos", &parity, &seconds]].concat());
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let lines = BufReader::new(child.stdout.take().context("no output")?).lines();
+        Ok(Self { child, lines })
+    }
+
+    /// The rest of the next line that starts with `word`. A profiler may print lines of its own.
+    fn expect(&mut self, word: &str) -> Result<String> {
+        let mut lines = self.lines.by_ref().map_while(Result::ok);
+        lines.find_map(|line| Some(line.strip_prefix(word)?.trim().to_owned())).context("the workload failed")
+    }
+}
+
+/// How many percent slower the loader is under `profiler` than under `baseline`.
+fn round(stage: &Stage, baseline: &[&str], profiler: &[&str], parity: usize, seconds: u32) -> Result<f64> {
+    let mut copies =
+        [Copy::start(stage, baseline, parity, seconds)?, Copy::start(stage, profiler, 1 - parity, seconds)?];
+    for copy in &mut copies {
+        copy.expect("ready")?;
+    }
+    for copy in &mut copies {
+        writeln!(copy.child.stdin.as_ref().context("no input")?)?;
+    }
+    let mut rates = Vec::new();
+    for copy in &mut copies {
+        rates.push(copy.expect("rate")?.parse::<f64>()?);
+    }
+    for copy in &mut copies {
+        copy.child.wait()?;
+    }
+    Ok(100.0 * (rates[0] / rates[1] - 1.0))
+}
+
+pub fn measure(stage: &Stage, py_spy: &str, args: &Args) -> Result<()> {
+    let plain = as_user();
+    let slowdown = |name: &str, baseline: &[&str], profiler: &[&str]| -> Result<Option<f64>> {
+        if !name.contains(&args.only) {
+            return Ok(None);
+        }
+        let rounds = (0..ROUNDS).map(|index| round(stage, baseline, profiler, index % 2, args.seconds));
+        let rounds = rounds.collect::<Result<Vec<_>>>()?;
+        let each: Vec<_> = rounds.iter().map(|percent| format!("{percent:.1}")).collect();
+        let middle = median(rounds);
+        figure(&format!("Slowdown, {name}"), format!("{middle:.2}% ({})", each.join(" ")), None);
+        Ok(Some(middle))
+    };
+    let perf = |rate| [&plain[..], &PERF, &["--no-buildid-cache", "-F", rate, "--"]].concat();
+    let spy = [
+        &plain[..],
+        &[py_spy, "record", "--native", "--subprocesses", "-r", "99", "-f", "raw", "-o", "spy.txt", "--"],
+    ]
+    .concat();
+
+    slowdown("no profiler", &plain, &plain)?;
+    let ours = slowdown("feedscope at 99 Hz", &plain, &record("turns", &[]))?;
+    let theirs = slowdown("perf at 99 Hz", &plain, &perf("99"))?;
+    slowdown("py-spy --native at 99 Hz", &plain, &spy)?;
+    let ours_fast = slowdown("feedscope at 999 Hz", &plain, &record("turns", &["-F", "999"]))?;
+    let theirs_fast = slowdown("perf at 999 Hz", &plain, &perf("999"))?;
+    let trace =
+        slowdown("--trace over sampling alone", &record("untraced", &[]), &record("turns", &["--trace"]))?;
+
+    let targets = [
+        ("At 99 Hz", ours, "1.5% or less", Some(1.5)),
+        ("At 99 Hz", ours, "below perf's", theirs),
+        ("At 999 Hz", ours_fast, "no more than perf's", theirs_fast),
+        ("Added by --trace", trace, "1% or less", Some(1.0)),
+    ];
+    for (what, value, target, limit) in targets {
+        if let Some((value, limit)) = value.zip(limit) {
+            figure(what, format!("{value:.2}%"), Some((target, value <= limit)));
+        }
+    }
+    Ok(())
+}

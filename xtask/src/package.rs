@@ -1,0 +1,96 @@
+//! Builds the wheel, and tries both ways of installing from outside the checkout.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::job::{Stage, row_seconds, target_dir};
+use crate::shell::{cache, cargo, command, output, root, run, which};
+
+/// The oldest C library that the wheel promises to run on: that of CentOS 7.
+const GLIBC: &str = "2.17";
+
+/// `bin` is the virtual environment's directory of programs.
+pub fn build_and_try(bin: &Path) -> Result<()> {
+    let stage = Stage::new(bin)?;
+    let wheel = build_wheel(bin)?;
+    run(stage
+        .command(&[&stage.python, "-m", "pip", "install", "--quiet", "--no-index", "--target", "wheel"])
+        .arg(&wheel))?;
+    profile_loader(&stage, "from-wheel", &["wheel/bin/feedscope"])?;
+    if let Some(libraries) = old_glibc()? {
+        let libraries = libraries.display().to_string();
+        let loader = format!("{libraries}/ld-linux-x86-64.so.2");
+        profile_loader(
+            &stage,
+            "on-old-glibc",
+            &[&loader, "--library-path", &libraries, "wheel/bin/feedscope"],
+        )?;
+    }
+
+    // The debug profile reuses the dependencies that the tests have built.
+    let repository = format!("file://{}", root().display());
+    let commit = output(&mut command("git", ["rev-parse", "HEAD"]))?;
+    run(cargo([
+        "install",
+        "--debug",
+        "--locked",
+        "--git",
+        &repository,
+        "--rev",
+        commit.trim(),
+        "feedscope",
+        "--root",
+    ])
+    .arg(stage.path("installed"))
+    .arg("--target-dir")
+    .arg(target_dir())
+    .current_dir(stage.path(".")))?;
+    profile_loader(&stage, "from-git", &["installed/bin/feedscope"])?;
+    eprintln!("The wheel is {}", wheel.display());
+    Ok(())
+}
+
+fn build_wheel(bin: &Path) -> Result<PathBuf> {
+    let out = target_dir().join("wheels");
+    let _ = fs::remove_dir_all(&out);
+    // maturin finds zig, which links against old glibc symbols, through the Python on PATH.
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let path = std::env::join_paths(std::iter::once(bin.to_owned()).chain(std::env::split_paths(&path)))?;
+    let options = ["build", "--release", "--locked", "--zig", "--compatibility", "manylinux2014", "--out"];
+    run(command(bin.join("maturin"), options).arg(&out).env("PATH", path))?;
+    Ok(fs::read_dir(out)?.next().context("maturin made no wheel")??.path())
+}
+
+/// The directory of conda-forge's build of the old C library.
+fn old_glibc() -> Result<Option<PathBuf>> {
+    let prefix = cache()?.join(format!("glibc-{GLIBC}"));
+    let libraries = prefix.join("x86_64-conda-linux-gnu/sysroot/lib64");
+    if !libraries.exists() {
+        let Some(micromamba) = which("micromamba") else {
+            ensure!(std::env::var_os("CI").is_none(), "running the wheel on glibc {GLIBC} needs micromamba");
+            eprintln!("SKIPPED running the wheel on glibc {GLIBC}: it needs micromamba");
+            return Ok(None);
+        };
+        let create = ["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"];
+        run(command(micromamba, create)
+            .arg(&prefix)
+            .arg(format!("sysroot_linux-64={GLIBC}"))
+            .env("MAMBA_ROOT_PREFIX", cache()?.join("mamba")))?;
+    }
+    Ok(Some(libraries))
+}
+
+fn profile_loader(stage: &Stage, name: &str, feedscope: &[&str]) -> Result<()> {
+    output(
+        stage.command(feedscope).args(["record", "--trace", "-o", name, "--"]).args(stage.classify("4", "2")),
+    )?;
+    let report = stage.report(feedscope, name)?;
+    for row in ["Loader", "RandomResizedCrop", "ToTensor"] {
+        ensure!(row_seconds(&report, row) > 0.0, "{name}: no time for {row} in {report:#}");
+    }
+    ensure!(stage.path(name).join("report.html").exists(), "{name}: no page was written");
+    eprintln!("{name}: profiled the loader");
+    Ok(())
+}

@@ -114,3 +114,30 @@ fn a_counter_is_sampled_itself_and_charges_the_step_that_causes_it() {
     let has_cycles = recording.profile().events.values().any(|event| event.name == "cycles");
     assert_ne!(has_cycles, recording.summary.contains("Not sampled: cycles"), "{}", recording.summary);
 }
+
+#[test]
+fn a_busy_threads_short_waits_go_to_where_they_happen() {
+    let program = "import select, time
+spent = {'nap': 0.0, 'poll': 0.0}
+def nap(): time.sleep(0.003)
+def poll(): select.poll().poll(30)
+end = time.monotonic() + 12
+while time.monotonic() < end:
+    for wait in [nap] * 7 + [poll]:
+        busy = time.thread_time() + 0.006
+        while time.thread_time() < busy: pass
+        start = time.monotonic()
+        wait()
+        spent[wait.__name__] += time.monotonic() - start
+print(spent['nap'], spent['poll'])";
+    let scratch = Scratch::default();
+    let recording = scratch.record(&[], &["python3", "-c", program]);
+    let profile = recording.profile();
+    for (name, real) in ["nap", "poll"].into_iter().zip(recording.stdout.split_whitespace()) {
+        let is_in = |stack| profile.walk(stack).any(|frame| profile.function_of(frame).name == name);
+        let waited = profile.samples.iter().filter(|sample| is_in(sample.stack)).map(|sample| sample.weight);
+        let (seen, real) = (waited.sum::<u64>() as f64 / 1e9, real.parse::<f64>().unwrap());
+        // Five points of the 12 s.
+        assert!((seen - real).abs() < 0.6, "{name}: {seen} s seen, {real} s true");
+    }
+}

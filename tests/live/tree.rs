@@ -2,7 +2,7 @@
 
 use feedscope_profile::{EventKind, RunId};
 
-use crate::support::{Job, Recording, Scratch, User, succeed};
+use crate::support::{Job, Recording, Scratch, Truth, User, succeed};
 
 /// Asserts that the function `burn` has `seconds` of CPU time, within 15%.
 #[track_caller]
@@ -120,4 +120,22 @@ fn a_narrow_affinity_is_recorded_and_a_job_that_widens_it_is_followed() {
     let recording = scratch.recording("run");
     assert_burnt(&recording, 1.0);
     assert!(recording.profile().processes.values().all(|process| process.facts["affinity"] == "1"));
+}
+
+#[test]
+fn a_job_behind_uv_run_gets_its_python_frames() {
+    let (python, scratch) = (torch!(), Scratch::default());
+    let uv = [&python, "-m", "uv", "run", "--offline", "--no-project", "--no-cache", "--python", &python];
+    let recording = scratch.record(&[], &[&uv[..], &["record/steps.py", "2"]].concat());
+    assert!(Truth::seconds(&recording.report(&[]), "Heavy") > 0.1, "{}", recording.summary);
+}
+
+#[test]
+fn an_exec_by_another_thread_leaves_no_thread_behind() {
+    let scratch = with_busy(User::Current);
+    let program =
+        "import os, threading; threading.Thread(target=os.execv, args=('./busy', ['busy', '0.5'])).start()";
+    let recording = scratch.record(&["-F", "499"], &["python3", "-c", program]);
+    assert_burnt(&recording, 0.5);
+    assert!(recording.profile().threads.values().all(|thread| thread.end.is_some()));
 }

@@ -45,8 +45,8 @@ pub enum EventKind {
     Cpu,
     /// Time off the CPU. The sample stands for the `weight` that follows its time.
     ///
-    /// Waits longer than a sampling period are exact, and a long one may come in several pieces.
-    /// Shorter ones are sampled: their time is added to the thread's next short wait that was seen.
+    /// Waits of some 40 ms or more are exact, and a long one may come in several pieces.
+    /// Shorter ones are sampled: the time of the unseen is shared among the thread's next seen ones.
     /// [`Wait::Core`] has the stack of the thread's next CPU sample. A thread's CPU and wait weights
     /// add up to its wall time.
     Wait(Wait),

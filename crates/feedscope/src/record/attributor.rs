@@ -15,7 +15,7 @@ use super::fact::{Fact, Measure, Observation};
 use super::item::Kernel;
 use super::{MS, native, python};
 
-const ROUND: Duration = Duration::from_millis(100);
+const ROUND: Duration = Duration::from_millis(250);
 const FLUSH_EVERY: u64 = 1000 * MS;
 /// Sample times are rounded to this, which saves two bytes a sample.
 const TIME_STEP: u64 = 10_000;

@@ -138,7 +138,7 @@ impl Session {
     ) -> Result<()> {
         let item = |pid, tid, what| Item { time: clock::now(), pid, tid, what };
         // The tracker finds the interpreters first, so that the first samples have their Python frames.
-        let _ = items.send(pids.iter().map(|&pid| item(pid, pid, What::Stale)).collect());
+        self.shared.offer(items, pids.iter().map(|&pid| item(pid, pid, What::Stale)).collect());
         let is_known = || pids.iter().all(|&pid| self.shared.processes.get(pid).is_some());
         (0..200)
             .take_while(|_| !is_known())

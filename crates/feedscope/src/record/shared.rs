@@ -1,13 +1,18 @@
 //! The little that the recorder's threads share beside their channels.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{PoisonError, RwLock};
+use std::sync::{OnceLock, PoisonError, RwLock};
+use std::thread::Thread;
 
 use crossbeam_channel::{Sender, TrySendError};
 use rustc_hash::FxHashMap;
 
+use super::MS;
 use super::item::{Item, What};
 use super::python::Interpreters;
+
+/// For how long after a change to the job's tree or code more are expected.
+const STIRRED_FOR: u64 = 500 * MS;
 
 #[derive(Default)]
 pub struct Shared {
@@ -16,6 +21,10 @@ pub struct Shared {
     pub stack_ends: Table<u64>,
     /// The job's live processes.
     pub processes: Table<()>,
+    /// The job's live threads.
+    pub threads: Table<()>,
+    pub tracker: OnceLock<Thread>,
+    stirred_until: AtomicU64,
     /// Records that a full channel dropped.
     pub dropped: AtomicU64,
     pub stopping: AtomicBool,
@@ -54,10 +63,27 @@ impl Shared {
         if items.is_empty() {
             return;
         }
+        let stirs = |item: &&Item| {
+            matches!(item.what, What::Exec { .. } | What::Fork { .. } | What::Map(_) | What::Stale)
+        };
+        if let Some(item) = items.iter().rfind(stirs) {
+            self.stir(item.time);
+        }
         if let Err(TrySendError::Full(items)) = channel.try_send(items) {
             let count = |item: &Item| if let What::Lost(count) = item.what { count } else { 1 };
             self.dropped.fetch_add(items.iter().map(count).sum(), Ordering::Relaxed);
         }
+    }
+
+    /// Hurries the tracker: files must be opened before they go, and interpreters found before their samples.
+    pub fn stir(&self, time: u64) {
+        if self.stirred_until.fetch_max(time + STIRRED_FOR, Ordering::Relaxed) < time {
+            self.tracker.get().inspect(|tracker| tracker.unpark());
+        }
+    }
+
+    pub fn is_stirred(&self, time: u64) -> bool {
+        time < self.stirred_until.load(Ordering::Relaxed)
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -25,14 +25,17 @@ use super::item::{Capture, Item, Kernel, What};
 use super::python::Reading;
 use super::shared::Shared;
 
-/// The longest sleep. It bounds the tracker's lag, and the length of a wait that goes unseen.
-pub const IDLE: u64 = 20 * MS;
+/// The time between looks at blocked threads, and so the longest sleep. Looks keep their own beat: taken
+/// along with samples, they would never find a busy thread in its short waits.
+pub const LOOK_EVERY: u64 = 37 * MS;
+/// How often a reader forgets the threads that have ended.
+const SWEEP_EVERY: u64 = 2000 * MS;
 /// A thread that ran on for longer than this after its tick may be in another step.
 const PROMPT: u64 = 150_000;
 /// The same for a tick in the kernel, which may finish its work before it lets the reader in.
 const PROMPT_IN_KERNEL: u64 = 500_000;
 /// How many blocked threads one waking looks at, since the sampled thread waits meanwhile.
-const LOOKS: usize = 8;
+const LOOKS: usize = 16;
 
 /// A tick whose thread has not been read yet.
 struct Pending {
@@ -81,19 +84,27 @@ impl Reader {
         // Unpinned or slow to wake, the reader still works: its reads fail verification and are counted.
         let _ = sched::pin(&[ring.cpu]);
         sched::wake_promptly();
+        let (mut look_due, mut sweep_due) = (0u64, 0);
         loop {
             let (last, woke) = (self.shared.is_stopping(), clock::now());
             ring.drain(|bytes| perf::parse(bytes).into_iter().for_each(|record| self.take(record)));
             self.read_pending();
-            self.look_at_blocked();
+            if woke >= look_due {
+                self.look_at_blocked();
+                look_due = woke + LOOK_EVERY;
+            }
+            if woke >= sweep_due {
+                self.sweep();
+                sweep_due = woke + SWEEP_EVERY;
+            }
             self.shared.offer(channel, std::mem::take(&mut self.items));
             progress.store(if last { u64::MAX } else { woke }, Ordering::Release);
             if last {
                 return;
             }
             let now = clock::now();
-            let sleep =
-                self.ticks.as_mut().and_then(|ticks| ticks.sleep(now)).map_or(IDLE, |ns| ns.min(IDLE));
+            let tick = self.ticks.as_mut().and_then(|ticks| ticks.sleep(now));
+            let sleep = look_due.saturating_sub(now).min(tick.unwrap_or(u64::MAX));
             self.alarm = now + sleep;
             let readable = &mut [PollFd::new(ring.as_fd(), PollFlags::POLLIN)];
             let _ = ppoll(readable, Some(Duration::from_nanos(sleep).into()), None);
@@ -130,10 +141,7 @@ impl Reader {
                 }
                 What::Fork { pid: child, tid: new }
             }
-            Body::Exit => {
-                self.sources.remove(&(tid, None));
-                What::Exit
-            }
+            Body::Exit => What::Exit,
             Body::Map(mapping) => What::Map(Box::new(mapping)),
             Body::Name { name, exec: true, .. } => What::Exec { name },
             Body::Name { tid, name, exec: false } => What::Name { tid, name },
@@ -212,11 +220,18 @@ impl Reader {
         }
     }
 
+    /// Without this the tables would grow with every thread, and a reused id would inherit their entries.
+    fn sweep(&mut self) {
+        let is_live = |tid| self.shared.threads.get(tid).is_some();
+        self.sources.retain(|&(tid, _), _| is_live(tid));
+        self.ticks.iter_mut().for_each(|ticks| ticks.keep_only(is_live));
+    }
+
     fn look_at_blocked(&mut self) {
         let due = self.blocked.drain(..self.blocked.len().min(LOOKS));
         self.items.extend(due.filter_map(|(pid, tid)| pause::look_at_blocked(&self.shared, pid, tid)));
         // Threads that block here and wake elsewhere can come faster than they are looked at.
-        let excess = self.blocked.len().saturating_sub(32 * LOOKS);
+        let excess = self.blocked.len().saturating_sub(16 * LOOKS);
         self.blocked.drain(..excess);
     }
 }

@@ -120,6 +120,11 @@ impl Ticks {
         self.clocks.remove(&tid);
     }
 
+    /// Drops the clocks of threads that ended on other CPUs.
+    pub fn keep_only(&mut self, is_live: impl Fn(u32) -> bool) {
+        self.clocks.retain(|&tid, _| is_live(tid));
+    }
+
     /// After lost records, nothing is known of who runs.
     pub fn lose_track(&mut self) {
         self.running = None;

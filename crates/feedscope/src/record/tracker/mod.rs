@@ -25,8 +25,11 @@ use super::python::{self, PythonStack, Reading};
 use super::reader::pause::DEEPEST;
 use super::shared::Shared;
 
-/// The tracker polls, so that sending to it never costs a reader a system call.
-const ROUND: Duration = Duration::from_millis(25);
+/// The tracker polls, so that sending to it costs a reader no system call. Each round starts with cold
+/// caches, so rounds are rare while the job is steady and the channel is far from full.
+const CALM_ROUND: Duration = Duration::from_millis(100);
+const LIVELY_ROUND: Duration = Duration::from_millis(15);
+const CALM_BATCHES: usize = 512;
 /// A record is stamped a moment before it shows in its ring.
 const STAMP_LAG: u64 = MS;
 /// Room above a root frame for the words that ending a walk there reads.
@@ -55,10 +58,12 @@ impl Tracker {
 
     /// Works until every reader's `progress` has reached the end of time.
     pub fn run(mut self, items: &Receiver<Vec<Item>>, progress: &[AtomicU64], facts: &Sender<Vec<Fact>>) {
-        let (mut sorter, mut chores_due) = (Sorter::default(), 0);
+        self.shared.tracker.get_or_init(std::thread::current);
+        let (mut sorter, mut chores_due, mut last_round) = (Sorter::default(), 0, CALM_ROUND);
         loop {
             let reached = progress.iter().map(|time| time.load(Ordering::Acquire)).min().unwrap_or(u64::MAX);
-            items.try_iter().take(items.len()).for_each(|batch| sorter.add(batch));
+            let batches = items.len();
+            items.try_iter().take(batches).for_each(|batch| sorter.add(batch));
             let settled = reached.saturating_sub(STAMP_LAG);
             for item in sorter.release(settled) {
                 self.take(item);
@@ -67,7 +72,7 @@ impl Tracker {
             let finished = reached == u64::MAX;
             if finished || settled >= chores_due {
                 self.chores(settled.min(clock::now()), finished);
-                chores_due = settled.saturating_add(250 * MS);
+                chores_due = settled.saturating_add(200 * MS);
             }
             let images = self.tasks.walker.take_new_images().into_iter().map(Fact::Image);
             let batch: Vec<_> = images.chain(self.tasks.facts.drain(..)).collect();
@@ -75,7 +80,9 @@ impl Tracker {
             if (!batch.is_empty() && facts.send(batch).is_err()) || finished {
                 return;
             }
-            std::thread::park_timeout(ROUND);
+            let busy = batches as f64 * CALM_ROUND.div_duration_f64(last_round) > CALM_BATCHES as f64;
+            last_round = if busy || self.shared.is_stirred(clock::now()) { LIVELY_ROUND } else { CALM_ROUND };
+            std::thread::park_timeout(last_round);
         }
     }
 
@@ -143,7 +150,7 @@ impl Tracker {
             }
             What::Map(mapping) => self.tasks.map(pid, &mapping),
             What::Stale => self.tasks.reread_maps(pid),
-            What::Exec { name } => self.tasks.exec(pid, name),
+            What::Exec { name } => self.tasks.exec(time, pid, name),
             What::Name { tid, name } => self.tasks.rename(tid, name),
             What::Lost(_) | What::Throttle => {}
         }

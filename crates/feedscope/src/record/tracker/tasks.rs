@@ -83,6 +83,7 @@ impl Tasks {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let (id, entry) = (ThreadId(self.thread_count), Thread { process: process.id, ..entry });
         process.threads += 1;
+        self.shared.threads.set(entry.tid, ());
         self.thread_count += 1;
         self.facts.push(Fact::Thread(id, entry.clone()));
         self.threads
@@ -103,7 +104,12 @@ impl Tasks {
         self.add_thread(pid, Thread { tid, name, creator, start: Some(time), ..Thread::default() });
     }
 
-    pub fn exec(&mut self, pid: u32, name: String) {
+    pub fn exec(&mut self, time: u64, pid: u32, name: String) {
+        // A thread that executes takes the pid as its id, and no record ends its old one.
+        let others = self.threads.iter().filter(|(tid, thread)| thread.pid == pid && **tid != pid);
+        for tid in others.map(|(tid, _)| *tid).collect::<Vec<_>>() {
+            self.exit(time, tid);
+        }
         let Some(process) = self.processes.get_mut(&pid) else { return };
         (process.space, process.python) = (Space::default(), Discovery::default());
         process.entry.facts.remove(keys::process::PYTHON);
@@ -161,6 +167,7 @@ impl Tasks {
         let Some(ThreadState { id, entry, pid, .. }) = self.threads.remove(&tid) else { return };
         self.facts.push(Fact::Thread(id, Thread { end: Some(time), ..entry }));
         self.shared.stack_ends.remove(tid);
+        self.shared.threads.remove(tid);
         let Some(process) = self.processes.get_mut(&pid) else { return };
         process.threads = process.threads.saturating_sub(1);
         if process.threads == 0 {

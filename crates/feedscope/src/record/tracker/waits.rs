@@ -2,15 +2,15 @@
 //!
 //! Switch records time every wait exactly, but only a look tells what it was for. Long waits always get
 //! one. Short ones get one by chance, in proportion to their length, so the time of those that did not
-//! is added to the next that does.
+//! is shared among the next that do.
 
 use feedscope_profile::Wait;
 
 use crate::record::MS;
-use crate::record::reader::IDLE;
+use crate::record::reader::LOOK_EVERY;
 
-/// A wait at least this long spans a reader's waking.
-const LONG: u64 = IDLE + 5 * MS;
+/// A wait this long cannot go unseen.
+const ALWAYS_SEEN: u64 = LOOK_EVERY + 5 * MS;
 /// The first piece of a wait that goes on is recorded after this long; later pieces double.
 const FIRST_PIECE: u64 = 1000 * MS;
 /// Sampled waits are rounded to this, which makes them smaller on disk. The rest is carried.
@@ -89,12 +89,16 @@ impl<S: Clone> Waits<S> {
             self.core += length;
             return None;
         }
-        if length >= LONG {
+        if length >= ALWAYS_SEEN {
             return Some(off.piece(time));
         }
         self.unseen += length;
         let (wait, stack) = off.seen?;
-        let length = take_steps(&mut self.unseen);
+        // A wait that is seen one time in n stands for n of its like, and for no more: else the longer
+        // waits would collect the time of shorter ones elsewhere. Twice that lets a backlog drain.
+        let mut share = self.unseen.min(length + 2 * LOOK_EVERY.saturating_sub(length));
+        let length = take_steps(&mut share);
+        self.unseen -= length;
         (length > 0).then(|| Waited { start: time.saturating_sub(length), length, wait, stack: Some(stack) })
     }
 
@@ -150,6 +154,22 @@ mod tests {
         assert_eq!(block(10, 110, Some("long")), Some((100, Some("long"))));
         assert_eq!(block(120, 123, Some("short")), Some((5, Some("short"))));
         assert_eq!(block(200, 300, None), Some((100, None)));
+    }
+
+    #[test]
+    fn long_and_short_waits_in_turn_keep_their_own_time() {
+        let (mut waits, mut totals) = (Waits::default(), [0, 0]);
+        let mut now = 0;
+        for (kind, length) in [(0, 35), (1, 5), (1, 5), (1, 5), (1, 5)].into_iter().cycle().take(5000) {
+            waits.switch_out(now, false);
+            if now.next_multiple_of(LOOK_EVERY) < now + length * MS {
+                waits.look(now, Wait::Peer, kind);
+            }
+            now += length * MS;
+            waits.switch_in(now).inspect(|waited| totals[kind] += waited.length / MS);
+            now += MS + now % 7;
+        }
+        assert!(totals[0].abs_diff(35_000) < 1500 && totals[1].abs_diff(20_000) < 1500, "{totals:?}");
     }
 
     #[test]

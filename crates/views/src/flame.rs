@@ -27,6 +27,10 @@ const FINEST: u64 = 10_000;
 /// Imports run hundreds of frames deep and would push the transforms off the screen.
 const LEAST_HEIGHT: usize = 28;
 
+/// Added to inferno's: a search button that can be seen, and a hairline between frames.
+const STYLE: &str = "#search { opacity: 0.7 } #title { font-size: 15px } \
+                     #frames > g { stroke: #fcfcfa; stroke-width: 0.3 } #frames text { stroke: none }";
+
 pub(crate) type Rgb = [u8; 3];
 
 impl Kind {
@@ -183,9 +187,7 @@ impl Canvas<'_> {
     }
 
     fn legend(&self) -> String {
-        let mut out = String::from(
-            r#"<style>#search { opacity: 0.7 } #title { font-size: 15px }</style><g id="legend">"#,
-        );
+        let mut out = format!(r#"<style>{STYLE}</style><g id="legend">"#);
         let mut x = 10.0;
         for (name, [r, g, b]) in &self.legend {
             _ = write!(
@@ -204,7 +206,7 @@ impl Canvas<'_> {
         let towers = self.placed.iter().filter(|place| place.depth == 0).map(|place| place.node);
         let transforms = towers.filter(|&node| self.tree.shown(node).kind == Kind::Transform);
         match transforms.map(|node| self.tree.nodes[node].total.weight).fold(0, u64::saturating_add) {
-            weight if weight == 0 || weight >= self.tree.total() => String::new(),
+            weight if weight == 0 || weight >= self.tree.total() / 100 * 99 => String::new(),
             weight => format!(
                 r##"<g id="preprocessing" onclick="unzoom(); zoom(this)" cursor="pointer"><rect y="1e9" fg:x="0" fg:w="{weight}"/><text x="99%" y="48" text-anchor="end" fill="#1f66c4">Zoom to preprocessing</text></g>"##
             ),

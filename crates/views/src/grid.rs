@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::text::{plain, shorten, xml};
+use crate::text::{abridge, plain, shorten, xml};
 
 /// How a line stands out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,7 +78,8 @@ impl Grid {
         let columns: Vec<_> = (0..self.heads.len()).filter(used).collect();
         let cell = |tag: &str, column: usize, text: &str| {
             let class = if self.heads[column].1 { "" } else { r#" class="n""# };
-            format!("<{tag}{class}>{}</{tag}>", xml(text))
+            let whole = if text.len() > 40 { format!(r#" title="{}""#, xml(text)) } else { String::new() };
+            format!("<{tag}{class}{whole}>{}</{tag}>", xml(text))
         };
         let heads: String = columns.iter().map(|&column| cell("th", column, &self.heads[column].0)).collect();
         let lines = self.lines.iter().map(|(tone, cells)| {
@@ -102,9 +103,10 @@ impl Grid {
         let mut out = String::new();
         for (tone, cells) in std::iter::once(&heads).chain(&self.lines) {
             let mut line = String::new();
-            for ((cell, width), (_, left)) in cells.iter().zip(&widths).zip(&self.heads) {
+            for (column, ((cell, width), (_, left))) in cells.iter().zip(&widths).zip(&self.heads).enumerate()
+            {
                 let Some(width) = *width else { continue };
-                let cell = shorten(cell, width);
+                let cell = if column == 0 { abridge(cell, width) } else { shorten(cell, width) };
                 let gap = " ".repeat(width.saturating_sub(cell.width()));
                 line += &if *left { format!("{cell}{gap}  ") } else { format!("{gap}{cell}  ") };
             }

@@ -97,6 +97,8 @@ impl Metric {
         match self.name.as_str() {
             _ if self.is_cpu() => "CPU time",
             Self::WAIT => "Waiting",
+            "time" => "Time",
+            "samples" => "Samples",
             name => name,
         }
     }

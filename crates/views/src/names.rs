@@ -64,7 +64,7 @@ fn pattern(source: &str) -> Regex {
 }
 
 /// Drops the hashes that auditwheel adds, ABI tags and versions.
-fn portable_library(name: &str) -> String {
+pub(crate) fn portable_library(name: &str) -> String {
     static BUILD: LazyLock<Regex> = LazyLock::new(|| pattern(r"(-[0-9a-f]{8})+\b|\.cpython-[^.]*|\.abi3"));
     static VERSION: LazyLock<Regex> = LazyLock::new(|| pattern(r"(-r?\d[\w.]*)?\.so(\.\d+)*$"));
     static PYTHON: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(lib)?python3[.\d]*t?(\.so)?$"));

@@ -91,6 +91,26 @@ pub(crate) fn shorten(text: &str, columns: usize) -> Cow<'_, str> {
     text.chars().take_while(fits).chain(['…']).collect()
 }
 
+/// A name in at most `columns` columns, without its outer namespaces or else without its middle:
+/// a function's own name comes last.
+pub(crate) fn abridge(name: &str, columns: usize) -> Cow<'_, str> {
+    if name.width() <= columns {
+        return Cow::Borrowed(name);
+    }
+    let mut inner = name.match_indices("::").map(|(at, _)| &name[at + 2..]);
+    if let Some(inner) = inner.find(|inner| (columns / 2..columns).contains(&inner.width())) {
+        return Cow::Owned(format!("…{inner}"));
+    }
+    let head = shorten(name, columns / 3);
+    let mut used = head.width();
+    let fits = |(_, c): &(usize, char)| {
+        used += c.width().unwrap_or(0);
+        used <= columns
+    };
+    let tail = name.char_indices().rev().take_while(fits).last().map_or("", |(at, _)| &name[at..]);
+    Cow::Owned(format!("{head}{tail}"))
+}
+
 /// A paragraph broken at spaces. Lines after the first start with as many spaces as `lead` is wide.
 pub(crate) fn wrap(lead: &str, text: &str) -> String {
     const COLUMNS: usize = 100;
@@ -147,5 +167,7 @@ mod tests {
     fn shortening_counts_columns() {
         assert_eq!(shorten("画像変換", 6), "画像…");
         assert_eq!(shorten("Resize", 6), "Resize");
+        assert_eq!(abridge("at::native::AVX2::div_kernel", 15), "…div_kernel");
+        assert_eq!(abridge("ImagingResampleVertical", 15), "Imag…leVertical");
     }
 }

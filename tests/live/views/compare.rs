@@ -61,7 +61,7 @@ fn a_doubled_transform_alone_stands_out_in_a_run_of_any_length() {
     assert_eq!((changed(&within), status), (vec!["Decode_kernel"], 3));
     assert_has(
         &scratch.recording("old").read("diff", &["Decode"]),
-        &["3.00 times the work", "+100.0%", "within noise"],
+        &["3.00 times as long", "+100.0%", "within noise"],
     );
 }
 

@@ -1,7 +1,7 @@
 //! Tables, graphs and selection.
 
 use feedscope_profile::keys::{counter, fact, process};
-use feedscope_profile::{Event, Frame, Isa, Method, ProcessId, PythonRead, Source, WalkEnd};
+use feedscope_profile::{Event, Frame, FrameKind, Isa, Method, ProcessId, PythonRead, Source, WalkEnd};
 use serde_json::json;
 
 use super::fixture::{Fixture, MS, TRAINER, WORKER};
@@ -131,6 +131,22 @@ fn functions_and_transforms_map_both_ways() {
     let all = recording.report(&["--by", "function", "--sort", "inclusive"]);
     assert_eq!((names(&all)[0], &row(&all, "recurse")["inclusive_value"]), ("_start", &json!(MS)));
     assert_eq!(row(&all, "memcpy")["transforms"][0]["value"], FLIP);
+}
+
+#[test]
+fn the_hottest_function_is_one_that_a_user_can_look_up() {
+    let scratch = Scratch::default();
+    let mut fixture = Fixture::new();
+    let mut frames = fixture.inside("Decode", "read_scanlines");
+    frames.extend([
+        fixture.native("libjpeg.so+0x4f00"),
+        fixture.builder.named_frame(FrameKind::Kernel, "clear_page"),
+    ]);
+    fixture.run(WORKER, &frames, 10, MS);
+    fixture.step("Script", "_PyEval_EvalFrameDefault", 10, MS);
+    let report = fixture.save(&scratch, "run").report(&[]);
+    let hottest = ["Decode", "Script"].map(|name| &row(&report, name)["functions"][0]["name"]);
+    assert_eq!(hottest, ["read_scanlines", "__call__"]);
 }
 
 #[test]

@@ -17,7 +17,7 @@ Examples:
   feedscope report run                                     which transform costs what
   feedscope report run --transform Resize --by function    the kernels of one transform
   feedscope report run --function ImagingCopy              the transforms that share a function
-  feedscope report run --from 30 --format json             everything after the warm-up, for a script
+  feedscope report run --from 30 --format json             after the warm-up, for a script
   feedscope report node-* --format html -o report.html     one page for all nodes")]
 pub struct Args {
     /// Recordings; several are merged
@@ -26,7 +26,7 @@ pub struct Args {
     /// What the rows are [default: transform; function for imported stacks]
     #[arg(long, value_enum)]
     by: Option<Rows>,
-    /// How to write it; JSON and CSV hold every row
+    /// How to write it; json and csv hold every row, and html is the page
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     /// Write to FILE instead of standard output
@@ -62,7 +62,6 @@ enum Format {
     Table,
     Json,
     Csv,
-    /// The self-contained page that `record` writes
     Html,
 }
 

@@ -58,12 +58,12 @@ impl Footing {
         match wanted {
             None => Ok(per_item(scopes)
                 .or_else(|| counted.then(as_recorded))
-                .or_else(|| steady(scopes, metrics))
+                .or_else(|| steady(scopes))
                 .unwrap_or_else(|| by_share(totals))),
             Some(Basis::Item) => per_item(scopes).ok_or_else(|| {
                 refuse("--basis item needs two recordings made with `record --trace` that lost no spans")
             }),
-            Some(Basis::Steady) => steady(scopes, metrics).ok_or_else(|| {
+            Some(Basis::Steady) => steady(scopes).ok_or_else(|| {
                 refuse("--basis steady needs two transforms with ten samples or more in both recordings")
             }),
             Some(Basis::Share) => Ok(by_share(totals)),
@@ -147,12 +147,14 @@ fn log_variance(sums: [Sum; 2]) -> f64 {
 ///
 /// Shares would not do: making one transform cheaper raises the share of every other one, and would
 /// fail a gate for it.
-fn steady(scopes: [&Scope; 2], metrics: &[Metric; 2]) -> Option<Footing> {
+fn steady(scopes: [&Scope; 2]) -> Option<Footing> {
     let transforms = |side: usize| {
         let scope = scopes[side].all_code().preprocessing_only();
-        Grouping::new(&scope, &metrics[side], By::Transform, Naming::Portable).finish()
+        // Work is told by CPU time, whatever event is compared.
+        let metric = Metric::choose(scope.profile, None).ok()?;
+        Some(Grouping::new(&scope, &metric, By::Transform, Naming::Portable).finish())
     };
-    let (old, new): (Vec<Group>, Vec<Group>) = (transforms(0), transforms(1));
+    let (old, new): (Vec<Group>, Vec<Group>) = (transforms(0)?, transforms(1)?);
     let pairs = old.iter().filter_map(|old| {
         let new = new.iter().find(|new| new.identity == old.identity)?;
         let usable =
@@ -173,13 +175,12 @@ fn steady(scopes: [&Scope; 2], metrics: &[Metric; 2]) -> Option<Footing> {
     let sums = [0, 1].map(|side| anchors.iter().map(|pair| pair.sums[side]).sum::<Sum>());
     let scale = sums[0].weight as f64 / sums[1].weight as f64;
     let witnesses = match anchors[..] {
-        [only] => format!("{} alone, taken to be unchanged,", only.name),
+        [only] => format!("{}, the only transform taken to be unchanged,", only.name),
         _ => format!("the {} transforms that kept their proportions", anchors.len()),
     };
     let explanation = format!(
-        "Compared at equal work: by {witnesses} the new run did {:.2} times the work of the old, and is \
-         scaled to match. A change to all transforms alike shows only per item (record --trace) or with \
-         --basis total.",
+        "Compared at equal work: {witnesses} took {:.2} times as long in the new run, which is scaled to \
+         match. A change to all transforms alike shows only per item (record --trace) or with --basis total.",
         1.0 / scale
     );
     Some(Footing {

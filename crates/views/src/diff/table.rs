@@ -29,7 +29,7 @@ impl Diff<'_> {
             grid.push(tone, self.cells(row, mark));
         }
         if listed.len() > style.limit {
-            grid.push(Tone::Faint, [format!("… {} more (--limit 0 lists all)", listed.len() - style.limit)]);
+            grid.push(Tone::Faint, [format!("… {} more (-n 0)", listed.len() - style.limit)]);
         }
         let within = !self.total.is_real() && !self.metrics[0].is_exact();
         grid.push(Tone::Strong, self.cells(&self.total, if within { "within noise" } else { "" }));

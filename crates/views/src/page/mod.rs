@@ -10,6 +10,7 @@ use std::fmt::Write;
 
 use serde_json::json;
 
+use crate::metric::Metric;
 use crate::report::detail::{Detail, heading};
 use crate::report::{Report, Row};
 use crate::text::{compact_json, plain, xml};
@@ -36,7 +37,7 @@ pub fn page(scope: &Scope, report: &Report) -> Result<String, Error> {
     let time = [report.wall_time(ROWS), report.ranks(ROWS), report.pools()];
     let sections = [
         verdict(report),
-        format!(r#"<section><h2>{}s</h2>{}</section>"#, report.by.heading(), table(report, rows)),
+        format!(r#"<section><h2>{}s</h2>{}</section>"#, report.row_heading(), table(report, rows)),
         r#"<section id="focus" hidden></section><section id="usage" hidden></section>"#.into(),
         section("threads", "Trainer and workers", time),
         section("batches", "Calls and batches", [report.calls(ROWS), report.slowest()]),
@@ -122,12 +123,14 @@ fn columns(report: &Report) -> Vec<Column<'_>> {
         column("Of preprocessing", |row| row.preprocessing_share.map(|share| (share, percent(share)))),
         column("Inclusive", move |row| row.inclusive.as_ref().map(|all| weight(all.inclusive_value))),
         column("Spinning", |row| {
-            row.spin_seconds.filter(|&spin| spin > 0.0).map(|spin| (spin, duration(spin)))
+            row.spin_seconds.filter(|&spin| spin > 0.0 && report.spins).map(|spin| (spin, duration(spin)))
         }),
         column("Calls", |row| row.calls.map(|calls| (calls as f64, count(calls)))),
     ];
-    for name in report.total.counters.keys() {
-        all.push(column(name, move |row| row.counters.get(name).map(|&value| (value as f64, count(value)))));
+    for Metric { name, unit, .. } in &report.counters {
+        all.push(column(name, move |row| {
+            row.counters.get(name).map(|&value| (value as f64, amount(*unit, value)))
+        }));
     }
     for name in report.total.rates.keys() {
         all.push(column(name, move |row| row.rates.get(name).map(|&rate| (rate, format!("{rate:.3}")))));
@@ -196,7 +199,7 @@ fn table(report: &Report, rows: &[Row]) -> String {
         r#"<div class="scroll"><table id="rows"><thead><tr>{}<td></td>{heads}<th>{}</th></tr></thead>
 <tbody class="sortable">{first}</tbody><tbody>{}</tbody><tbody class="sortable rest">{rest}</tbody>
 <tfoot>{}</tfoot></table></div>{note}"#,
-        head("", report.by.heading()),
+        head("", report.row_heading()),
         if report.by == By::Transform { "Hottest function" } else { "In" },
         subtotal.unwrap_or_default(),
         sum(&report.total)

@@ -42,11 +42,13 @@ impl Bins {
 
     /// Adds to each of `totals` the part of it that `time` covers.
     fn spread(&self, totals: &mut [f32], time: Range<u64>) {
-        for index in self.index(time.start)..=self.index(time.end) {
+        for (index, total) in
+            totals.iter_mut().enumerate().take(self.index(time.end) + 1).skip(self.index(time.start))
+        {
             let start = self.period.start.saturating_add(index as u64 * self.width);
             let covered =
                 time.end.min(start.saturating_add(self.width)).saturating_sub(time.start.max(start));
-            totals[index] += covered as f32 / self.width as f32;
+            *total += covered as f32 / self.width as f32;
         }
     }
 }

@@ -65,9 +65,12 @@ pub struct Report {
     #[serde(skip)]
     pub(crate) metric: Metric,
     #[serde(skip)]
-    counters: Vec<Metric>,
+    pub(crate) counters: Vec<Metric>,
     #[serde(skip)]
     one_transform: bool,
+    /// Whether spinning deserves a column: one for a few stray samples would only be in the way.
+    #[serde(skip)]
+    pub(crate) spins: bool,
     /// Those of the diagnosis's threads.
     #[serde(skip)]
     thread_names: Vec<String>,
@@ -134,6 +137,8 @@ impl Report {
             recordings: profile.runs.values().map(|run| Recording::new(profile, run)).collect(),
             subject: names::subject(profile),
             wall_seconds: seconds(scope.period().end - scope.period().start),
+            spins: groups.iter().any(|group| group.own.samples >= 10 && group.spin() > group.own.weight / 50)
+                || total.spin() > total.own.weight / 100,
             one_transform: total.rows.len() == 1,
             counters,
             metric,

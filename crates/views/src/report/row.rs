@@ -262,20 +262,24 @@ impl Context<'_> {
         }
     }
 
-    /// Each transform's weight by the innermost function that a user could look up: one outside the
-    /// kernel that has a name. `jpeg_read_scanlines` says more than the stripped code which it calls.
+    /// Each transform's weight by the innermost function that a user could look up: one with a name,
+    /// outside the kernel and the interpreter. `jpeg_read_scanlines` says more than the stripped code
+    /// which it calls.
     fn functions(&self, naming: Naming) -> Table<RowId, BTreeMap<(String, String), u64>> {
         let profile = self.scope.profile;
-        let telling = profile.functions.map(|function| match function.kind {
+        let is_python = |id: FunctionId| profile.functions[id].kind == FrameKind::Python;
+        let named = profile.functions.map(|function| match function.kind {
             FrameKind::Native => !function.name.contains("+0x"),
             kind => kind == FrameKind::Python,
         });
         let mut innermost = Table::<StackId, FunctionId>::default();
         for node in profile.stacks.values() {
             let own = profile.frames[node.frame].function;
-            let outer =
-                node.parent.map(|parent| innermost[parent]).filter(|&outer| telling[outer] && !telling[own]);
-            innermost.push(outer.unwrap_or(own));
+            let serves =
+                |outer| is_python(outer) && !is_python(own) && self.scope.attribution.is_plumbing(own);
+            let outer = node.parent.map(|parent| innermost[parent]);
+            innermost
+                .push(outer.filter(|&outer| (named[outer] && !named[own]) || serves(outer)).unwrap_or(own));
         }
         let mut rows = self.scope.attribution.rows.map(|_| BTreeMap::<_, u64>::new());
         for ((row, id), sum) in

@@ -4,7 +4,8 @@ use super::detail::Detail;
 use super::{Report, Row};
 use crate::grid::{Grid, Style, Tone, bar};
 use crate::group::By;
-use crate::text::{shorten, wrap};
+use crate::names::portable_library;
+use crate::text::{abridge, shorten, wrap};
 use crate::units::{amount, count, duration, percent};
 
 impl Report {
@@ -70,6 +71,12 @@ impl Report {
         title
     }
 
+    /// What a row is. The steps of an imported file need not be transforms.
+    pub(crate) fn row_heading(&self) -> &'static str {
+        let transforms = self.preprocessing.as_ref().is_none_or(|sum| sum.samples > 0);
+        if self.quality.source == "import" && !transforms { "Step" } else { self.by.heading() }
+    }
+
     /// The label of a recording that lacks native frames because perf events were refused.
     pub(crate) fn timer_label(&self) -> Option<&'static str> {
         let label = "Timer recording: Python frames only, weighted by each thread's CPU time.";
@@ -88,7 +95,7 @@ impl Report {
             _ if self.metric.is_cpu() => "CPU",
             _ => self.metric.title(),
         };
-        let name = format!("<{}", self.by.heading());
+        let name = format!("<{}", self.row_heading());
         let last = match self.by {
             By::Transform => "<Hottest function",
             By::Process => "<Command",
@@ -130,7 +137,7 @@ impl Report {
             let share = percent(rest.iter().map(|row| row.share).sum());
             grid.push(
                 Tone::Faint,
-                [format!("… {} more", count(rest.len() as u64)), String::new(), value, share],
+                [format!("… {} more (-n 0)", count(rest.len() as u64)), String::new(), value, share],
             );
         }
     }
@@ -139,14 +146,13 @@ impl Report {
         let unit = self.metric.unit;
         let inclusive = row.inclusive.as_ref();
         let is_whole = self.preprocessing.as_ref().is_none_or(|subtotal| subtotal.value == self.total.value);
-        // A column for a few stray samples would only be in the way.
-        let spins = self
-            .rows
-            .iter()
-            .any(|row| row.samples >= 5 && row.spin_seconds > row.cpu_seconds.map(|cpu| cpu / 50.0));
+
         let cells = [
             Some(row.name.clone()),
-            row.library.as_ref().or(row.direction.as_ref()).map(|library| shorten(library, 24).into_owned()),
+            row.library
+                .as_ref()
+                .or(row.direction.as_ref())
+                .map(|library| shorten(&portable_library(library), 24).into_owned()),
             Some(amount(unit, row.value)),
             Some(percent(row.share)),
             (row.share_error > 0.0).then(|| format!("{:.1}", row.share_error * 100.0)),
@@ -154,7 +160,7 @@ impl Report {
             None,
             inclusive.map(|inclusive| amount(unit, inclusive.inclusive_value)),
             inclusive.map(|inclusive| percent(inclusive.inclusive_share)),
-            row.spin_seconds.filter(|&spin| spin > 0.0 && spins).map(duration),
+            row.spin_seconds.filter(|&spin| spin > 0.0 && self.spins).map(duration),
             row.calls.map(count),
         ];
         let counters = self
@@ -167,7 +173,7 @@ impl Report {
 
         let last = [match (&row.task, row.functions.first()) {
             (Some(task), _) => Some(shorten(&task.title, 40).into_owned()),
-            (_, Some(hottest)) => Some(shorten(&hottest.name, 34).into_owned()),
+            (_, Some(hottest)) => Some(abridge(&hottest.name, 34).into_owned()),
             _ => (!self.one_transform).then(|| shared_by(row)),
         }];
         let all = cells.into_iter().chain(counters).chain(self.total.rates.keys().map(rate)).chain(last);

@@ -117,6 +117,28 @@ fn folded_stacks_come_back_with_their_depth_and_total() {
 }
 
 #[test]
+fn py_spy_stacks_keep_their_total_and_their_files() {
+    let python = torch!();
+    let scratch = Scratch::default();
+    let job = "import time\ndef spin():\n    while time.process_time() < 0.5: sum(range(9999))\nspin()\n";
+    std::fs::write(scratch.path("job.py"), job).unwrap();
+    let py_spy = std::path::Path::new(&python).with_file_name("py-spy");
+    // Its exit status says nothing: it can fail while it waits for a job that has already ended.
+    let command =
+        [py_spy.to_str().unwrap(), "record", "-f", "raw", "-o", "job.folded", "--", &python, "job.py"];
+    scratch.command(&command).output().unwrap();
+    let folded = std::fs::read_to_string(scratch.path("job.folded")).unwrap();
+    let count = |part: &str| -> i64 {
+        let lines = folded.lines().filter(|line| line.contains(part));
+        lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<i64>().unwrap()).sum()
+    };
+    let report = import(&scratch, "spied", "job.folded", &[]).report(&[]);
+    assert_eq!(report["total"]["value"], count(""));
+    let spin = report["rows"].as_array().unwrap().iter().find(|row| row["name"] == "spin").unwrap();
+    assert_eq!((&spin["value"], &spin["library"]), (&json!(count("spin (job.py")), &json!("job.py")));
+}
+
+#[test]
 fn lotus_logs_get_statistics_and_come_back() {
     let scratch = Scratch::default();
     let logs = fixture(&scratch, "logs", "lotus", &[]);

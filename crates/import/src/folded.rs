@@ -81,7 +81,7 @@ fn frame(text: &str, draft: &mut Draft) -> FrameId {
     let (file, line) = numbered.unwrap_or((place, 0));
     if file.ends_with(".py") || file.starts_with('<') && file.ends_with('>') {
         draft.python_frame(name, file, line)
-    } else if file.ends_with(".so") || file.contains(".so.") {
+    } else if file.ends_with(".so") || file.contains(".so.") || file == "[vdso]" {
         let library = draft.library(file);
         draft.frame(Function { library, ..native(name) }, line)
     } else if numbered.is_some() {

@@ -115,7 +115,7 @@ fn read_log(input: Input, thread: ThreadId, draft: &mut Draft) -> Result<()> {
         let used = cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
         let [name, start, duration] = cells[..used] else {
             return Err(Problem::new(format!(
-                "the row has {used} fields, not the three of name,start,duration"
+                "a row has the three fields name,start,duration, and this one has {used}"
             )));
         };
         if name.eq_ignore_ascii_case("name") {

@@ -66,7 +66,8 @@ impl<'a> Records<'a> {
         text.clear();
         let (mut first, mut quoted) = (None, false);
         while let Some((number, line)) = self.lines.next()? {
-            if !quoted && line.starts_with('#') {
+            // Excel's `sep=;` line says what the other lines show.
+            if !quoted && (line.starts_with('#') || line.starts_with("sep=")) {
                 continue;
             }
             let first = *first.get_or_insert(number);

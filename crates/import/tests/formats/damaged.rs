@@ -31,7 +31,7 @@ fn editors_change_nothing() {
 #[test]
 fn spreadsheets_that_keep_the_digits_change_nothing() {
     let quoted = format!("\"{}\"", LOTUS.trim_end().replace(',', "\",\"").replace('\n', "\"\n\""));
-    let headed = format!("Name,Start,Duration\n{LOTUS},,\n");
+    let headed = format!("sep=,\nName,Start,Duration\n{LOTUS},,\n");
     for variant in
         [LOTUS.replace(',', ";"), LOTUS.replace(',', "\t"), LOTUS.replace('\n', ",,\n"), quoted, headed]
     {

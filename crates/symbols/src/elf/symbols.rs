@@ -25,6 +25,8 @@ pub(crate) struct Alias<'a> {
     outdated: bool,
     underscores: usize,
     weak: bool,
+    /// glibc's `__memcpy_avx_unaligned` and kin are its `__memmove_…`, the name that other profilers show.
+    memcpy: bool,
     length: usize,
     pub name: &'a [u8],
 }
@@ -49,6 +51,7 @@ impl RawSymbols {
             outdated: !version.is_empty() && !version.starts_with(b"@@"),
             underscores: name.iter().take_while(|&&byte| byte == b'_').count(),
             weak: symbol.st_bind() == elf::STB_WEAK,
+            memcpy: name.starts_with(b"__memcpy_"),
             length: name.len(),
             name,
         }

@@ -62,6 +62,11 @@ impl Cfi {
         Some(fde.initial_address()..fde.end_address())
     }
 
+    /// Where the last FDE before `address` ends.
+    pub fn end_before(&self, address: u64) -> Option<u64> {
+        Some(self.nearest_fde(address).ok()??.end_address()).filter(|&end| end <= address)
+    }
+
     pub fn row(&self, address: u64, context: &mut Context) -> Row {
         let found = self.eh_frame_fde(address);
         let row = if let (Ok(Some(fde)), Some(section)) = (&found, &self.sections.eh_frame) {
@@ -75,15 +80,18 @@ impl Cfi {
     }
 
     fn eh_frame_fde(&self, address: u64) -> gimli::Result<Option<Fde<'_>>> {
+        // An address may lie in a hole between two FDEs.
+        Ok(self.nearest_fde(address)?.filter(|fde| fde.contains(address)))
+    }
+
+    fn nearest_fde(&self, address: u64) -> gimli::Result<Option<Fde<'_>>> {
         let Some(section) = &self.sections.eh_frame else { return Ok(None) };
         let frames = eh_frame(&section.bytes);
         let offset = self
             .offset_from_header(address, section.address)
             .or_else(|| nearest(self.eh_frame_index.get_or_init(|| index(&frames, &self.bases)), address));
         let Some(offset) = offset else { return Ok(None) };
-        let fde = frames.fde_from_offset(&self.bases, offset.into(), EhFrame::cie_from_offset)?;
-        // The search gives the nearest FDE, also for an address in a hole between two.
-        Ok(fde.contains(address).then_some(fde))
+        frames.fde_from_offset(&self.bases, offset.into(), EhFrame::cie_from_offset).map(Some)
     }
 
     /// `None` if the header is missing or has no usable table.

@@ -32,6 +32,15 @@ pub(crate) fn decode(code: &dyn Code, address: u64) -> Option<Instruction> {
     (!instruction.is_invalid()).then_some(instruction)
 }
 
+/// Where control goes after an instruction. Code puts `hlt` where it must never arrive.
+pub(crate) fn flow(instruction: &Instruction) -> FlowControl {
+    match instruction.mnemonic() {
+        Mnemonic::Hlt => FlowControl::Exception,
+        Mnemonic::Syscall => FlowControl::Next,
+        _ => instruction.flow_control(),
+    }
+}
+
 fn registers(instruction: &Instruction) -> impl Iterator<Item = iced_x86::Register> {
     (0..instruction.op_count())
         .filter(|&operand| instruction.op_kind(operand) == OpKind::Register)
@@ -113,4 +122,52 @@ fn spins(code: &dyn Code, address: u64) -> bool {
         }
     }
     false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Section;
+
+    fn at(hex: &str, offset: u64) -> SampledInstruction {
+        let bytes: Vec<_> = hex.split(' ').map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
+        classify(&Section { address: 0x1000, bytes: bytes.into() }, 0x1000 + offset)
+    }
+
+    #[test]
+    fn the_width_is_that_of_the_work_and_not_of_the_register() {
+        for (hex, text, isa) in [
+            ("48 01 d8", "add rax, rbx", Isa::Scalar),
+            ("f3 0f 58 c1", "addss xmm0, xmm1", Isa::Scalar),
+            ("c5 fb 59 07", "vmulsd xmm0, xmm0, [rdi]", Isa::Scalar),
+            ("62 e1 7e 08 58 c1", "vaddss xmm16, xmm0, xmm1", Isa::Scalar),
+            ("66 48 0f 6e c0", "movq xmm0, rax", Isa::Scalar),
+            ("f2 0f 2a c0", "cvtsi2sd xmm0, eax", Isa::Scalar),
+            ("0f 28 c1 f3 0f 58 c1", "movaps xmm0, xmm1; addss", Isa::Scalar),
+            ("66 0f ef c0 0f 58 c1", "pxor xmm0, xmm0; addps", Isa::Sse),
+            ("66 0f 38 39 c1", "pminsd xmm0, xmm1", Isa::Sse),
+            ("0f 10 07", "movups xmm0, [rdi]", Isa::Sse),
+            ("c5 f8 58 c1", "vaddps xmm0, xmm0, xmm1", Isa::Avx),
+            ("c4 e2 7d 18 07", "vbroadcastss ymm0, [rdi]", Isa::Avx),
+            ("62 f2 75 48 b8 c2", "vfmadd231ps zmm0, zmm1, zmm2", Isa::Avx512),
+            ("62 e1 fe 28 6f 06", "vmovdqu64 ymm16, [rsi]", Isa::Avx512),
+            ("c5 f8 92 c8", "kmovw k1, eax", Isa::Avx512),
+            ("c4 e2 6a 5c c1", "tdpbf16ps tmm0, tmm1, tmm2", Isa::Amx),
+            ("62 f2", "half an instruction", Isa::Unknown),
+        ] {
+            assert_eq!(at(hex, 0).isa, isa, "{text}");
+        }
+    }
+
+    #[test]
+    fn spinning_is_a_short_loop_through_pause() {
+        // nop; again: pause; mov eax, [rdi]; test eax, eax; jz again; ret
+        let spin = "90 f3 90 8b 07 85 c0 74 f8 c3";
+        assert_eq!(
+            [0, 1, 3, 5, 7, 9].map(|offset| at(spin, offset).spinning),
+            [false, true, true, true, true, false]
+        );
+        assert!(!at(&spin.replace("f3 90", "ff c1"), 3).spinning, "a loop without a pause");
+        assert!(!at(&spin.replace("8b 07", "ff d3"), 1).spinning, "a loop that calls");
+    }
 }

@@ -4,7 +4,11 @@
 //! It always gives frames, and the [`End`] that says why there are no more. The crate does no IO: a
 //! [`Module`] is made from sections and [`Code`] that the caller has already mapped.
 
+mod analysis;
+mod calls;
 mod cfi;
+mod extent;
+mod guess;
 mod instruction;
 mod module;
 mod registers;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use bytes::Bytes;
 
 use crate::cfi::Cfi;
+use crate::extent::function_around;
 use crate::instruction::{SampledInstruction, classify};
 
 /// A section's bytes, and the address that the file gives them.
@@ -94,6 +95,17 @@ impl Module {
     /// The bounds of the FDE that covers a file address: a function's extent in a stripped file.
     pub fn fde_bounds(&self, address: u64) -> Option<Range<u64>> {
         self.cfi.bounds(address)
+    }
+
+    /// The likely bounds of the function at a file address that no FDE covers, such as assembly in a
+    /// stripped file. This decodes all the code since the last FDE, so keep the result.
+    pub fn likely_bounds(&self, address: u64) -> Option<Range<u64>> {
+        function_around(&*self.code, self.cfi.end_before(address)?, address)
+    }
+
+    /// The bounds of the function at a file address, by its FDE or else its symbol.
+    pub(crate) fn bounds(&self, address: u64) -> Option<Range<u64>> {
+        self.fde_bounds(address).or_else(|| self.code.function(address))
     }
 
     /// Decodes the instruction at a file address.

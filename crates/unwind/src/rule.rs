@@ -58,7 +58,6 @@ pub(crate) struct Rule {
 
 impl Rule {
     /// The rule of a frame whose return address lies where `call` put it.
-    #[allow(dead_code)]
     pub fn after_call(cfa: Value, registers: Vec<(Register, Value)>) -> Self {
         Self { cfa, return_address: Value::Cfa(-8).load(), registers, signal: false }
     }

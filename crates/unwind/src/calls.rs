@@ -1,0 +1,120 @@
+//! Checks on return addresses: is there a call before it, and could that call have led to the callee?
+
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
+
+use crate::instruction::{decode, flow};
+use crate::module::{Code, Module, Region};
+
+/// How far into a function to look for a tail call, and how long a function without bounds may be.
+const MAX_FUNCTION: u64 = 64 << 10;
+
+/// The instruction before a return address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Call {
+    /// A call of this file address.
+    Direct(u64),
+    /// A call through a register or memory.
+    Indirect,
+}
+
+/// The call that ends at the file address `end`.
+pub(crate) fn call_before(code: &dyn Code, end: u64) -> Option<Call> {
+    // Instructions cannot be decoded backward, so try each length that a call can have.
+    [5, 2, 3, 6, 7, 4, 8].into_iter().find_map(|length| {
+        let found = decode(code, end.checked_sub(length)?).filter(|found| found.next_ip() == end)?;
+        let target = found.near_branch_target();
+        match found.is_call_near() {
+            true => (!code.bytes(target).is_empty()).then_some(Call::Direct(target)),
+            false => found.is_call_near_indirect().then_some(Call::Indirect),
+        }
+    })
+}
+
+/// How well a call fits the frame below it, best first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Fit {
+    /// It calls that very function.
+    Certain,
+    /// It goes through a pointer, the PLT or a tail call.
+    Possible,
+    /// It is no call, or it calls something else.
+    Impossible,
+}
+
+/// Judges whether the call before `return_address` could have led to `callee`. Both are process addresses.
+pub(crate) fn fit(caller: &Region, return_address: u64, callee_region: &Region, callee: u64) -> Fit {
+    let Some(module) = caller.module else { return Fit::Impossible };
+    let target = match call_before(&*module.code, return_address.wrapping_sub(caller.bias)) {
+        None => return Fit::Impossible,
+        Some(Call::Indirect) => return Fit::Possible,
+        Some(Call::Direct(target)) => target,
+    };
+    let callee = callee.wrapping_sub(caller.bias);
+    let same_file = callee_region.module.is_some_and(|other| other.id == module.id);
+    let bounds = same_file.then(|| module.bounds(callee)).flatten();
+    if bounds.as_ref().is_some_and(|bounds| bounds.contains(&target)) {
+        return Fit::Certain;
+    }
+    let both_unnamed = same_file && bounds.is_none() && module.bounds(target).is_none();
+    if both_unnamed && callee.wrapping_sub(target) < MAX_FUNCTION
+        || jumps_on(module, target, bounds.as_ref(), 2)
+    {
+        Fit::Possible
+    } else {
+        Fit::Impossible
+    }
+}
+
+/// Whether the code at `start` can reach `callee` by at most `jumps` tail calls, or by a pointer.
+fn jumps_on(module: &Module, start: u64, callee: Option<&Range<u64>>, jumps: usize) -> bool {
+    const MAX_EXITS: usize = 8;
+    if callee.is_some_and(|callee| callee.contains(&start)) || is_plt_stub(&*module.code, start) {
+        return true;
+    }
+    let Some(own) = module.bounds(start).filter(|_| jumps > 0) else { return false };
+    let length = own.end.saturating_sub(start).min(MAX_FUNCTION) as usize;
+    let bytes = module.code.bytes(start);
+    let decoder = Decoder::with_ip(64, &bytes[..length.min(bytes.len())], start, DecoderOptions::NONE);
+    let exits = decoder.into_iter().filter(|found| match found.flow_control() {
+        FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch => {
+            !own.contains(&found.near_branch_target())
+        }
+        other => other == FlowControl::IndirectBranch,
+    });
+    exits.take(MAX_EXITS).any(|exit| {
+        exit.is_jmp_near_indirect() || jumps_on(module, exit.near_branch_target(), callee, jumps - 1)
+    })
+}
+
+fn is_plt_stub(code: &dyn Code, address: u64) -> bool {
+    let first = decode(code, address).and_then(|first| match first.mnemonic() {
+        Mnemonic::Endbr64 => decode(code, first.next_ip()),
+        _ => Some(first),
+    });
+    first.is_some_and(|first| first.is_jmp_near_indirect())
+}
+
+/// Whether `address` is in the straight run of calls at a program's entry point.
+///
+/// The entry point alone proves nothing: older linkers give every library the start of its `.text`.
+pub(crate) fn is_entry_stub(module: &Module, address: u64) -> bool {
+    const MAX_LENGTH: u64 = 128;
+    if module.entry == 0 || address.wrapping_sub(module.entry) >= MAX_LENGTH {
+        return false;
+    }
+    let decoder = Decoder::with_ip(64, module.code.bytes(module.entry), module.entry, DecoderOptions::NONE);
+    let mut calls = false;
+    for instruction in decoder.into_iter().take(MAX_LENGTH as usize) {
+        match flow(&instruction) {
+            FlowControl::Next => {}
+            FlowControl::Call | FlowControl::IndirectCall => calls = true,
+            FlowControl::IndirectBranch | FlowControl::Exception => {
+                return calls && address < instruction.next_ip();
+            }
+            _ => break,
+        }
+    }
+    false
+}

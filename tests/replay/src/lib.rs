@@ -1,0 +1,11 @@
+//! Stacks that programs capture of themselves, for the unwinder's tests and benchmarks.
+//!
+//! Nothing here needs perf. The programs are in `programs/`; `capture.c` says how they capture.
+
+mod capture;
+mod process;
+mod workshop;
+
+pub use capture::{Capture, Mapping, Sample};
+pub use process::{Binary, Knowledge, Process};
+pub use workshop::{Workshop, skip, torch_python};

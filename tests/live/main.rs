@@ -15,4 +15,5 @@ mod size;
 mod terminal;
 mod trace;
 mod tree;
+mod unwinding;
 mod views;

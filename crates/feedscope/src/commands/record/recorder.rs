@@ -145,6 +145,7 @@ impl Recorder<'_> {
         nix::sys::prctl::set_child_subreaper(true)?;
         let mut command = Command::new(program);
         command.args(arguments).envs(self.tracer.as_ref().map(Tracer::environment));
+        crate::record::native::ask_onednn_for_names(&mut command);
         let held = Held::new(command, self.signals.original_mask, self.signals.children_were_ignored);
         held.map(Some).context("cannot start the job")
     }

@@ -10,6 +10,8 @@ use feedscope_sampler::map_file;
 use feedscope_symbols::{Elf, SymbolTable};
 use feedscope_unwind::{Code, Module, Section, Sections};
 
+use super::jit_code::Piece;
+
 /// A home of native code.
 pub struct Image {
     /// Its index among all images.
@@ -17,7 +19,11 @@ pub struct Image {
     /// Its path as the job sees it, or a name such as `[jit]`.
     pub path: PathBuf,
     /// `None` for anonymous memory and for a file that could not be read.
-    pub content: Option<(Arc<Content>, Module)>,
+    pub content: Option<Arc<Content>>,
+    /// `None` where we have none of its code.
+    pub module: Option<Module>,
+    /// What it is, if it was copied from a process's memory.
+    pub(super) piece: Option<Piece>,
 }
 
 /// An ELF file whose symbols load when they are first needed.
@@ -60,7 +66,7 @@ impl Code for CodeOf {
 impl Image {
     /// The image of `elf`, which `pid` has mapped from `path`.
     pub fn new(id: u32, path: PathBuf, pid: u32, elf: Option<Elf>) -> Self {
-        let content = elf.map(|elf| {
+        let loaded = elf.map(|elf| {
             let section =
                 |found: feedscope_symbols::Section| Section { address: found.address, bytes: found.data };
             let sections = Sections {
@@ -72,11 +78,19 @@ impl Image {
             let content = Arc::new(Content { elf, path: path.clone(), pid, symbols: OnceLock::new() });
             (content.clone(), Module::new(sections, CodeOf(content)))
         });
-        Self { id, path, content }
+        let (content, module) = loaded.unzip();
+        Self { id, path, content, module, piece: None }
+    }
+
+    /// The image of code that was copied from a mapping of `path`. Its addresses are the process's.
+    pub(super) fn of_piece(id: u32, path: PathBuf, piece: Piece) -> Self {
+        let make = if piece.name.is_some() { Module::jit_function } else { Module::jit_memory };
+        let module = (!piece.bytes.is_empty()).then(|| make(piece.range.start, piece.bytes.clone()));
+        Self { id, path, content: None, module, piece: Some(piece) }
     }
 
     /// Its ELF file.
     pub fn elf(&self) -> Option<&Elf> {
-        self.content.as_ref().map(|(content, _)| &content.elf)
+        self.content.as_ref().map(|content| &content.elf)
     }
 }

@@ -1,9 +1,12 @@
 //! Names native and kernel frames.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use feedscope_profile::{Builder, Frame, FrameId, FrameKind, Function, FunctionId, Isa, Library, LibraryId};
 use feedscope_symbols::{KernelSymbols, Name};
+use feedscope_unwind::Module;
 use rustc_hash::FxHashMap;
 
 use super::{Image, Place};
@@ -15,6 +18,7 @@ pub struct Namer {
     places: FxHashMap<Place, Box<[FrameId]>>,
     /// By image and start address, since demangling is slow.
     functions: FxHashMap<(u32, u64), FunctionId>,
+    likely: LikelyBounds,
     instructions: FxHashMap<(Option<u32>, u64), (Isa, bool)>,
     kernel_symbols: Option<KernelSymbols>,
     kernel_frames: FxHashMap<u64, FrameId>,
@@ -23,6 +27,45 @@ pub struct Namer {
 
 fn function(kind: FrameKind, name: Name, library: LibraryId) -> Function {
     Function { kind, name: name.short, full_name: name.full, library: Some(library), ..Function::default() }
+}
+
+/// The function of code that is in no file that we have read: the JIT compiler's name, or else its library's.
+fn fileless(image: &Image, library_name: String, library: LibraryId, warnings: &mut Vec<String>) -> Function {
+    let path = image.path.to_string_lossy();
+    let is_memory =
+        ["[", "/memfd:", "/dev/zero", "/anon_hugepage", "/SYSV"].iter().any(|start| path.starts_with(start));
+    if !is_memory {
+        warnings.push(format!("{path} could not be read, so its code has no names."));
+    }
+    let name = match image.piece.as_ref().and_then(|piece| piece.name.as_ref()) {
+        // oneDNN numbers its kernels in the order in which each process happens to make them.
+        Some(raw) => Name::of(without_serial_number(raw)),
+        None => Name { short: library_name, full: String::new() },
+    };
+    function(FrameKind::Native, name, library)
+}
+
+fn without_serial_number(name: &[u8]) -> &[u8] {
+    let digits = name.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+    name[..name.len() - digits].strip_suffix(b".").filter(|_| digits > 0).unwrap_or(name)
+}
+
+/// The functions found so far that have neither a symbol nor an FDE: their ends, by image and start.
+#[derive(Default)]
+struct LikelyBounds(BTreeMap<(u32, u64), u64>);
+
+impl LikelyBounds {
+    /// Empty and at zero if they cannot be told, so that all such code of a library shares one frame.
+    fn bounds(&mut self, image: u32, module: &Module, address: u64) -> Range<u64> {
+        if let Some((&(_, start), &end)) = self.0.range((image, 0)..=(image, address)).next_back()
+            && address < end
+        {
+            return start..end;
+        }
+        let found = module.likely_bounds(address).unwrap_or_default();
+        self.0.insert((image, found.start), found.end);
+        found
+    }
 }
 
 impl Namer {
@@ -56,27 +99,29 @@ impl Namer {
         let build_id = image.elf().map(|elf| elf.build_id().to_owned()).unwrap_or_default();
         let entry = Library { path: image.path.to_string_lossy().into_owned(), build_id };
         let (library_name, library) = (entry.name().to_owned(), builder.library(entry));
-        let Some((content, module)) = &image.content else {
-            if image.path.is_absolute() {
-                self.warnings
-                    .push(format!("{} could not be read, so its code has no names.", image.path.display()));
-            }
-            let function = builder.function(function(
-                FrameKind::Native,
-                Name { short: library_name, full: String::new() },
-                library,
-            ));
+        let (Some(content), Some(module)) = (&image.content, &image.module) else {
+            let function = builder.function(fileless(image, library_name, library, &mut self.warnings));
             return vec![builder.frame(Frame { method: place.method, ..Frame::of(function) })];
         };
         let symbol = content.symbols().function_at(place.address);
         let bounds = match &symbol {
             Some(symbol) => symbol.start..symbol.start.saturating_add(symbol.size),
-            None => module.fde_bounds(place.address).unwrap_or(place.address..place.address),
+            None => module
+                .fde_bounds(place.address)
+                .unwrap_or_else(|| self.likely.bounds(image.id, module, place.address)),
         };
         let source = content.symbols().source_frames(place.address);
         let outer = *self.functions.entry((image.id, bounds.start)).or_insert_with(|| {
-            let name =
-                symbol.map_or_else(|| Name::unnamed(&library_name, bounds.start), |symbol| symbol.name());
+            if content.symbols().skipped_dwarf() {
+                self.warnings.push(format!(
+                    "The debug information of {library_name} is too large to read, so it has no inlined frames or lines."
+                ));
+            }
+            let name = match symbol {
+                Some(symbol) => symbol.name(),
+                None if bounds.is_empty() => Name { short: library_name, full: String::new() },
+                None => Name::unnamed(&library_name, bounds.start),
+            };
             let file = source.first().map(|frame| frame.file.clone()).unwrap_or_default();
             let (address, size) = (bounds.start, bounds.end - bounds.start);
             builder.function(Function { address, size, file, ..function(FrameKind::Native, name, library) })
@@ -94,9 +139,9 @@ impl Namer {
     /// The vector width of the instruction at a sample's leaf, and whether it is in a busy wait.
     pub fn instruction(&mut self, leaf: &Place) -> (Isa, bool) {
         *self.instructions.entry((leaf.image, leaf.address)).or_insert_with(|| {
-            let module = leaf.image.and_then(|id| self.images.get(id as usize)?.content.as_ref());
+            let module = leaf.image.and_then(|id| self.images.get(id as usize)?.module.as_ref());
             module
-                .map(|(_, module)| module.instruction(leaf.address))
+                .map(|module| module.instruction(leaf.address))
                 .map_or_else(Default::default, |found| (found.isa, found.spinning))
         })
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use feedscope_unwind::{AddressSpace, Region};
 
 use super::Image;
+use super::jit_names::JitNames;
 
 #[derive(Clone)]
 pub(super) struct Area {
@@ -18,6 +19,7 @@ pub(super) struct Area {
 #[derive(Clone, Default)]
 pub struct Space {
     areas: Arc<Vec<Area>>,
+    pub(super) jit_names: JitNames,
 }
 
 impl Space {
@@ -46,8 +48,7 @@ impl Space {
 impl AddressSpace for Space {
     fn region(&self, address: u64) -> Option<Region<'_>> {
         let area = self.area(address)?;
-        let module = area.image.content.as_ref().map(|(_, module)| module);
-        Some(Region { range: area.range.clone(), module, bias: area.bias })
+        Some(Region { range: area.range.clone(), module: area.image.module.as_ref(), bias: area.bias })
     }
 }
 

@@ -156,6 +156,8 @@ fn lotus_logs_get_statistics_and_come_back() {
     };
     assert_eq!(rows(&scratch.path("again")), rows(format!("{FIXTURES}/lotus").as_ref()));
     assert!(logs.read("export", &["--format", "perfetto"]).contains("\"ToTensor\""));
+    assert!(logs.folded(&[]).contains(&(vec!["Resize".into()], 4500.0)));
+    assert!(fail(&mut scratch.feedscope(&["export", "logs", "--format", "lotus-map"])).contains("no map"));
 }
 
 #[test]

@@ -12,6 +12,9 @@ use crate::error::{Problem, Result};
 use crate::format::Format;
 use crate::limit;
 
+/// A file can have another unknown kind of record in every row.
+const MAX_WARNINGS: usize = 20;
+
 pub(crate) struct Draft {
     pub builder: Builder,
     run: RunId,
@@ -52,7 +55,10 @@ impl Draft {
     }
 
     pub fn warn(&mut self, warning: impl Into<String>) {
-        self.run().warn(warning);
+        match self.run().warnings.len() {
+            ..MAX_WARNINGS => self.run().warn(warning),
+            _ => self.run().warn("Further warnings are left out."),
+        }
     }
 
     /// The first event becomes the one that views show.

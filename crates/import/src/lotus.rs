@@ -180,7 +180,7 @@ fn finish(draft: &mut Draft) -> Result<()> {
         } else if span.kind == SpanKind::Step {
             let stack = *stacks.entry(span.name).or_insert_with(|| {
                 let name = draft.builder.profile.names[span.name].clone();
-                let frame = draft.builder.named_frame(FrameKind::Native, &name);
+                let frame = draft.builder.named_frame(FrameKind::Marker, &name);
                 draft.builder.push(None, frame)
             });
             draft.add(event, span.thread, span.start, stack, span.duration)?;

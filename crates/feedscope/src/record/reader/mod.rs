@@ -191,7 +191,8 @@ impl Reader {
             counter,
             registers,
             stack: whole.unwrap_or(sample.stack).to_vec(),
-            stack_cut: sample.stack_cut && whole.is_none(),
+            // Even a short copy may be cut: the kernel stops at a page that the job has never touched.
+            stack_cut: whole.is_none(),
             kernel: Kernel::Frames(sample.kernel),
             python: Reading::Unknown,
         });

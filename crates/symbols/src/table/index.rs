@@ -53,6 +53,10 @@ impl Index {
         groups.find_map(|aliases| self.best(aliases.iter().filter(|entry| address < entry.end())))
     }
 
+    pub fn functions(&self) -> impl Iterator<Item = Symbol<'_>> {
+        self.entries.chunk_by(|a, b| a.start == b.start).filter_map(|aliases| self.best(aliases.iter()))
+    }
+
     /// The name of the indirect function whose resolver is at `address`.
     pub fn indirect_function(&self, address: u64) -> Option<Symbol<'_>> {
         let from = &self.entries[self.entries.partition_point(|entry| entry.start < address)..];

@@ -75,6 +75,11 @@ impl SymbolTable {
         self.index.lookup(address).or_else(stub).or_else(|| self.methods.function_at(&self.elf, address))
     }
 
+    /// Every function in address order, each under the best of its names. PLT stubs are left out.
+    pub fn functions(&self) -> impl Iterator<Item = Symbol<'_>> {
+        self.index.functions()
+    }
+
     /// Whether [`Self::source_frames`] has DWARF to read.
     pub fn has_dwarf(&self) -> bool {
         self.dwarf_files.is_some()

@@ -1,6 +1,7 @@
 //! What one process has at which address, and how to tell that it is still there.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustc_hash::FxHashMap;
 
@@ -46,6 +47,36 @@ impl<T: Clone> Cache<T> {
             self.old = Arc::new(merged);
         }
         Self { young: self.young.clone(), old: self.old.clone() }
+    }
+}
+
+/// Says when something cached must be checked against the job's memory.
+///
+/// Each check costs about a microsecond, and what a job frees is nearly always young. So an entry is
+/// checked at each of its first uses, and after those now and then. If that ever finds a change, its
+/// owner stops trusting: a process can have at most `CHECK_EVERY` reads wrong in this way.
+#[derive(Debug, Default)]
+pub(crate) struct Trust(AtomicU32);
+
+impl Trust {
+    pub const PROVEN_AFTER: u32 = 16;
+    pub const CHECK_EVERY: u32 = 32;
+
+    pub fn is_proven(&self) -> bool {
+        self.0.load(Ordering::Relaxed) >= Self::PROVEN_AFTER
+    }
+
+    pub fn is_due(&self) -> bool {
+        Self::is_due_after(self.0.load(Ordering::Relaxed))
+    }
+
+    pub fn is_due_after(uses: u32) -> bool {
+        uses < Self::PROVEN_AFTER || uses.is_multiple_of(Self::CHECK_EVERY)
+    }
+
+    /// Counts a use. Forked processes share the count, and a lost update does no harm.
+    pub fn count(&self) {
+        self.0.store(self.0.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
     }
 }
 

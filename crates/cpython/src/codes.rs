@@ -1,11 +1,10 @@
-//! Code objects: read once, and checked at each use, since their addresses get reused.
+//! Code objects: read once, and checked again and again, since their addresses get reused.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustc_hash::FxHashMap;
 
-use crate::cache::{Cache, Witness};
+use crate::cache::{Cache, Trust, Witness};
 use crate::lines::LineTable;
 use crate::memory::{Bytes, View, digest};
 use crate::walk::Link;
@@ -17,8 +16,6 @@ const CALL_METHODS: [&str; 4] = ["__call__", "forward", "_wrapped_call_impl", "_
 const MAX_SLOTS: u32 = 128;
 /// Thread-local copies of bytecode that are remembered.
 const MAX_COPIES: usize = 4096;
-/// After its witness has held this often, a code object counts as long-lived, and only thorough reads check it.
-const PROVEN_AFTER: u32 = 64;
 
 /// The members of a code object that never change.
 #[derive(Debug, Clone, Copy, Hash)]
@@ -68,8 +65,6 @@ pub(crate) struct Shape {
     pub slots: u32,
     /// Whether its receiver is an object being called.
     pub is_call: bool,
-    /// Whether it is the kind of code that is freed after use: a module's body, or compiled from a string.
-    pub short_lived: bool,
     length: u64,
     first_traceable: u64,
 }
@@ -81,8 +76,17 @@ struct Entry {
     stamp: u64,
     /// Needed only where the header holds no unique version.
     witness: Option<Witness>,
-    /// How often the witness has held.
-    confirmed: AtomicU32,
+    /// The globals of the frame that it was first seen in. Other ones hint at another code object.
+    globals: u64,
+    trust: Trust,
+}
+
+impl Entry {
+    fn is_at(&self, view: &mut View, layout: &Layout, address: u64) -> bool {
+        view.get(address, layout.code_size())
+            .is_ok_and(|code| digest(Header::parse(layout, code)) == self.stamp)
+            && self.witness.as_ref().is_none_or(|witness| witness.holds(view))
+    }
 }
 
 /// The code objects of one process.
@@ -93,8 +97,8 @@ pub(crate) struct Codes {
     code_type: Option<u64>,
     /// Where a code object's thread-local copies start.
     copies: FxHashMap<(u64, u32), u64>,
-    /// Whether this process has replaced a code object by one with the very same header.
-    pub recycles: bool,
+    /// Whether this process has replaced a code object that we trusted.
+    pub is_wary: bool,
 }
 
 impl Codes {
@@ -103,44 +107,40 @@ impl Codes {
     }
 
     /// Asks for what [`resolve`](Self::resolve) will need, and gives the shape that the code last had.
-    pub fn want(&self, view: &mut View, layout: &Layout, address: u64, thorough: bool) -> Option<Shape> {
-        view.want(address, layout.code_size());
-        let entry = self.cache.get(address)?;
-        if let Some(witness) = self.witness_to_check(entry, thorough) {
-            witness.want(view);
+    pub fn want(&self, view: &mut View, layout: &Layout, link: &Link, insist: bool) -> Option<Shape> {
+        let entry = self.cache.get(link.code);
+        if entry.is_none_or(|entry| insist || self.doubts(entry, link)) {
+            view.want(link.code, layout.code_size());
+            entry?.witness.iter().for_each(|witness| witness.want(view));
         }
-        Some(entry.shape)
+        Some(entry?.shape)
     }
 
-    fn witness_to_check<'e>(&self, entry: &'e Entry, thorough: bool) -> Option<&'e Witness> {
-        let unproven = entry.shape.short_lived || entry.confirmed.load(Ordering::Relaxed) < PROVEN_AFTER;
-        entry.witness.as_ref().filter(|_| thorough || self.recycles || unproven)
+    fn doubts(&self, entry: &Entry, link: &Link) -> bool {
+        self.is_wary || entry.globals != link.globals || entry.trust.is_due()
     }
 
-    /// The code object that is at `address` now.
+    /// The code object of `link`. With `insist` it is checked however well we know it.
     pub fn resolve(
         &mut self,
         view: &mut View,
         layout: &Layout,
         catalog: &Catalog,
-        address: u64,
-        thorough: bool,
+        link: &Link,
+        insist: bool,
     ) -> Result<(Arc<Shared<Code>>, Shape)> {
-        let header = Header::parse(layout, view.get(address, layout.code_size())?);
-        if let Some(entry) = self.cache.get(address).filter(|entry| entry.stamp == digest(header)) {
-            let witness = self.witness_to_check(entry, thorough);
-            if witness.is_none_or(|witness| witness.holds(view)) {
-                if witness.is_some() {
-                    entry.confirmed.fetch_add(1, Ordering::Relaxed);
-                }
+        if let Some(entry) = self.cache.get(link.code) {
+            if !(insist || self.doubts(entry, link)) || entry.is_at(view, layout, link.code) {
+                entry.trust.count();
                 return Ok((entry.code.clone(), entry.shape));
             }
-            self.recycles |= !entry.shape.short_lived;
+            self.is_wary |= entry.trust.is_proven() && entry.globals == link.globals;
         }
+        let header = Header::parse(layout, view.get(link.code, layout.code_size())?);
         self.check_type(view, layout, header.kind)?;
-        let entry = load(view, layout, catalog, header)?;
+        let entry = load(view, layout, catalog, header, link.globals)?;
         let found = (entry.code.clone(), entry.shape);
-        self.cache.insert(address, Arc::new(entry));
+        self.cache.insert(link.code, Arc::new(entry));
         Ok(found)
     }
 
@@ -191,7 +191,8 @@ impl Codes {
     }
 }
 
-fn load(view: &mut View, layout: &Layout, catalog: &Catalog, header: Header) -> Result<Entry> {
+#[cold]
+fn load(view: &mut View, layout: &Layout, catalog: &Catalog, header: Header, globals: u64) -> Result<Entry> {
     for object in [header.name, header.file, header.lines] {
         view.want(object, objects::SMALL);
     }
@@ -207,14 +208,13 @@ fn load(view: &mut View, layout: &Layout, catalog: &Catalog, header: Header) -> 
         slots: header.locals.saturating_add(cells).saturating_add(header.stack).min(MAX_SLOTS),
         is_call: receiver_slot.is_some()
             && name.rsplit('.').next().is_some_and(|name| CALL_METHODS.contains(&name)),
-        short_lived: name == "<module>" || file.starts_with('<') && !file.starts_with("<frozen "),
         length: header.units.saturating_mul(2),
         first_traceable: 2 * u64::from(header.first_traceable),
     };
     let witness =
         (header.version == 0).then(|| Witness::take(view, [name_at, file_at, table])).transpose()?;
     let code = catalog.code(Code { name, file, first_line: header.first_line, lines });
-    Ok(Entry { code, shape, stamp: digest(header), witness, confirmed: AtomicU32::new(0) })
+    Ok(Entry { code, shape, stamp: digest(header), witness, globals, trust: Trust::default() })
 }
 
 /// Before 3.11, cells and free variables follow the locals, and a captured argument moves into its cell.

@@ -81,6 +81,7 @@ pub struct Layout {
 
     pub(crate) frame_previous: u64,
     pub(crate) frame_code: u64,
+    pub(crate) frame_globals: u64,
     pub(crate) frame_instruction: u64,
     /// The byte that marks an entry: a flag, or the frame's owner.
     pub(crate) frame_entry: Option<u64>,

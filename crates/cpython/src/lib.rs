@@ -10,6 +10,7 @@ mod catalog;
 mod classes;
 mod codes;
 mod discover;
+mod heap;
 mod interpreter;
 mod layout;
 mod lines;

@@ -36,6 +36,12 @@ pub trait Memory {
             .take_while(|&read| read)
             .count()
     }
+
+    /// Where a copy of the thread's C stack starts, and its bytes, if the caller has one. Entry frames and
+    /// `_PyCFrame`s within it then cost no read.
+    fn stack_copy(&self) -> (u64, &[u8]) {
+        (0, &[])
+    }
 }
 
 /// A range of the job's addresses that could be mapped.
@@ -63,7 +69,7 @@ impl Extent {
 }
 
 /// Sorts `extents` and joins close ones. A gap is shorter than a page, so it adds no page to them.
-pub(crate) fn coalesce(extents: &mut Vec<Extent>) {
+fn coalesce(extents: &mut Vec<Extent>) {
     extents.sort_unstable();
     extents.dedup_by(|next, last| {
         let close = next.start <= last.end + MERGE_GAP;
@@ -89,6 +95,7 @@ pub(crate) struct Scratch {
 /// What one read of a stack has seen of the job's memory.
 pub(crate) struct View<'a> {
     memory: &'a dyn Memory,
+    stack: (u64, &'a [u8]),
     scratch: &'a mut Scratch,
     watching: bool,
 }
@@ -101,7 +108,7 @@ impl<'a> View<'a> {
         scratch.used = 0;
         scratch.held.clear();
         scratch.wanted.clear();
-        Self { memory, scratch, watching: false }
+        Self { memory, stack: memory.stack_copy(), scratch, watching: false }
     }
 
     /// Adds to the next fetch.
@@ -180,6 +187,12 @@ impl<'a> View<'a> {
             return Ok(Bytes(&[]));
         }
         let extent = Extent::new(address, length)?;
+        let (start, copy) = self.stack;
+        if let Some(bytes) =
+            copy.get(address.wrapping_sub(start) as usize..).and_then(|rest| rest.get(..extent.len()))
+        {
+            return Ok(Bytes(bytes));
+        }
         let offset = match self.find(extent) {
             Some(offset) => offset,
             None => {
@@ -188,7 +201,16 @@ impl<'a> View<'a> {
             }
         };
         if self.watching {
-            self.scratch.touched.push(extent);
+            // Frames are met from the top down, each just below the last.
+            match self.scratch.touched.last_mut() {
+                Some(last)
+                    if (extent.start..=extent.end + MERGE_GAP).contains(&last.start)
+                        && extent.end <= last.end =>
+                {
+                    last.start = extent.start
+                }
+                _ => self.scratch.touched.push(extent),
+            }
         }
         Ok(Bytes(&self.scratch.bytes[offset..offset + extent.len()]))
     }
@@ -215,7 +237,6 @@ impl<'a> View<'a> {
         self.watching = true;
         let result = read(self);
         self.watching = false;
-        coalesce(&mut self.scratch.touched);
         extents.clone_from(&self.scratch.touched);
         result
     }

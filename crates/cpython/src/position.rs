@@ -2,40 +2,39 @@
 //!
 //! Two `Resize` objects in one `Compose` have the same class, and other addresses in each spawned worker,
 //! but the same index everywhere. The loop's iterator lies in one of the caller's slots. Which slot is
-//! remembered for each chain of call sites; the index itself is read afresh, since sequences change.
+//! remembered for each chain of call sites, and so is each index until its sequence is seen to change.
 
 use rustc_hash::FxHashMap;
 
+use crate::cache::Trust;
 use crate::classes::{Builtin, Classes};
+use crate::heap::Seen;
 use crate::memory::{Extent, View, digest};
-use crate::walk::Link;
 use crate::{Catalog, Layout, objects};
 
 /// How many callers are searched. MONAI has two helper functions between its loop and the transform.
-pub(crate) const REACH: usize = 4;
+const REACH: usize = 4;
 const MAX_SITES: usize = 1024;
 /// A call site that shows no sequence is searched ever more rarely, but at least this often.
 const MAX_PAUSE: u32 = 1024;
 
-/// A frame that may hold the iterator.
-pub(crate) struct Caller {
-    pub link: Link,
-    pub slots: u32,
-}
-
 #[derive(Debug, Default)]
 struct Site {
-    /// Which caller, nearest first, and which of its slots.
+    /// Which caller, and which of its slots.
     place: Option<(usize, usize)>,
     /// What the last lookup read.
     hints: Vec<Extent>,
     misses: u32,
+    /// Whether an object has been seen to move, so that no index here can be remembered.
+    is_wary: bool,
 }
 
 /// What is known about the call sites of one process.
 #[derive(Debug, Default)]
 pub(crate) struct Positions {
     sites: FxHashMap<u64, Site>,
+    /// The index of an object at a site, and how often that has been used.
+    known: FxHashMap<u64, (Option<u16>, u32)>,
 }
 
 /// What a lookup needs to tell the types of objects.
@@ -46,65 +45,75 @@ pub(crate) struct Types<'a> {
 }
 
 impl Positions {
-    /// Asks for what [`find`](Self::find) will probably need.
-    pub fn want(&self, view: &mut View, callers: &[Caller]) {
-        if let Some(site) = self.sites.get(&key(callers)) {
-            view.want_all(&site.hints);
+    /// The first index of the last frame's receiver in a sequence that one of its callers iterates over.
+    pub fn find(&mut self, view: &mut View, types: &mut Types, frames: &[Seen]) -> Option<u16> {
+        let (called, callers) = frames.split_last()?;
+        let callers = &callers[callers.len().saturating_sub(REACH)..];
+        let site =
+            callers.iter().fold(0, |key, caller| digest((key, caller.link.code, caller.link.instruction)));
+        let object = digest((site, called.receiver, called.frame.receiver.as_ref()?.id()));
+        if let Some((index, uses)) =
+            self.known.get_mut(&object).filter(|(_, uses)| !Trust::is_due_after(*uses))
+        {
+            *uses = uses.wrapping_add(1);
+            return *index;
         }
+        if self.sites.len().max(self.known.len()) >= MAX_SITES {
+            *self = Self::default();
+        }
+        let site = self.sites.entry(site).or_default();
+        let index = site.find(view, types, callers, called.receiver);
+        let (before, uses) = self.known.remove(&object).unwrap_or((index, 0));
+        site.is_wary |= before.is_some() && before != index;
+        if !site.is_wary {
+            self.known.insert(object, (index, uses.wrapping_add(1)));
+        }
+        index
     }
+}
 
-    /// The first index of `receiver` in a sequence that one of `callers`, nearest first, iterates over.
-    pub fn find(
-        &mut self,
-        view: &mut View,
-        types: &mut Types,
-        callers: &[Caller],
-        receiver: u64,
-    ) -> Option<u16> {
-        if self.sites.len() >= MAX_SITES {
-            self.sites.clear();
-        }
-        let site = self.sites.entry(key(callers)).or_default();
-        if let Some((caller, slot)) = site.place {
+impl Site {
+    fn find(&mut self, view: &mut View, types: &mut Types, callers: &[Seen], receiver: u64) -> Option<u16> {
+        if let Some((caller, slot)) = self.place {
+            view.want_all(&self.hints);
+            view.fetch();
             let slots = slots(view, types.layout, callers.get(caller)?);
             let index =
-                view.watch(&mut site.hints, |view| index_in(view, types, slots.get(slot..)?, receiver));
+                view.watch(&mut self.hints, |view| index_in(view, types, slots.get(slot..)?, receiver));
             if index.is_some() {
                 return index;
             }
         }
-        site.misses = site.misses.wrapping_add(1);
-        if !site.misses.is_power_of_two() && !site.misses.is_multiple_of(MAX_PAUSE) {
+        self.misses = self.misses.wrapping_add(1);
+        if !self.misses.is_power_of_two() && !self.misses.is_multiple_of(MAX_PAUSE) {
             return None;
         }
         let (place, index) = search(view, types, callers, receiver)?;
-        site.place = Some(place);
+        self.place = Some(place);
         Some(index)
     }
 }
 
-fn key(callers: &[Caller]) -> u64 {
-    callers.iter().fold(0, |key, caller| digest((key, caller.link.code, caller.link.instruction)))
-}
-
-fn slots(view: &mut View, layout: &Layout, caller: &Caller) -> Vec<u64> {
-    caller.link.slots(view, layout, caller.slots).map(|slots| slots.words().collect()).unwrap_or_default()
+fn slots(view: &mut View, layout: &Layout, caller: &Seen) -> Vec<u64> {
+    let slots = caller.link.slots(view, layout, caller.shape.slots);
+    slots.map(|slots| slots.words().collect()).unwrap_or_default()
 }
 
 /// Tries every slot. Those above the top of the value stack hold stale pointers, which do no harm: a
 /// finished iterator has let go of its sequence, and the receiver must be in it.
+#[cold]
 fn search(
     view: &mut View,
     types: &mut Types,
-    callers: &[Caller],
+    callers: &[Seen],
     receiver: u64,
 ) -> Option<((usize, usize), u16)> {
-    callers.iter().enumerate().find_map(|(distance, caller)| {
+    callers.iter().enumerate().rev().find_map(|(number, caller)| {
         let slots = slots(view, types.layout, caller);
         slots.iter().for_each(|&slot| view.want(types.layout.untag(slot), types.layout.object_body + 16));
         view.fetch();
         (0..slots.len())
-            .find_map(|slot| Some(((distance, slot), index_in(view, types, &slots[slot..], receiver)?)))
+            .find_map(|slot| Some(((number, slot), index_in(view, types, &slots[slot..], receiver)?)))
     })
 }
 

@@ -104,7 +104,7 @@ impl Threads {
         view.fetch();
         view.watch(&mut hints, |view| self.update(view, layout, runtime))?;
         // What a look at many new states read says nothing about the next.
-        if hints.len() <= 2 * MAX_IDLE {
+        if hints.len() <= 4 * MAX_IDLE {
             self.hints = hints;
         }
         match self.known(tid) {

@@ -15,6 +15,7 @@ const OWNED_BY_INTERPRETER: u8 = 3;
 pub(crate) struct Link {
     pub address: u64,
     pub code: u64,
+    pub globals: u64,
     /// A pointer to the instruction, or before 3.11 its distance in bytes from the first.
     pub instruction: u64,
     /// Which thread-local copy of the bytecode that is in.
@@ -36,6 +37,7 @@ impl Link {
         Self {
             address,
             code: layout.untag(frame.word(layout.frame_code)),
+            globals: frame.word(layout.frame_globals),
             instruction,
             copy: layout.frame_copy.map_or(0, |offset| frame.int(offset)),
             first: layout.untag(frame.word(layout.frame_locals)),
@@ -51,7 +53,7 @@ impl Link {
 }
 
 /// How much around a frame is worth reading with it. From 3.11 on its neighbours lie next to it.
-pub(crate) fn margin(layout: &Layout) -> u64 {
+fn margin(layout: &Layout) -> u64 {
     if layout.calls == Calls::OneFrameEach { 128 } else { PAGE }
 }
 

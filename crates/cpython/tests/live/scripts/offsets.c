@@ -43,11 +43,13 @@ static void threads(void) {
 static void frames(void) {
 #if SINCE(11)
     MEMBER(frame_previous, _PyInterpreterFrame, previous);
+    MEMBER(frame_globals, _PyInterpreterFrame, f_globals);
     MEMBER(frame_locals, _PyInterpreterFrame, localsplus);
 #else
     MEMBER(frame_previous, PyFrameObject, f_back);
     MEMBER(frame_code, PyFrameObject, f_code);
     MEMBER(frame_instruction, PyFrameObject, f_lasti);
+    MEMBER(frame_globals, PyFrameObject, f_globals);
     MEMBER(frame_locals, PyFrameObject, f_localsplus);
 #endif
 #if SINCE(13)

@@ -86,7 +86,7 @@ impl Discovery {
     pub fn resolve(&mut self, pid: u32, interpreters: &Interpreters) -> Result<Option<String>, String> {
         use feedscope_cpython::{Discovery::*, Image};
         for file in std::mem::take(&mut self.candidates) {
-            match discover(&file, &JobMemory(Remote::new(pid)), &interpreters.catalog) {
+            match discover(&file, &JobMemory(Remote::new(pid), Default::default()), &interpreters.catalog) {
                 NotPython => {}
                 NotReady => match Barrier::of_memory(pid) {
                     Some(barrier) => {

@@ -12,9 +12,16 @@ use super::Reading;
 use crate::record::shared::Table;
 
 /// A process's memory, as the interpreter's reader wants it.
-pub(super) struct JobMemory(pub Remote);
+pub(super) struct JobMemory<'a>(pub Remote, pub StackCopy<'a>);
 
-impl Memory for JobMemory {
+/// Where the kernel's copy of a sampled stack starts, and its bytes. Empty by default.
+pub type StackCopy<'a> = (u64, &'a [u8]);
+
+impl Memory for JobMemory<'_> {
+    fn stack_copy(&self) -> StackCopy<'_> {
+        self.1
+    }
+
     fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
         self.0.read(address, buffer).is_ok()
     }
@@ -95,11 +102,16 @@ impl Interpreters {
 
     /// Reads the frames of the thread `tid` of `pid`.
     pub fn read(&self, pid: u32, tid: u32) -> Reading {
+        self.read_sampled(pid, tid, StackCopy::default())
+    }
+
+    /// The same for a thread that has just been sampled, which saves reading its C stack again.
+    pub fn read_sampled(&self, pid: u32, tid: u32, stack: StackCopy) -> Reading {
         let Some(entry) = self.by_pid.get(pid) else { return Reading::Unknown };
         let Running { interpreter, inner_ids } =
             &mut *entry.running.lock().unwrap_or_else(PoisonError::into_inner);
         let inner = inner_ids.as_mut().map_or(tid, |ids| ids.of(tid));
-        match interpreter.read(&JobMemory(Remote::new(tid)), inner) {
+        match interpreter.read(&JobMemory(Remote::new(tid), stack), inner) {
             Ok(frames) if frames.is_empty() => Reading::NoFrames,
             Ok(frames) => Reading::Frames(frames.into()),
             Err(failure) => Reading::Failed(failure.name()),

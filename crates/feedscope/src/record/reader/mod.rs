@@ -206,7 +206,8 @@ impl Reader {
             let prompt = ran_on <= limit;
             // A system call may write its result into the stack without any user code having run.
             let may_change = ran_on <= PROMPT && !capture.kernel.is_absent();
-            capture.python = self.shared.interpreters.read(pid, tid);
+            let stack = capture.registers.as_ref().map(|registers| (registers.sp(), &capture.stack[..]));
+            capture.python = self.shared.interpreters.read_sampled(pid, tid, stack.unwrap_or_default());
             let has_frames = matches!(capture.python, Reading::Frames(_));
             let to_verify = has_frames && prompt;
             let unchanged =

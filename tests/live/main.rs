@@ -4,6 +4,7 @@
 pub mod support;
 
 mod accuracy;
+mod attribution;
 mod bad_input;
 mod durability;
 mod harm;

@@ -133,6 +133,27 @@ pub(crate) fn unverified(profile: &Profile, attribution: &mut Attribution) {
             None => without_donor(attribution, index, &roles[sample.thread]),
         }
     }
+    amid_start_up(profile, attribution);
+}
+
+/// The stacks of imports seldom repeat, but start-up lasts: what lies between two of its samples is
+/// start-up too. No step of a pipeline is long enough for that to hold.
+fn amid_start_up(profile: &Profile, attribution: &mut Attribution) {
+    let mut gaps: Table<ThreadId, Option<Vec<usize>>> = profile.threads.map(|_| None);
+    for (index, sample) in profile.samples.iter().enumerate() {
+        let (label, gap) = (attribution.labels[index], &mut gaps[sample.thread]);
+        match (label.basis, label.row) {
+            (Basis::None, _) => gap.iter_mut().for_each(|gap| gap.push(index)),
+            (Basis::Seen, RowId::START_UP) => {
+                for index in gap.replace(Vec::new()).unwrap_or_default() {
+                    (attribution.labels[index].row, attribution.labels[index].basis) =
+                        (RowId::START_UP, Basis::Inferred);
+                }
+            }
+            (Basis::Seen, _) => *gap = None,
+            _ => {}
+        }
+    }
 }
 
 /// Native frames or the thread's role may still settle the row.

@@ -105,7 +105,7 @@ pub enum Basis {
     /// From its own stack.
     #[default]
     Seen,
-    /// Its Python frames were missed, and similar samples stand in.
+    /// Its Python frames or outer native ones were missed, and similar samples stand in.
     Inferred,
     /// It is on a pool thread, and has the row of the thread that started the work.
     Pool,

@@ -18,6 +18,7 @@ mod roles;
 mod rules;
 mod spans;
 mod tags;
+mod truncated;
 
 pub use attribution::{Attribution, Options, attribute};
 pub use breakdown::{Breakdown, breakdown};

@@ -13,8 +13,8 @@ use serde::Serialize;
 use crate::{Attribution, Finding, RowId, infer, ratio, seconds, sum};
 
 const PAGE: u64 = 4096;
-/// The stretches whose lowest levels must each rise above the last, so that one jump is no growth.
-const STRETCHES: usize = 4;
+/// Fewer readings than this cannot tell growth from a jump.
+const LEAST_READINGS: usize = 6;
 /// Less growth than this, in bytes, is within the play of allocators.
 const LEAST_GROWTH: f64 = 8e6;
 /// Faulting in this many times its peak makes a process that does not grow a churner.
@@ -206,20 +206,28 @@ fn judge(
 
 /// Bytes a second by which the floor of `readings` rises steadily, or zero. `None` if they are too few.
 fn growth(readings: &[(u64, u64)], window: &Range<u64>) -> Option<f64> {
-    let stretch =
-        Some(window.end.saturating_sub(window.start) / STRETCHES as u64).filter(|&length| length > 0)?;
-    let mut floors = [None::<(u64, u64)>; STRETCHES];
-    for &(time, value) in readings.iter().filter(|(time, _)| window.contains(time)) {
-        let floor = &mut floors[(((time - window.start) / stretch) as usize).min(STRETCHES - 1)];
-        *floor = Some(floor.map_or((value, time), |floor| floor.min((value, time))));
+    let mut floor: Vec<_> = readings.iter().copied().filter(|(time, _)| window.contains(time)).collect();
+    if floor.len() < LEAST_READINGS {
+        return None;
     }
-    let floors: Vec<(u64, u64)> = floors.into_iter().collect::<Option<_>>()?;
-    let (first, last) = (floors[0], floors[STRETCHES - 1]);
-    let rise = last.0 as f64 - first.0 as f64;
-    let even = floors
-        .windows(2)
-        .all(|pair| pair[1].0 as f64 - pair[0].0 as f64 >= 0.25 * rise / (STRETCHES - 1) as f64);
-    Some(if rise >= LEAST_GROWTH && even { ratio(rise, seconds(last.1 - first.1)) } else { 0.0 })
+    floor.sort_unstable();
+    // The floor is the lowest level still to come, which leaves out buffers that are freed again.
+    // Of the last readings we cannot know that.
+    for at in (1..floor.len()).rev() {
+        if floor[at].1 < floor[at - 1].1 {
+            floor[at - 1] = floor[at];
+        }
+    }
+    floor.truncate(floor.len() - floor.len().div_ceil(8));
+    let (first, middle, last) = (floor[0], floor[floor.len() / 2], floor[floor.len() - 1]);
+    let rise = (last.1 - first.1) as f64;
+    let no_jump = floor.windows(2).all(|pair| ((pair[1].1 - pair[0].1) as f64) < 0.45 * rise);
+    let goes_on = (last.1 - middle.1) as f64 >= 0.25 * rise && (middle.1 - first.1) as f64 >= 0.1 * rise;
+    Some(if rise >= LEAST_GROWTH && no_jump && goes_on {
+        ratio(rise, seconds(last.0 - first.0))
+    } else {
+        0.0
+    })
 }
 
 /// The line whose faults come nearest to `grown` bytes; with no growth, the one with the most.

@@ -104,7 +104,11 @@ pub fn operators(
     // A pool thread's own frames may hold operators too, inside those of its starter.
     let mut groups = FxHashMap::<_, (u64, u64)>::default();
     for (index, (sample, label)) in profile.samples.iter().zip(&attribution.labels).enumerate() {
-        let own = if label.basis == Basis::Inferred { Path::default() } else { paths[sample.stack] };
+        let own = if label.basis == Basis::Inferred && label.under.is_some() {
+            Path::default()
+        } else {
+            paths[sample.stack]
+        };
         let under = label.under.map_or_else(Path::default, |under| paths[under]);
         if sample.event == event && own.innermost.or(under.innermost).is_some() && selected(index) {
             let key = (label.row, own.backward || under.backward, [own.innermost, under.innermost]);

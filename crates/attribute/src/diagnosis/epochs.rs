@@ -82,6 +82,8 @@ struct History {
     fetches: Vec<u64>,
     /// When its workers were born.
     births: Vec<u64>,
+    /// From the first sample of a worker to the last.
+    served: Option<Range<u64>>,
 }
 
 /// For each process, the trainer thread that it works for.
@@ -120,8 +122,15 @@ pub(super) fn of_trainers(profile: &Profile, attribution: &Attribution, chosen: 
                 importing: label.row == RowId::START_UP,
                 unknown: label.basis != Basis::Seen,
             });
-        } else if label.phase == Phase::Fetch && label.basis == Basis::Seen {
-            histories[trainer].fetches.push(sample.time);
+        } else {
+            let history = &mut histories[trainer];
+            if label.phase == Phase::Fetch && label.basis == Basis::Seen {
+                history.fetches.push(sample.time);
+            }
+            if attribution.seen[sample.thread].role == Some(Loop::Worker) {
+                let known = history.served.take().unwrap_or(span.clone());
+                history.served = Some(known.start.min(span.start)..known.end.max(span.end));
+            }
         }
     }
     for (id, thread) in
@@ -146,7 +155,7 @@ impl History {
     fn epochs(&self, thread: ThreadId) -> Option<Epochs> {
         let signs =
             self.pieces.iter().filter(|piece| piece.phase == Phase::Batch).count() + self.fetches.len();
-        if signs == 0 || self.pieces.is_empty() {
+        if (signs == 0 && self.served.is_none()) || self.pieces.is_empty() {
             return None;
         }
         let mut epochs = Epochs { thread, ..Epochs::default() };
@@ -217,8 +226,14 @@ impl History {
             piece.phase == Phase::Batch
                 || (!piece.importing && fetch.is_some_and(|&time| time < piece.span.end))
         };
+        // A loader too cheap to be sampled still has workers for as long as it is in use.
+        let served = self.served.as_ref().filter(|_| sparse);
+        let in_use = |piece: &Piece| {
+            in_use(piece)
+                || served.is_some_and(|served| !piece.importing && served.contains(&piece.span.start))
+        };
         let (first, last) = match (body.iter().position(in_use), body.iter().rposition(in_use)) {
-            (Some(first), Some(last)) if sparse => {
+            (Some(first), Some(last)) if sparse && served.is_none() => {
                 let after_imports =
                     body[..first].iter().rposition(|piece| piece.importing).map_or(0, |at| at + 1);
                 (after_imports, last.max(body.len() - 1))

@@ -7,7 +7,7 @@ use super::{STARVED, percent};
 use crate::{Attribution, Row, ratio, seconds};
 
 /// A step that takes this share of the loader's capacity dominates it.
-const DOMINANT: f64 = 0.40;
+const DOMINANT: f64 = 1.0 / 3.0;
 /// Waiting or overhead of this share is worth removing.
 const LARGE: f64 = 0.25;
 /// Waste of this share is worth a setting.
@@ -30,7 +30,7 @@ pub struct Finding {
 
 type Check = fn(&Attribution, &Evidence) -> Option<Finding>;
 
-const WHEN_STARVED: [Check; 9] = [
+const WHEN_STARVED: [Check; 10] = [
     too_few_workers,
     competing_pools,
     costly_transform,
@@ -39,6 +39,7 @@ const WHEN_STARVED: [Check; 9] = [
     batch_transfer,
     allocator_churn,
     limited_cpus,
+    busy_machine,
     ordered_delivery,
 ];
 
@@ -274,6 +275,21 @@ fn limited_cpus(_: &Attribution, it: &Evidence) -> Option<Finding> {
     let advice = "Widen the CPU affinity: look at taskset, the launcher's binding (--cpus-per-task, --cpu-bind), \
                   OMP_PROC_BIND and KMP_AFFINITY, which workers inherit.";
     finding("limited-cpus", evidence, advice, gain(it, queued))
+}
+
+fn busy_machine(attribution: &Attribution, it: &Evidence) -> Option<Finding> {
+    let (queued, used) = (ratio(it.making.core, it.making.total()), ratio(it.cpu, it.steady()));
+    let usable = it.cpus.usable()?;
+    if it.load(it.making.core) < LARGE || used > 0.75 * usable || limited_cpus(attribution, it).is_some() {
+        return None;
+    }
+    let evidence = format!(
+        "{} of the time of making a batch was spent waiting for a core, while this trainer and its workers got \
+         only {used:.1} of their {usable:.1} cores.",
+        percent(queued)
+    );
+    let advice = "Other processes take the CPUs: find them with top, or give the job cores of its own.";
+    finding("busy-machine", evidence, advice, gain(it, queued))
 }
 
 fn ordered_delivery(_: &Attribution, it: &Evidence) -> Option<Finding> {

@@ -61,5 +61,13 @@ fn cause(attribution: &Attribution, it: &Evidence) -> Option<String> {
         Row::TRANSFER => "passing batches",
         name => name,
     };
-    Some(format!("{state}; {name} took {} of {their} CPU.", percent(ratio(cpu, it.preprocessing_cpu()))))
+    let mut cause =
+        format!("{state}; {name} took {} of {their} CPU.", percent(ratio(cpu, it.preprocessing_cpu())));
+    if it.making.core > it.making.running {
+        cause += &format!(
+            " Waiting for a core took {} of {their} working time.",
+            percent(it.making.core / making)
+        );
+    }
+    Some(cause)
 }

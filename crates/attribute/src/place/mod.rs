@@ -17,6 +17,8 @@ use crate::{Phase, RowId, TimeKind};
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Place {
     pub row: RowId,
+    /// A native frame began the row.
+    pub native_row: bool,
     /// The depth at which the row began.
     pub entry: u16,
     /// The number of frames up to and including this one.

@@ -181,6 +181,7 @@ impl Entry<'_> {
     fn start(&mut self, row: RowId, zone: Zone) {
         if self.place.row != row {
             (self.place.row, self.place.entry) = (row, self.place.depth);
+            self.place.native_row = self.function.kind != FrameKind::Python;
         }
         self.place.zone = zone;
     }

@@ -103,11 +103,13 @@ fn only_steady_growth_is_a_leak() {
     type Level = fn(u64) -> u64;
     let (rising, level, jump, saw): (Level, Level, Level, Level) =
         (|step| 100 + step, |_| 100, |step| 100 + 500 * (step / 60), |step| 100 + 40 * (step % 5));
+    let filling: Level = |step| 100 + 5 * step.min(50);
     for (private, anonymous, churned, pattern) in [
         (rising, rising, 5000, Pattern::Leak),
         (rising, level, 0, Pattern::CopyOnWrite),
         (saw, saw, 5000, Pattern::Churn),
         (jump, jump, 0, Pattern::Steady),
+        (filling, filling, 0, Pattern::Steady),
     ] {
         let mut job = Job::new();
         let thread = job.process(None);

@@ -99,6 +99,33 @@ fn one_sample_in_a_cheap_loader_is_not_all_of_the_time() {
 }
 
 #[test]
+fn a_loader_too_cheap_to_be_sampled_is_known_by_its_workers() {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    let worker = job.process(Some(trainer));
+    job.wait(worker, 1000, Wait::Peer, &format!("{WORKER};get@multiprocessing/queues.py"));
+    for _ in 0..20 {
+        job.run(trainer, 100, MODEL);
+    }
+    let loader = job.diagnose().loader;
+    assert_eq!((loader.wait_share, loader.steady_seconds), (Some(0.0), 1.0));
+}
+
+#[test]
+fn workers_that_queue_while_the_job_gets_few_cores_blame_the_machine() {
+    let mut job = Job::new();
+    job.fact(fact::CPUS, "2");
+    let trainer = job.process(None);
+    let worker = job.process(Some(trainer));
+    for _ in 0..20 {
+        job.wait(trainer, 100, Wait::Peer, NEXT);
+        job.wait(worker, 70, Wait::Core, FETCH);
+        job.run(worker, 30, FETCH);
+    }
+    assert_eq!(ids(&job), ["busy-machine"]);
+}
+
+#[test]
 fn a_job_without_a_loader_has_no_verdict() {
     let mut job = Job::new();
     let thread = job.process(None);

@@ -1,7 +1,7 @@
 //! Samples that take their row from others: unverified ones, and those of pool threads.
 
 use feedscope_attribute::{Basis, TimeKind};
-use feedscope_profile::{Event, PythonRead, Wait};
+use feedscope_profile::{Event, PythonRead, Wait, WalkEnd};
 
 use crate::job::{COMPOSE, FETCH, Job, rows};
 
@@ -45,6 +45,40 @@ fn missed_kernel_time_follows_the_thread_then_its_role() {
         job.run(thread, 10, "k:[kernel]").python = PythonRead::Unverified;
     }
     assert_eq!(rows(&job.attribute())[4..], ["Rare", "Common", "Transfer", "[unattributed]"]);
+}
+
+#[test]
+fn a_missed_sample_between_two_imports_is_start_up() {
+    let mut job = Job::new();
+    let thread = job.process(None);
+    for stack in [
+        "_find_and_load@<frozen importlib._bootstrap>",
+        "_find_and_load@<frozen importlib._bootstrap>",
+        COMPOSE,
+    ] {
+        job.run(thread, 10, stack);
+        job.run(thread, 10, "main;unseen").python = PythonRead::Unverified;
+    }
+    assert_eq!(
+        rows(&job.attribute()),
+        ["[start-up]", "[start-up]", "[start-up]", "[unattributed]", "Compose", "[unattributed]"]
+    );
+}
+
+#[test]
+fn a_broken_walk_keeps_a_row_that_a_native_frame_starts() {
+    let mut job = Job::new();
+    let thread = job.process(None);
+    let item = "__getitem__@mine.py";
+    job.run(thread, 10, &format!("main;{item}+1=mine.MyDataset;cv2.imread;decode"));
+    job.run(thread, 10, &format!("main;{item}+2=mine.MyDataset;cv2.resize"));
+    for line in [1, 2] {
+        job.run(thread, 10, &format!("{item}+{line}=mine.MyDataset;assembly")).end = WalkEnd::Truncated;
+    }
+    let attribution = job.attribute();
+    assert_eq!(rows(&attribution), ["Loader", "MyDataset", "Loader", "MyDataset"]);
+    let profile = job.profile();
+    assert_eq!(attribution.labels[2].tower(profile, profile.samples[2].stack).len(), 2);
 }
 
 #[test]

@@ -1,0 +1,71 @@
+//! Mends the rows of samples whose native walk broke off.
+//!
+//! Most rows come from Python frames, which survive. One that a native frame starts, as `cv2.imread`
+//! starts `Loader`, is lost with that frame. Whole stacks from the same Python line show what it was.
+
+use feedscope_profile::{EventKind, FrameId, FrameKind, Profile, Sample, StackId, WalkEnd};
+use rustc_hash::FxHashMap;
+
+use crate::{Attribution, Basis, RowId};
+
+/// Of every ten whole stacks from a line, so many must agree.
+const AGREEING: u64 = 9;
+
+/// The whole stacks that go on into native code from one Python line.
+#[derive(Default)]
+struct Line {
+    samples: u64,
+    /// The first row that a native frame started, the node of that frame, and its samples.
+    started: Option<(RowId, StackId, u64)>,
+}
+
+fn outwards(profile: &Profile, stack: StackId) -> impl Iterator<Item = StackId> {
+    std::iter::successors(Some(stack), |&id| profile.stacks[id].parent)
+}
+
+fn innermost_python(profile: &Profile, stack: StackId) -> Option<StackId> {
+    outwards(profile, stack)
+        .find(|&id| profile.function_of(profile.stacks[id].frame).kind == FrameKind::Python)
+}
+
+pub(crate) fn mend(profile: &Profile, attribution: &mut Attribution) {
+    let line_of = |attribution: &Attribution, sample: &Sample| attribution.places[sample.stack].python;
+    let broken = profile.samples.iter().filter(|sample| sample.end == WalkEnd::Truncated);
+    let mut lines: FxHashMap<FrameId, Line> =
+        broken.filter_map(|sample| Some((line_of(attribution, sample)?, Line::default()))).collect();
+    if lines.is_empty() {
+        return;
+    }
+    for sample in &profile.samples {
+        let place = &attribution.places[sample.stack];
+        let counts = sample.end == WalkEnd::Root && profile.events[sample.event].kind == EventKind::Cpu;
+        let Some(line) = place.python.filter(|_| counts).and_then(|frame| lines.get_mut(&frame)) else {
+            continue;
+        };
+        if attribution.tags[profile.stacks[sample.stack].frame].plumbing {
+            continue;
+        }
+        line.samples += 1;
+        match &mut line.started {
+            Some((row, _, samples)) => *samples += u64::from(*row == place.row),
+            None if place.native_row => {
+                let entry = outwards(profile, sample.stack)
+                    .find(|&id| attribution.places[id].depth <= place.entry.saturating_add(1));
+                line.started = entry.map(|entry| (place.row, entry, 1));
+            }
+            None => {}
+        }
+    }
+    for (index, sample) in
+        profile.samples.iter().enumerate().filter(|(_, sample)| sample.end == WalkEnd::Truncated)
+    {
+        let Some(line) = line_of(attribution, sample).and_then(|frame| lines.get(&frame)) else { continue };
+        if let Some((row, entry, samples)) = line.started
+            && 10 * samples >= AGREEING * line.samples
+            && row != attribution.labels[index].row
+            && let Some(python) = innermost_python(profile, sample.stack)
+        {
+            attribution.borrow(index, entry, attribution.places[python].depth, Basis::Inferred);
+        }
+    }
+}

@@ -1,8 +1,8 @@
-//! Types: read once, and checked again and again unless they are static.
+//! Types: read once, and checked at each use unless they are static.
 
 use std::sync::Arc;
 
-use crate::cache::{Cache, Trust, Witness};
+use crate::cache::{Cache, Witness};
 use crate::memory::{Bytes, Extent, View, digest};
 use crate::{Catalog, Class, Failure, Layout, Result, Shared, objects};
 
@@ -73,16 +73,8 @@ impl Header {
 struct Entry {
     class: Arc<Shared<Class>>,
     builtin: Option<Builtin>,
-    /// A static type needs none.
-    check: Option<Check>,
-}
-
-#[derive(Debug, Clone)]
-struct Check {
-    stamp: u64,
-    version: u32,
-    witness: Arc<Witness>,
-    trust: Arc<Trust>,
+    /// The header's stamp and version, and the contents behind it. A static type needs none.
+    check: Option<(u64, u32, Arc<Witness>)>,
 }
 
 /// The types of one process.
@@ -91,28 +83,18 @@ pub(crate) struct Classes {
     cache: Cache<Entry>,
     /// The address of the interned string `__module__`, once seen.
     module_key: Option<u64>,
-    /// Whether this process has replaced a type that we trusted.
-    is_wary: bool,
 }
 
 impl Classes {
     pub fn fork(&mut self) -> Self {
-        Self { cache: self.cache.fork(), ..*self }
+        Self { cache: self.cache.fork(), module_key: self.module_key }
     }
 
     /// Asks for what [`resolve`](Self::resolve) will need.
     pub fn want(&self, view: &mut View, layout: &Layout, address: u64) {
-        if self
-            .cache
-            .get(address)
-            .is_none_or(|entry| entry.check.as_ref().is_some_and(|check| self.doubts(check)))
-        {
+        if self.cache.get(address).is_none_or(|entry| entry.check.is_some()) {
             view.want(address, layout.type_size());
         }
-    }
-
-    fn doubts(&self, check: &Check) -> bool {
-        self.is_wary || check.trust.is_due()
     }
 
     /// Which built-in type is at `address`, if any. It may be any garbage.
@@ -140,35 +122,37 @@ impl Classes {
         catalog: &Catalog,
         address: u64,
     ) -> Result<Arc<Shared<Class>>> {
-        let mut entry = None;
-        if let Some(known) = self.cache.get(address) {
-            let Some(check) = &known.check else { return Ok(known.class.clone()) };
-            let header = self.doubts(check).then(|| Header::read(view, layout, address)).transpose()?;
-            let same_version =
-                |header: Header| (header.stamp(), header.version) == (check.stamp, check.version);
-            match header {
-                Some(header) if !same_version(header) || header.version == 0 => {
-                    let holds = header.stamp() == check.stamp && check.witness.holds(view);
-                    let renewed = Some(Check { version: header.version, ..check.clone() });
-                    entry = holds.then(|| Entry { check: renewed, ..known.clone() });
-                    self.is_wary |= !holds && check.trust.is_proven();
-                    check.trust.count();
-                }
-                _ => {
-                    check.trust.count();
-                    return Ok(known.class.clone());
-                }
-            }
+        let known = self.cache.get(address);
+        if let Some(Entry { class, check: None, .. }) = known {
+            return Ok(class.clone());
         }
-        let entry = entry.map_or_else(|| self.load(view, layout, catalog, address), Ok)?;
+        let header = Header::read(view, layout, address)?;
+        let entry = match known {
+            Some(entry @ Entry { class, check: Some((stamp, version, witness)), .. })
+                if *stamp == header.stamp() =>
+            {
+                if *version == header.version && *version != 0 {
+                    return Ok(class.clone());
+                }
+                let check = Some((*stamp, header.version, witness.clone()));
+                witness.holds(view).then(|| Entry { check, ..entry.clone() })
+            }
+            _ => None,
+        };
+        let entry = entry.map_or_else(|| self.load(view, layout, catalog, address, header), Ok)?;
         let class = entry.class.clone();
         self.cache.insert(address, entry);
         Ok(class)
     }
 
-    #[cold]
-    fn load(&mut self, view: &mut View, layout: &Layout, catalog: &Catalog, address: u64) -> Result<Entry> {
-        let header = Header::read(view, layout, address)?;
+    fn load(
+        &mut self,
+        view: &mut View,
+        layout: &Layout,
+        catalog: &Catalog,
+        address: u64,
+        header: Header,
+    ) -> Result<Entry> {
         let mut contents = Vec::new();
         let (module, name) = self.name(view, layout, header, &mut contents)?;
         let mro = objects::tuple(view, layout, header.mro)?;
@@ -189,18 +173,7 @@ impl Classes {
         }
         let (builtin, check) = match header.flags & HEAP_TYPE {
             0 => (Builtin::named(&name).filter(|_| module == "builtins"), None),
-            _ => {
-                let witness = Arc::new(Witness::take(view, contents)?);
-                (
-                    None,
-                    Some(Check {
-                        stamp: header.stamp(),
-                        version: header.version,
-                        witness,
-                        trust: Arc::default(),
-                    }),
-                )
-            }
+            _ => (None, Some((header.stamp(), header.version, Arc::new(Witness::take(view, contents)?)))),
         };
         Ok(Entry { class: catalog.class(Class { name, module, bases }), builtin, check })
     }

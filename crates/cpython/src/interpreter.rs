@@ -1,7 +1,7 @@
 //! One process's interpreter, and the read of one thread's frames.
 //!
-//! The thread stands still meanwhile, and every cache is cold. So a warm read takes two batches: the
-//! chain of frames, guessed from the last read, and then the type pointer of each receiver.
+//! The thread stands still meanwhile, and every cache is cold. So a warm read takes three batches: the
+//! chain of frames, guessed from the last read, then the receivers, then their types.
 
 use rustc_hash::FxHashMap;
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use crossbeam_channel::{Sender, bounded};
 use feedscope_profile::keys::fact;
 use feedscope_sampler::barrier::Barrier;
-use feedscope_sampler::perf::{Access, Events};
+use feedscope_sampler::perf::Events;
 use feedscope_sampler::{clock, proc};
 use nix::errno::Errno;
 use rustc_hash::FxHashSet;
@@ -84,7 +84,6 @@ impl Session {
             (0..perf.as_ref().map_or(1, |(_, rings)| rings.len())).map(|_| 0.into()).collect();
         let counters = perf.iter().flat_map(|(config, _)| &config.counters);
         let (counters, counter_periods): (Vec<_>, _) = counters.map(|c| (c.name.clone(), c.period)).unzip();
-        let follows_clocks = perf.as_ref().is_some_and(|(config, _)| config.access == Access::User);
 
         let pids = if let Target::Held(pid) = target { vec![pid] } else { target.processes() };
         let monitor = Monitor::new(&pids, !matches!(target, Target::Process(_)), memory);
@@ -93,7 +92,8 @@ impl Session {
         );
         let attributor = Attributor::new(run, counters.clone());
         let attributor = spawn("attributor", move || attributor.run(&fact_receiver, &mut *sink))?;
-        let tracker = Tracker::new(shared.clone(), Weights { period, counter_periods, follows_clocks });
+        let tracker =
+            Tracker::new(shared.clone(), Weights { period, counter_periods, uses_perf: perf.is_some() });
         let (reached, sender) = (progress.clone(), facts.clone());
         let tracker = spawn("tracker", move || tracker.run(&item_receiver, &reached, &sender))?;
         let mut session = Self {

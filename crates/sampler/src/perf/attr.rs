@@ -117,7 +117,8 @@ pub fn has_hardware_counters(access: Access) -> bool {
 /// Makes the thread `tid` keep its own sampling clock.
 ///
 /// Threads that inherited the same events trade them on a context switch, to save work, and the
-/// clock's phase goes along. Attaching any event to a thread, however briefly, ends that for good.
+/// clock's phase goes along. Switches follow samples, so threads that share a CPU would be sampled
+/// most just one period into whichever step they stopped before. Attaching any event to a thread, however briefly, ends that for good.
 pub fn separate_clock(tid: u32) {
     let _ = open(dummy(), tid, None);
 }

@@ -39,8 +39,8 @@ const ROOT_ROOM: u64 = 1024;
 pub struct Weights {
     pub period: u64,
     pub counter_periods: Vec<u64>,
-    /// Whether readers follow each thread's clock to fill in kernel time.
-    pub follows_clocks: bool,
+    /// Whether samples come from perf events.
+    pub uses_perf: bool,
 }
 
 pub struct Tracker {
@@ -143,7 +143,7 @@ impl Tracker {
                 self.tasks.exit(time, tid);
             }
             What::Fork { pid: child, tid: new } => {
-                if self.weights.follows_clocks {
+                if self.weights.uses_perf {
                     perf::separate_clock(new);
                 }
                 self.tasks.fork(time, (pid, tid), (child, new));

@@ -86,12 +86,10 @@ def costly_transform(fixed):
 
 def decoding(fixed):
     file = io.BytesIO()
-    picture(3072).save(file, "JPEG", quality=10)
+    picture(384 if fixed else 3072).save(file, "JPEG", quality=10)
 
     def load(_):
         image = Image.open(io.BytesIO(file.getvalue()))
-        if fixed:
-            image.draft("RGB", (320, 320))
         image.load()
         return augment(image)
 

@@ -12,6 +12,8 @@ use crate::{Attribution, Basis, Phase, Role, RowId, roles, sum};
 const FEW_SIGNS: usize = 10;
 /// Pieces of one long wait lie no farther apart than this.
 const SEAM: u64 = 20_000;
+/// For how long a trainer may have run before its first sample.
+const UNSAMPLED: u64 = 100_000_000;
 
 /// One trainer's epochs.
 #[derive(Debug, Clone, Default)]
@@ -58,8 +60,6 @@ pub(super) fn extent(profile: &Profile, sample: &Sample) -> Option<Range<u64>> {
 /// A stretch of a trainer's time.
 #[derive(Debug, Clone)]
 struct Piece {
-    /// When its stack was seen.
-    seen: u64,
     span: Range<u64>,
     phase: Phase,
     blocked: bool,
@@ -115,7 +115,6 @@ pub(super) fn of_trainers(profile: &Profile, attribution: &Attribution, chosen: 
         let Some(span) = extent(profile, sample) else { continue };
         if sample.thread == trainer {
             histories[trainer].pieces.push(Piece {
-                seen: sample.time,
                 span,
                 phase: label.phase,
                 blocked: matches!(profile.events[sample.event].kind, EventKind::Wait(wait) if wait != Wait::Core),
@@ -143,7 +142,8 @@ pub(super) fn of_trainers(profile: &Profile, attribution: &Attribution, chosen: 
     let mut all = Vec::new();
     for (thread, _) in profile.threads.iter() {
         let mut history = std::mem::take(&mut histories[thread]);
-        history.pieces.sort_by_key(|piece| piece.seen);
+        // A sampled wait stands for unseen ones too, so only its end is in its true place.
+        history.pieces.sort_by_key(|piece| piece.span.end);
         history.fetches.sort_unstable();
         history.births.sort_unstable();
         all.extend(history.epochs(thread));
@@ -182,11 +182,14 @@ impl History {
 
     /// Forking a worker may be too quick to be sampled, but its birth is always known.
     fn begins_epoch(&self, at: usize) -> bool {
-        let since = at.checked_sub(1).map_or(self.pieces[at].span.start, |before| self.pieces[before].seen);
-        let birth = self.births.get(self.births.partition_point(|&birth| birth <= since));
         let piece = &self.pieces[at];
-        piece.phase == Phase::Starting
-            || (piece.phase == Phase::Batch && birth.is_some_and(|&birth| birth <= piece.seen))
+        let follows_birth = || {
+            let before = self.pieces[..at].iter().rev().find(|before| !before.unknown);
+            let since = before.map_or(piece.span.start.saturating_sub(UNSAMPLED), |before| before.span.end);
+            let birth = self.births.get(self.births.partition_point(|&birth| birth <= since));
+            birth.is_some_and(|&birth| birth <= piece.span.end)
+        };
+        piece.phase == Phase::Starting || (piece.phase == Phase::Batch && follows_birth())
     }
 
     /// The index of the first piece after the start-up that begins at `first`, if one does.

@@ -49,7 +49,7 @@ pub(crate) struct Seen {
     pub makes_batches: bool,
     runs_model: bool,
     preprocesses: bool,
-    runs_python: bool,
+    pub runs_python: bool,
 }
 
 pub(crate) fn observe(

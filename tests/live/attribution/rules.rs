@@ -31,13 +31,16 @@ fn a_libtorch_pipeline_gets_rows() {
         format!("-Wl,-rpath,{home}/lib"),
     ];
     let flags = [&paths.each_ref().map(String::as_str)[..], &["-std=c++20", "-ltorch_cpu", "-lc10"]].concat();
-    let program = scratch.compile("attribution/libtorch.cpp", "pipeline", &flags);
-    let report = scratch.record(&FAST, &[&program]).report(&[]);
-    let names: Vec<_> =
-        rows(&report).iter().map(|row| (row["name"].as_str(), row["samples"].as_u64())).collect();
-    println!("{names:?} {}", report["verdict"]);
-    for name in ["Loader", "Gamma", "Normalize", "Collation"] {
-        assert!(Truth::seconds(&report, name) > 0.01, "{name}: {names:?}");
+    for level in ["-O0", "-O2"] {
+        let program =
+            scratch.compile("attribution/libtorch.cpp", "pipeline", &[&flags[..], &[level]].concat());
+        let recording = scratch.record(&FAST, &[&program]);
+        let report = recording.report(&[]);
+        for name in ["Loader", "Gamma", "Normalize", "Collation"] {
+            assert!(Truth::seconds(&report, name) > 0.01, "{level} {name}: {:#}", report["rows"]);
+        }
+        assert!(report["verdict"].is_null(), "its waits are not seen");
+        let threads = recording.report(&["--by", "thread", "--transform", "Gamma"]);
+        assert_eq!(rows(&threads)[0]["role"], "worker");
     }
-    assert_eq!(report["loader"]["workers"], 1);
 }

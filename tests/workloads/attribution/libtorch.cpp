@@ -1,4 +1,5 @@
 // A C++ data pipeline: libtorch's own Normalize and Stack, and a transform of the user's.
+#include <ATen/Parallel.h>
 #include <torch/data/dataloader.h>
 #include <torch/data/datasets.h>
 #include <torch/data/transforms.h>
@@ -7,7 +8,7 @@ namespace data = torch::data;
 
 struct Noise : data::datasets::Dataset<Noise> {
     data::Example<> get(size_t) override { return {torch::rand({3, 256, 256}), torch::zeros({1})}; }
-    std::optional<size_t> size() const override { return 1500; }
+    std::optional<size_t> size() const override { return 600; }
 };
 
 struct Gamma : data::transforms::TensorTransform<> {

@@ -140,7 +140,8 @@ pub(super) fn of_trainers(profile: &Profile, attribution: &Attribution, chosen: 
         }
     }
     let mut all = Vec::new();
-    for (thread, _) in profile.threads.iter() {
+    // Only Python frames tell what a blocked thread waits for. CPU samples alone would call it well fed.
+    for (thread, _) in attribution.seen.iter().filter(|(_, seen)| seen.runs_python) {
         let mut history = std::mem::take(&mut histories[thread]);
         // A sampled wait stands for unseen ones too, so only its end is in its true place.
         history.pieces.sort_by_key(|piece| piece.span.end);

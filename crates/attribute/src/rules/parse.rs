@@ -186,7 +186,11 @@ fn test(matcher: &mut Matcher, key: &str, value: &Value) -> Result<(), Fault> {
         }
     };
     for item in one_or_many(value) {
-        patterns.push(Pattern::new(text(item)?));
+        let pattern = text(item)?;
+        if key == "symbol" && pattern.split("operator").next().is_some_and(|name| name.contains(['<', '('])) {
+            return fault(item.span(), "symbols are matched without <…> and (…); leave those out");
+        }
+        patterns.push(Pattern::new(pattern));
     }
     if patterns.is_empty() { fault(value.span(), "an empty list matches nothing; remove it") } else { Ok(()) }
 }

@@ -53,6 +53,7 @@ fn a_fault_is_reported_with_its_line() {
         (b"[[model]]\nclass = 'A'\nowned = true", 3, "no meaning"),
         (b"transform = 'A'", 1, "[[transform]]"),
         (b"[[transform]]\nclass = '\xe9'", 2, "UTF-8"),
+        (b"[[transform]]\nsymbol = 'Warp<*>::apply'", 2, "leave those out"),
         (b"# nothing", 1, "no rules"),
         (&vec![b'#'; 2 << 20], 1, "1 MiB"),
         (&[b"a = ", &[b'['; 100_000][..]].concat(), 1, "not valid TOML"),

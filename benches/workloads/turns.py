@@ -16,8 +16,10 @@ from torch.utils.data import DataLoader, get_worker_info
 from torchvision import datasets
 
 WINDOW = 0.2
-# No item starts this close to a window's end, so that none runs into the other copy's.
-GUARD = 0.01
+BATCH = 32
+# No item starts this close to a window's end, so that none runs into the other copy's. A batch's last
+# item is followed by collation and by the trainer's work.
+GUARD, LAST_GUARD = 0.012, 0.05
 WARM_UP = 1.0
 WORKERS = len(os.sched_getaffinity(0))
 
@@ -33,10 +35,15 @@ class TakingTurns(datasets.ImageFolder):
             counts[worker] += 1
             spent[worker] += now - self.last
         phase = (now - parity * WINDOW) % (2 * WINDOW)
-        if phase > WINDOW - GUARD:
+        if phase > WINDOW - (LAST_GUARD if index % BATCH == BATCH - 1 else GUARD):
             time.sleep(2 * WINDOW - phase)
         self.last = time.monotonic()
         return super().__getitem__(index % len(self))
+
+
+def pin(worker: int) -> None:
+    """Workers that wake together may otherwise share one CPU for a while."""
+    os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[worker]})
 
 
 parity, seconds = int(sys.argv[2]), float(sys.argv[3])
@@ -45,7 +52,8 @@ counts, spent = multiprocessing.RawArray("d", WORKERS), multiprocessing.RawArray
 torch.manual_seed(0)
 torch.set_num_threads(1)
 dataset = TakingTurns(sys.argv[1], classify.make_transform())
-loader = DataLoader(dataset, 32, sampler=range(10**9), num_workers=WORKERS, multiprocessing_context="fork")
+options = {"num_workers": WORKERS, "multiprocessing_context": "fork", "worker_init_fn": pin}
+loader = DataLoader(dataset, BATCH, sampler=range(10**9), **options)
 print("ready", flush=True)
 input()
 begin.value = time.monotonic() + WARM_UP

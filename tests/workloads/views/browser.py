@@ -24,7 +24,10 @@ KEY_CODES = {
 }
 FLAGS = [
     "--headless",
-    "--no-sandbox",
+    *(["--no-sandbox"] if os.geteuid() == 0 else []),
+    "--no-first-run",
+    "--disable-quic",
+    "--disable-sync",
     "--disable-gpu",
     "--disable-dev-shm-usage",
     "--disable-background-networking",

@@ -9,6 +9,10 @@ use super::{Args, PERF, as_user, figure, median, record};
 use crate::job::Stage;
 
 const ROUNDS: usize = 5;
+/// Left to itself, glibc settles by chance on returning memory often or seldom, which makes two copies
+/// differ by up to 10%.
+const STEADY: [(&str, &str); 3] =
+    [("MALLOC_TRIM_THRESHOLD_", "1073741824"), ("MALLOC_MMAP_THRESHOLD_", "33554432"), ("PYTHONHASHSEED", "0")];
 
 struct Copy {
     child: Child,
@@ -20,6 +24,7 @@ impl Copy {
         let (parity, seconds) = (parity.to_string(), seconds.to_string());
         let mut command =
             stage.command(&[wrapper, &[&stage.python, "turns.py", "photos", &parity, &seconds]].concat());
+        command.envs(STEADY);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let lines = BufReader::new(child.stdout.take().context("no output")?).lines();
         Ok(Self { child, lines })

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use feedscope_profile::keys::counter;
 use feedscope_profile::recording::{self, DATA_FILE};
 use feedscope_profile::{EventKind, SpanKind};
 
@@ -72,6 +73,8 @@ struct Footprint {
     bytes: f64,
     samples: f64,
     images: f64,
+    own_cpu: f64,
+    job_cpu: f64,
 }
 
 fn record_footprint(stage: &Stage, options: &[&str], seconds: &str, workers: &str) -> Result<Footprint> {
@@ -95,6 +98,8 @@ fn record_footprint(stage: &Stage, options: &[&str], seconds: &str, workers: &st
         bytes: size(stage, &format!("footprint/{DATA_FILE}"))?,
         samples: profile.samples.iter().filter(|s| profile.events[s.event].kind == EventKind::Cpu).count()
             as f64,
+        own_cpu: profile.counter(counter::OWN_CPU_NS) as f64,
+        job_cpu: profile.counter(counter::OS_CPU_NS) as f64,
         images: profile.spans.iter().filter(is_load).count() as f64,
     })
 }
@@ -113,6 +118,8 @@ pub fn footprint(stage: &Stage) -> Result<()> {
         let more = 100.0 * (run.memory / short.memory - 1.0);
         figure(what, format!("{:.0} MB, {more:+.0}%", run.memory), Some(("+20% or less", more <= 20.0)));
     }
+    let own = 100.0 * (long.own_cpu - short.own_cpu) / (long.job_cpu - short.job_cpu);
+    figure("Own CPU time beside the job's, from the 12th second on", format!("{own:.2}%"), None);
     let steady = (long.bytes - short.bytes) / (long.samples - short.samples);
     figure(
         "Bytes a sample, from the 12th second on",

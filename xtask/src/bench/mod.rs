@@ -33,7 +33,7 @@ pub struct Args {
     /// Which parts to run [default: all]
     parts: Vec<Part>,
     /// The length of one round of taking turns
-    #[arg(long, default_value_t = 20)]
+    #[arg(long, default_value_t = 30)]
     seconds: u32,
     /// Measure only the slowdown of profilers whose name has this text
     #[arg(long, default_value = "")]
@@ -67,7 +67,7 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 pub fn measure(args: &Args) -> Result<()> {
-    system::ensure(&[("perf", "linux-perf")])?;
+    system::ensure(&[("perf", "linux-perf"), ("chromium", "chromium")])?;
     let bin = venv::for_tests()?;
     let stage = Stage::new(&bin)?;
     std::fs::copy(release_binary()?, stage.path(FEEDSCOPE))?;

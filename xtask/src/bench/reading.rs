@@ -9,19 +9,16 @@ use feedscope_profile::{EventKind, Id, Profile, RunId, Sample, keys};
 
 use super::{FEEDSCOPE, figure, median, record};
 use crate::job::Stage;
-use crate::shell::output;
+use crate::shell::{output, root};
 
 fn save(stage: &Stage, name: &str, mut profile: Profile) -> Result<()> {
     fs::create_dir_all(stage.path(name))?;
     Ok(Writer::new(File::create(stage.path(name).join(DATA_FILE))?)?.flush(&mut profile)?)
 }
 
-/// `real`, played again and again until it has `count` CPU samples, with their waits.
-fn repeated(real: &Profile, count: usize) -> Profile {
+/// `real`, played again and again, with its waits.
+fn repeated(real: &Profile, passes: u64) -> Profile {
     let length = real.runs[RunId(0)].end;
-    let per_pass =
-        real.samples.iter().filter(|sample| real.events[sample.event].kind == EventKind::Cpu).count();
-    let passes = count.div_ceil(per_pass.max(1)) as u64;
     let pass = |index: u64| {
         real.samples.iter().map(move |sample| Sample { time: sample.time + index * length, ..*sample })
     };
@@ -39,11 +36,30 @@ fn seconds(stage: &Stage, args: &[&str]) -> Result<f64> {
     Ok(median((0..3).map(once).collect::<Result<_>>()?))
 }
 
+/// Times Chromium from asking for the page of an hour until it is drawn.
+fn open_page(stage: &Stage, real: &Profile) -> Result<()> {
+    let passes = 3_600_000_000_000_u64.div_ceil(real.runs[RunId(0)].end);
+    save(stage, "hour", repeated(real, passes))?;
+    output(&mut stage.command(&[FEEDSCOPE, "report", "hour", "--format", "html", "-o", "hour.html"]))?;
+    let driver = root().join("tests/workloads/views/browser.py");
+    let drawn =
+        "js:new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))";
+    let once = |_| -> Result<f64> {
+        let said = output(stage.command(&[&stage.python]).arg(&driver).args(["hour.html", drawn]))?;
+        Ok(said.trim().parse::<f64>()? / 1000.0)
+    };
+    let seconds = median((0..3).map(once).collect::<Result<_>>()?);
+    figure("Opening the page of an hour", format!("{seconds:.2} s"), Some(("2 s or less", seconds <= 2.0)));
+    Ok(())
+}
+
 pub fn measure(stage: &Stage) -> Result<()> {
     output(&mut stage.command(&[record("seed", &["-F", "999"]), stage.classify("10", "2")].concat()))?;
     let real = recording::open(&stage.path("seed"))?;
-    save(stage, "million", repeated(&real, 1_000_000))?;
-    save(stage, "ten-million", repeated(&real, 10_000_000))?;
+    let on_cpu = real.samples.iter().filter(|sample| real.events[sample.event].kind == EventKind::Cpu);
+    let passes = 1_000_000_u64.div_ceil(on_cpu.count().max(1) as u64);
+    save(stage, "million", repeated(&real, passes))?;
+    save(stage, "ten-million", repeated(&real, 10 * passes))?;
     for command in [&["report"][..], &["flame", "-o", "graph.svg"]] {
         let [small, large] =
             ["million", "ten-million"].map(|name| seconds(stage, &[command, &[name]].concat()));
@@ -52,6 +68,8 @@ pub fn measure(stage: &Stage) -> Result<()> {
         let what = format!("{} on 1 and 10 million samples", command[0]);
         figure(&what, format!("{small:.2} s, {large:.2} s"), Some(("5 s or less, and linear", met)));
     }
+
+    open_page(stage, &real)?;
 
     let names: Vec<_> = (0..256).map(|rank| format!("rank-{rank}")).collect();
     for (rank, name) in names.iter().enumerate() {

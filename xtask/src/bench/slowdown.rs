@@ -11,8 +11,11 @@ use crate::job::Stage;
 const ROUNDS: usize = 5;
 /// Left to itself, glibc settles by chance on returning memory often or seldom, which makes two copies
 /// differ by up to 10%.
-const STEADY: [(&str, &str); 3] =
-    [("MALLOC_TRIM_THRESHOLD_", "1073741824"), ("MALLOC_MMAP_THRESHOLD_", "33554432"), ("PYTHONHASHSEED", "0")];
+const STEADY: [(&str, &str); 3] = [
+    ("MALLOC_TRIM_THRESHOLD_", "1073741824"),
+    ("MALLOC_MMAP_THRESHOLD_", "33554432"),
+    ("PYTHONHASHSEED", "0"),
+];
 
 struct Copy {
     child: Child,

@@ -165,8 +165,9 @@ impl Reader {
             _ => {}
         }
         for tick in ticks.dropped.drain(..) {
-            // Only if our alarm was for this tick does a delay mean that the thread stayed in the kernel.
-            let limit = if tick.time.abs_diff(self.alarm) <= PROMPT { PROMPT_IN_KERNEL } else { PROMPT };
+            // A tick that we slept through can be read only if its thread happened to stop just after it.
+            // Threads stop in some places more than others, and these few reads would stand for all the rest.
+            let limit = if tick.time.abs_diff(self.alarm) <= PROMPT { PROMPT_IN_KERNEL } else { 0 };
             let capture = Box::new(Capture {
                 time: tick.time,
                 counter: None,

@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod fuzz;
 mod job;
 mod package;
 mod pythons;
@@ -28,6 +29,14 @@ enum Task {
     Bench(bench::Args),
     /// Build the wheel, and try it and `cargo install --git` on a real loader.
     Package,
+    /// Fuzz the parsers with cargo-fuzz.
+    Fuzz {
+        /// Which targets [default: all]
+        targets: Vec<String>,
+        /// For how long each runs
+        #[arg(long, default_value_t = 60)]
+        seconds: u32,
+    },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -37,6 +46,7 @@ fn main() -> anyhow::Result<()> {
         Task::Demo => demo::show(),
         Task::Bench(args) => bench::measure(&args),
         Task::Package => package::build_and_try(&venv::for_tests()?),
+        Task::Fuzz { targets, seconds } => fuzz::run_targets(&targets, seconds),
         Task::Lint => test::lint(&venv::for_tests()?),
     }
 }

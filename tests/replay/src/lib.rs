@@ -3,9 +3,11 @@
 //! Nothing here needs perf. The programs are in `programs/`; `capture.c` says how they capture.
 
 mod capture;
+mod needs;
 mod process;
 mod workshop;
 
 pub use capture::{Capture, Mapping, Sample};
+pub use needs::{is_root, skip, skip_for_hardware, torch_python};
 pub use process::{Binary, Knowledge, Process};
-pub use workshop::{Workshop, skip, torch_python};
+pub use workshop::Workshop;

@@ -1,7 +1,5 @@
 //! Builds and runs the capturing programs.
 
-use std::io::Write;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -60,23 +58,4 @@ impl Workshop {
     pub fn capture(&self) -> Capture {
         Capture::read(self.0.path())
     }
-}
-
-/// The interpreter of the environment with PyTorch that `cargo xtask test` installs.
-pub fn torch_python() -> Option<String> {
-    let cache = match std::env::var_os("FEEDSCOPE_CACHE") {
-        Some(chosen) => PathBuf::from(chosen),
-        None if std::fs::metadata("/proc/self").ok()?.uid() == 0 => "/var/cache/feedscope".into(),
-        None => std::env::home_dir()?.join(".cache/feedscope"),
-    };
-    let python = cache.join("torch/bin/python");
-    python.exists().then(|| python.display().to_string())
-}
-
-/// Says that a test cannot run without `what`. In CI that is a failure.
-pub fn skip(what: &str) {
-    assert!(std::env::var_os("CI").is_none(), "this test needs {what}");
-    // Written directly, because the harness hides what a passing test prints.
-    let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    writeln!(std::io::stderr(), "\nSKIPPED {test}: it needs {what}").unwrap();
 }

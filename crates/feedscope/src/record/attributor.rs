@@ -136,7 +136,7 @@ impl Attributor {
                     Gauge { time: self.relative(time), process, name: self.builder.name(name), value };
                 self.builder.profile.gauges.push(gauge);
             }
-            Fact::ProcessFact { pid, key, value } => {
+            Fact::About { pid, key, value } => {
                 let Some(&process) = self.by_pid.get(&pid) else { return };
                 self.builder.profile.processes[process].facts.insert(key.to_owned(), value);
             }

@@ -22,7 +22,7 @@ pub enum Fact {
         name: &'static str,
         value: u64,
     },
-    ProcessFact {
+    About {
         pid: u32,
         key: &'static str,
         value: String,

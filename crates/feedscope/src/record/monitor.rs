@@ -88,7 +88,7 @@ impl Monitor {
         let mut facts = vec![Fact::Total(counter::OS_CPU_NS, self.cpu)];
         for &pid in live {
             let Ok(cpus) = sched::affinity(pid) else { continue };
-            facts.push(Fact::ProcessFact { pid, key: process::AFFINITY, value: cpus.len().to_string() });
+            facts.push(Fact::About { pid, key: process::AFFINITY, value: cpus.len().to_string() });
             self.allowed.extend(cpus);
         }
         let idle = machine::idle_by_cpu().into_iter().zip(&self.idle_before);

@@ -90,8 +90,12 @@ fn find_thread(profile: &Profile, writer: &Writer, origin: u64) -> Option<Thread
 }
 
 fn add_thread(profile: &mut Profile, writer: &Writer) -> ThreadId {
-    let known =
-        profile.processes.iter().filter(|(_, process)| process.pid == writer.pid).map(|(id, _)| id).last();
+    let known = profile
+        .processes
+        .iter()
+        .filter(|(_, process)| process.pid == writer.pid)
+        .map(|(id, _)| id)
+        .next_back();
     let process =
         known.unwrap_or_else(|| profile.processes.push(Process { pid: writer.pid, ..Process::default() }));
     profile.threads.push(Thread { process, tid: writer.tid, ..Thread::default() })

@@ -96,7 +96,7 @@ impl Events {
             if full {
                 self.keepers.push(Keeper::new()?);
             }
-            let opens = orders.iter().cloned().map(|order| Box::new(|| order.open()) as _).collect();
+            let opens = orders.clone().into_iter().map(|order| Box::new(|| order.open()) as _).collect();
             let results = self.keepers[self.keepers.len() - 1].open(opens);
             let stuck = full && results.iter().all(Result::is_err);
             let mut left = Vec::new();

@@ -33,7 +33,9 @@ fn one_fde(instructions: &[u8]) -> Vec<u8> {
         .concat()
 }
 
-libfuzzer_sys::fuzz_target!(|input: (u8, [[u8; 2]; 17], &[u8], &[u8], &[u8], &[u8])| {
+type Input<'a> = (u8, [[u8; 2]; 17], &'a [u8], &'a [u8], &'a [u8], &'a [u8]);
+
+libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     let (mode, registers, code, cfi, header, stack) = input;
     let section = |address, bytes: Vec<u8>| Section { address, bytes: bytes.into() };
     let module = match mode % 4 {

@@ -4,8 +4,9 @@ use anyhow::Result;
 
 use crate::shell::{command, is_root, run, which};
 
-/// Each program, and the Debian package that has it.
+/// Each program or file, and the Debian package that has it.
 pub const FOR_TESTS: &[(&str, &str)] = &[
+    ("/usr/lib/x86_64-linux-gnu/libomp.so.5", "libomp5"),
     ("chromium", "chromium"),
     ("eu-stack", "elfutils"),
     ("g++", "g++"),

@@ -111,6 +111,11 @@ impl Attribution {
         self.places[stack].own.into()
     }
 
+    /// Whether `stack` holds nothing but the system's code for starting a thread.
+    pub fn is_thread_start(&self, stack: StackId) -> bool {
+        self.places[stack].root == self.places[stack].depth
+    }
+
     /// The containers around a sample's row, the row itself and the transforms inside it, outermost
     /// first. `stack` is the label's `under`, or else the sample's own.
     pub fn nesting(&self, stack: StackId) -> Vec<&str> {

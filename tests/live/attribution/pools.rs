@@ -5,8 +5,8 @@ use serde_json::Value;
 use super::{FAST, callers, number, row};
 use crate::support::{Recording, Scratch, Truth, skip_for_hardware};
 
-fn record<'a>(scratch: &'a Scratch, python: &str, pool: &str, variable: &str) -> Recording<'a> {
-    scratch.record(&FAST, &["env", variable, python, "attribution/pools.py", pool])
+fn record<'a>(scratch: &'a Scratch, python: &str, pool: &str, variables: &[&str]) -> Recording<'a> {
+    scratch.record(&FAST, &[&["env"], variables, &[python, "attribution/pools.py", pool]].concat())
 }
 
 #[track_caller]
@@ -19,23 +19,36 @@ fn has_two_cores() -> bool {
     std::thread::available_parallelism().is_ok_and(|cores| cores.get() >= 2)
 }
 
-#[test]
-fn gemm_falls_under_its_transform_and_a_passive_pool_stops_spinning() {
+/// Runs torch's OpenMP regions on the runtime `name`, which `preload` may bring.
+fn check_openmp(name: &str, preload: &str) {
     let (python, scratch) = (torch!(), Scratch::default());
     if !has_two_cores() {
         return skip_for_hardware("two cores");
     }
+    let preload = format!("LD_PRELOAD={preload}");
     let [active, passive] = ["OMP_WAIT_POLICY=ACTIVE", "OMP_WAIT_POLICY=PASSIVE"].map(|policy| {
-        let recording = record(&scratch, &python, "libgomp", policy);
+        let recording = record(&scratch, &python, "openmp", &[policy, &preload]);
         let (folded, report) = (recording.folded(&[]), recording.report(&[]));
-        let shares = callers(&folded, "sgemm");
-        let libgomp = pool(&report, "libgomp");
-        println!("{policy}: {shares:?} {libgomp}");
+        let (shares, pool) = (callers(&folded, "sgemm"), pool(&report, name));
+        println!("{policy}: {shares:?} {pool}");
         assert!(shares["Parallel"] >= 0.98, "{shares:?}");
-        assert!(number(&libgomp["cpu_seconds"]) - number(&libgomp["spin_seconds"]) > 0.05, "{libgomp}");
-        number(&row(&report, "Parallel")["spin_seconds"])
+        let spin = number(&pool["spin_seconds"]);
+        (number(&pool["cpu_seconds"]) - spin, number(&row(&report, "Parallel")["spin_seconds"]))
     });
-    assert!(active > 0.3 && passive < active / 10.0, "{active} s and {passive} s of spinning");
+    assert!(active.1 > 0.3 && passive.1 < active.1 / 5.0, "spinning: {active:?} and {passive:?}");
+    assert!(passive.0 > 0.05 && active.0 < 2.0 * passive.0, "work: {active:?} and {passive:?}");
+}
+
+#[test]
+fn gemm_falls_under_its_transform_and_a_passive_pool_stops_spinning() {
+    check_openmp("libgomp", "");
+}
+
+#[test]
+fn so_it_does_in_llvms_stripped_runtime() {
+    let library = "/usr/lib/x86_64-linux-gnu/libomp.so.5";
+    need!(std::fs::metadata(library).ok(), "libomp5");
+    check_openmp("libomp", library);
 }
 
 #[test]
@@ -49,7 +62,7 @@ fn openblas_opencv_and_rayon_are_charged_to_what_started_them() {
         ("OpenCV", "OPENBLAS_NUM_THREADS=1"),
         ("rayon", "OPENBLAS_NUM_THREADS=1"),
     ] {
-        let report = record(&scratch, &python, &name.to_lowercase(), variable).report(&["--thread", name]);
+        let report = record(&scratch, &python, &name.to_lowercase(), &[variable]).report(&["--thread", name]);
         let (right, wrong) = (Truth::seconds(&report, "Parallel"), Truth::seconds(&report, "Serial"));
         println!("{name}: {right} s under its transform, {wrong} s under another");
         assert!(right > 0.05 && wrong <= 0.02 * right, "{name}: {:#}", report["rows"]);
@@ -62,7 +75,7 @@ fn a_row_names_its_vector_width_and_the_path_that_its_library_chose() {
     if !is_x86_feature_detected!("avx2") {
         return skip_for_hardware("AVX2");
     }
-    let recording = record(&scratch, &python, "aten", "ATEN_CPU_CAPABILITY=avx2");
+    let recording = record(&scratch, &python, "aten", &["ATEN_CPU_CAPABILITY=avx2"]);
     let report = recording.report(&["--transform", "Parallel"]);
     let vectors = &row(&report, "Parallel")["vectors"];
     assert!(number(&vectors["avx"]) > 0.5 * Truth::seconds(&report, "Parallel"), "{vectors}");

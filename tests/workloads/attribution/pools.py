@@ -29,7 +29,7 @@ class Serial:
         burn(0.004)
 
 
-def libgomp():
+def openmp():
     import torch
 
     torch.set_num_threads(2)

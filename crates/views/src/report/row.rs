@@ -277,7 +277,8 @@ impl Context<'_> {
             let own = profile.frames[node.frame].function;
             let serves =
                 |outer| is_python(outer) && !is_python(own) && self.scope.attribution.is_plumbing(own);
-            let outer = node.parent.map(|parent| innermost[parent]);
+            let parent = node.parent.filter(|&parent| !self.scope.attribution.is_thread_start(parent));
+            let outer = parent.map(|parent| innermost[parent]);
             innermost
                 .push(outer.filter(|&outer| (named[outer] && !named[own]) || serves(outer)).unwrap_or(own));
         }

@@ -45,8 +45,8 @@ pub enum EventKind {
     Cpu,
     /// Time off the CPU. The sample stands for the `weight` that follows its time.
     ///
-    /// Waits of some 40 ms or more are exact, and a long one may come in several pieces.
-    /// Shorter ones are sampled: the time of the unseen is shared among the thread's next seen ones.
+    /// Waits of 50 ms or more are exact, and a long one may come in several pieces.
+    /// Shorter ones are sampled: the time of the unseen goes to the next seen one of like length.
     /// [`Wait::Core`] has the stack of the thread's next CPU sample. A thread's CPU and wait weights
     /// add up to its wall time.
     Wait(Wait),

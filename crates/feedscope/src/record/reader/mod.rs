@@ -7,6 +7,7 @@ pub mod pause;
 mod ticks;
 
 use std::collections::VecDeque;
+use std::hash::BuildHasher;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,7 +18,7 @@ use feedscope_sampler::perf::{self, Access, Body, Config, CounterIds, Record, Ri
 use feedscope_sampler::{clock, sched};
 use feedscope_unwind::Registers;
 use nix::poll::{PollFd, PollFlags, ppoll};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::ticks::Ticks;
 use super::MS;
@@ -25,9 +26,11 @@ use super::item::{Capture, Item, Kernel, What};
 use super::python::Reading;
 use super::shared::Shared;
 
-/// The time between looks at blocked threads, and so the longest sleep. Looks keep their own beat: taken
+/// The mean time between looks at blocked threads. Looks keep their own beat: taken
 /// along with samples, they would never find a busy thread in its short waits.
 pub const LOOK_EVERY: u64 = 37 * MS;
+/// How far that time varies either way. A steady beat can fall in step with a training loop.
+pub const LOOK_SWAY: u64 = 9 * MS;
 /// How often a reader forgets the threads that have ended.
 const SWEEP_EVERY: u64 = 2000 * MS;
 /// A thread that ran on for longer than this after its tick may be in another step.
@@ -91,7 +94,7 @@ impl Reader {
             self.read_pending();
             if woke >= look_due {
                 self.look_at_blocked();
-                look_due = woke + LOOK_EVERY;
+                look_due = woke + LOOK_EVERY - LOOK_SWAY + FxBuildHasher.hash_one(woke) % (2 * LOOK_SWAY);
             }
             if woke >= sweep_due {
                 self.sweep();

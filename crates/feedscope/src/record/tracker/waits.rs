@@ -1,20 +1,26 @@
 //! Turns one thread's switches, and the looks that readers took at it, into waits.
 //!
 //! Switch records time every wait exactly, but only a look tells what it was for. Long waits always get
-//! one. Short ones get one by chance, in proportion to their length, so the time of those that did not
-//! is shared among the next that do.
+//! one. Short ones get one by chance, so the time of those that did not goes to the next of about their
+//! length that does. The very shortest seldom outlast a look, and must not lend their time to others.
 
 use feedscope_profile::Wait;
 
 use crate::record::MS;
-use crate::record::reader::LOOK_EVERY;
+use crate::record::reader::{LOOK_EVERY, LOOK_SWAY};
 
 /// A wait this long cannot go unseen.
-const ALWAYS_SEEN: u64 = LOOK_EVERY + 5 * MS;
+const ALWAYS_SEEN: u64 = LOOK_EVERY + LOOK_SWAY + 4 * MS;
 /// The first piece of a wait that goes on is recorded after this long; later pieces double.
 const FIRST_PIECE: u64 = 1000 * MS;
 /// Sampled waits are rounded to this, which makes them smaller on disk. The rest is carried.
 const STEP: u64 = MS / 10;
+
+/// Short waits fall into classes whose lengths double from here.
+const SHORTEST: u64 = MS / 4;
+const CLASSES: usize = 9;
+/// With this much time unseen, a class waits for a look no longer.
+const OVERDUE: u64 = 10 * LOOK_EVERY;
 
 /// A wait to record. `S` is the thread's stack.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -34,18 +40,43 @@ struct Off<S> {
     seen: Option<(Wait, S)>,
 }
 
+/// The short waits of about one length.
+#[derive(Debug, Default)]
+struct Class {
+    /// Their time that has not been recorded.
+    unseen: u64,
+    /// When the last one ended.
+    end: u64,
+}
+
+impl Class {
+    /// Records up to `most` of the unseen time as what a look has `seen`.
+    fn take<S>(&mut self, most: u64, seen: Option<(Wait, S)>) -> Option<Waited<S>> {
+        let length = take_steps(&mut self.unseen.min(most));
+        self.unseen -= length;
+        (length > 0).then(|| Waited::new(self.end.saturating_sub(length), length, seen))
+    }
+}
+
+impl<S> Waited<S> {
+    fn new(start: u64, length: u64, seen: Option<(Wait, S)>) -> Self {
+        let (wait, stack) = seen.unzip();
+        Self { start, length, wait: wait.unwrap_or(Wait::Unknown), stack }
+    }
+}
+
 #[derive(Debug)]
 pub struct Waits<S> {
     off: Option<Off<S>>,
     /// When the thread last got a CPU.
     pub last_in: Option<u64>,
-    unseen: u64,
+    short: [Class; CLASSES],
     core: u64,
 }
 
 impl<S> Default for Waits<S> {
     fn default() -> Self {
-        Self { off: None, last_in: None, unseen: 0, core: 0 }
+        Self { off: None, last_in: None, short: Default::default(), core: 0 }
     }
 }
 
@@ -92,14 +123,16 @@ impl<S: Clone> Waits<S> {
         if length >= ALWAYS_SEEN {
             return Some(off.piece(time));
         }
-        self.unseen += length;
-        let (wait, stack) = off.seen?;
+        let class = (length / SHORTEST).checked_ilog2().map_or(0, |doublings| doublings as usize + 1);
+        let class = &mut self.short[class.min(CLASSES - 1)];
+        (class.unseen, class.end) = (class.unseen + length, time);
+        if off.seen.is_none() {
+            let patience = if length < SHORTEST { LOOK_EVERY } else { OVERDUE };
+            return (class.unseen >= patience).then(|| class.take(u64::MAX, None))?;
+        }
         // A wait that is seen one time in n stands for n of its like, and for no more: else the longer
-        // waits would collect the time of shorter ones elsewhere. Twice that lets a backlog drain.
-        let mut share = self.unseen.min(length + 2 * LOOK_EVERY.saturating_sub(length));
-        let length = take_steps(&mut share);
-        self.unseen -= length;
-        (length > 0).then(|| Waited { start: time.saturating_sub(length), length, wait, stack: Some(stack) })
+        // waits would collect the time of shorter ones elsewhere. Thrice that lets a backlog drain.
+        class.take(length + 3 * ALWAYS_SEEN.saturating_sub(length), off.seen)
     }
 
     /// The time spent waiting for a core since the last call, once it reaches `least`.
@@ -117,14 +150,10 @@ impl<S: Clone> Waits<S> {
     /// All that is left when the thread or the recording ends.
     pub fn finish(&mut self, time: u64) -> Vec<Waited<S>> {
         let open = self.switch_in(time);
-        let rest = [(Wait::Unknown, take_steps(&mut self.unseen)), (Wait::Core, self.take_core(0))];
-        let unplaced = |(wait, length): (Wait, u64)| Waited {
-            start: time.saturating_sub(length),
-            length,
-            wait,
-            stack: None,
-        };
-        open.into_iter().chain(rest.into_iter().filter(|(_, length)| *length > 0).map(unplaced)).collect()
+        let length = self.take_core(0);
+        let core = Waited { start: time.saturating_sub(length), length, wait: Wait::Core, stack: None };
+        let short = self.short.iter_mut().filter_map(|class| class.take(u64::MAX, None));
+        open.into_iter().chain(short).chain((length > 0).then_some(core)).collect()
     }
 }
 
@@ -132,9 +161,7 @@ impl<S: Clone> Off<S> {
     fn piece(&mut self, end: u64) -> Waited<S> {
         let start = self.recorded;
         self.recorded = end.max(start);
-        let (wait, stack) =
-            self.seen.clone().map_or((Wait::Unknown, None), |(wait, stack)| (wait, Some(stack)));
-        Waited { start, length: self.recorded - start, wait, stack }
+        Waited::new(start, self.recorded - start, self.seen.clone())
     }
 }
 
@@ -170,6 +197,22 @@ mod tests {
             now += MS + now % 7;
         }
         assert!(totals[0].abs_diff(35_000) < 1500 && totals[1].abs_diff(20_000) < 1500, "{totals:?}");
+    }
+
+    #[test]
+    fn waits_too_short_for_a_look_lend_no_time_to_longer_ones() {
+        let (mut waits, mut recorded) = (Waits::default(), Vec::new());
+        for now in (0..1000).map(|round| round * 5 * MS) {
+            waits.switch_out(now, false);
+            (now % LOOK_EVERY < 3 * MS).then(|| waits.look(now, Wait::Sleep, ()));
+            recorded.extend(waits.switch_in(now + 3 * MS));
+            waits.switch_out(now + 4 * MS, false);
+            recorded.extend(waits.switch_in(now + 4 * MS + MS / 5));
+        }
+        recorded.extend(waits.finish(9000 * MS));
+        let total = |wait| recorded.iter().filter(|it| it.wait == wait).map(|it| it.length).sum::<u64>();
+        assert_eq!([Wait::Sleep, Wait::Unknown].map(total), [3000 * MS, 200 * MS]);
+        assert!(recorded.iter().all(|it| it.start + it.length <= 5000 * MS));
     }
 
     #[test]

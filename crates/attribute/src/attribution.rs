@@ -7,7 +7,7 @@ use feedscope_profile::{
 use crate::place::{self, Nesting, Place, RowBook};
 use crate::roles::{self, Seen};
 use crate::tags::{Tag, Tags};
-use crate::{Basis, Label, Phase, Role, Row, RowId, Rules, TimeKind, infer, pools, truncated};
+use crate::{Basis, Label, Phase, Role, Row, RowId, Rules, TimeKind, infer, pools, release, truncated};
 
 /// Choices that change the rows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -66,6 +66,7 @@ pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribu
         plumbing,
     };
     truncated::mend(profile, &mut attribution);
+    release::mark(profile, &mut attribution);
     infer::unverified(profile, &mut attribution);
     infer::page_faults(profile, &mut attribution);
     pools::charge(profile, &mut attribution);

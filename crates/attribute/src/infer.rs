@@ -7,7 +7,7 @@ use feedscope_profile::{
 };
 use rustc_hash::{FxHashMap, FxHasher};
 
-use crate::{Attribution, Basis, Role, Row, RowId, TimeKind};
+use crate::{Attribution, Basis, Label, Role, Row, RowId, TimeKind};
 
 /// The least that a line must fault, per second of its kernel time, for that time to be page faults.
 /// A fault takes from 0.25 to a few microseconds.
@@ -18,10 +18,10 @@ const FAULTS_PER_SECOND: u128 = 100_000;
 enum Likeness<'a> {
     /// Those with the same native frames.
     Native(EventId, u64),
-    /// The `[kernel]` samples of one thread.
-    Thread(ThreadId),
-    /// The `[kernel]` samples of all threads in one role.
-    Role(&'a Role),
+    /// The `[kernel]` samples of one thread, during start-up or else.
+    Thread(ThreadId, bool),
+    /// The same of all threads in one role.
+    Role(&'a Role, bool),
 }
 
 /// Verified stacks, dealt out in proportion to their weights.
@@ -94,24 +94,31 @@ pub(crate) fn unverified(profile: &Profile, attribution: &mut Attribution) {
     }
     let keys = native_keys(profile);
     let main = profile.main_event().unwrap_or_default();
-    let likenesses = |sample: &Sample| match keys[sample.stack] {
-        0 if in_kernel(profile, sample.stack) => {
-            [Some(Likeness::Thread(sample.thread)), Some(Likeness::Role(&roles[sample.thread]))]
+    let starting = after_start_up_samples(profile, attribution);
+    let likenesses = |index: usize| {
+        let (sample, starting) = (&profile.samples[index], starting[index]);
+        match keys[sample.stack] {
+            0 if in_kernel(profile, sample.stack) => {
+                [Likeness::Thread(sample.thread, starting), Likeness::Role(&roles[sample.thread], starting)]
+                    .map(Some)
+            }
+            0 => [None, None],
+            key => [Likeness::Native(sample.event, key), Likeness::Native(main, key)].map(Some),
         }
-        0 => [None, None],
-        key => [Some(Likeness::Native(sample.event, key)), Some(Likeness::Native(main, key))],
     };
 
     let mut donors = FxHashMap::<Likeness, Donors>::default();
-    for likeness in missed.iter().flat_map(|&index| likenesses(&profile.samples[index])).flatten() {
+    for likeness in missed.iter().flat_map(|&index| likenesses(index)).flatten() {
         donors.entry(likeness).or_default();
     }
-    for sample in profile.samples.iter().filter(|sample| sample.python == PythonRead::Verified) {
-        if matches!(profile.events[sample.event].kind, EventKind::Wait(_)) {
+    for (index, sample) in profile.samples.iter().enumerate() {
+        if sample.python != PythonRead::Verified
+            || matches!(profile.events[sample.event].kind, EventKind::Wait(_))
+        {
             continue;
         }
         let own = if keys[sample.stack] == 0 { 2 } else { 1 };
-        for likeness in likenesses(sample).iter().take(own).flatten() {
+        for likeness in likenesses(index).iter().take(own).flatten() {
             if let Some(donors) = donors.get_mut(likeness) {
                 let weight = donors.weights.entry(sample.stack).or_default();
                 *weight = weight.saturating_add(sample.weight);
@@ -120,7 +127,7 @@ pub(crate) fn unverified(profile: &Profile, attribution: &mut Attribution) {
     }
     for index in missed {
         let sample = &profile.samples[index];
-        match likenesses(sample).iter().flatten().find_map(|like| donors.get_mut(like)?.deal(attribution)) {
+        match likenesses(index).iter().flatten().find_map(|like| donors.get_mut(like)?.deal(attribution)) {
             Some(donor) => {
                 // Named kernel frames are the sample's own; all others are the donor's.
                 let (under, skip) = match user_part(profile, sample.stack).zip(user_part(profile, donor)) {
@@ -134,6 +141,18 @@ pub(crate) fn unverified(profile: &Profile, attribution: &mut Attribution) {
         }
     }
     amid_start_up(profile, attribution);
+}
+
+/// For each sample, whether its thread was last seen starting up.
+fn after_start_up_samples(profile: &Profile, attribution: &Attribution) -> Vec<bool> {
+    let mut starting = profile.threads.map(|_| false);
+    let each = |(sample, label): (&Sample, &Label)| {
+        if sample.python == PythonRead::Verified {
+            starting[sample.thread] = label.row == RowId::START_UP;
+        }
+        starting[sample.thread]
+    };
+    profile.samples.iter().zip(&attribution.labels).map(each).collect()
 }
 
 /// The stacks of imports seldom repeat, but start-up lasts: what lies between two of its samples is

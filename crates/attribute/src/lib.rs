@@ -14,6 +14,7 @@ mod names;
 mod operators;
 mod place;
 mod pools;
+mod release;
 mod roles;
 mod rules;
 mod spans;

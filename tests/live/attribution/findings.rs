@@ -24,11 +24,14 @@ const FINDINGS: [&str; 10] = [
 fn run(
     scratch: &Scratch,
     python: &str,
+    rate: &str,
     variables: &[&str],
     scenarios: &[&str],
 ) -> BTreeMap<String, (f64, Value)> {
-    let recording =
-        scratch.record(&[], &[&["env"], variables, &[python, "attribution/findings.py"], scenarios].concat());
+    let recording = scratch.record(
+        &["-F", rate],
+        &[&["env"], variables, &[python, "attribution/findings.py"], scenarios].concat(),
+    );
     let profile = recording.profile();
     let scenario = |line: &str| {
         let logged: Value = serde_json::from_str(line).unwrap();
@@ -44,7 +47,9 @@ fn run(
 #[test]
 fn the_wait_share_agrees_with_the_trainers_clock_and_a_healthy_job_gets_no_advice() {
     let (python, scratch) = (torch!(), Scratch::new(User::Unprivileged));
-    let results = run(&scratch, &python, &[], &["healthy", "starved"]);
+    let mut results = run(&scratch, &python, "99", &[], &["healthy", "starved"]);
+    // Here the waiting is CPU time, whose share needs some 1,000 samples for an error under a point.
+    results.extend(run(&scratch, &python, "499", &[], &["brisk"]));
     for (name, (truth, report)) in &results {
         assert!(
             (number(&report["loader"]["wait_share"]) - truth).abs() <= 0.05,
@@ -56,6 +61,7 @@ fn the_wait_share_agrees_with_the_trainers_clock_and_a_healthy_job_gets_no_advic
     assert!(healthy["verdict"].as_str().unwrap().contains("the loader is not your bottleneck"));
     assert_eq!(finding_ids(healthy), [""; 0]);
     assert!(starved["verdict"].as_str().unwrap().contains("Its one worker was busy"));
+    assert_eq!(finding_ids(&results["brisk"].1), ["batch-transfer"]);
     assert!(number(&starved["loader"]["startup_seconds"]) >= 0.09, "the first batch takes 0.1 s");
 }
 
@@ -66,8 +72,9 @@ fn each_finding_has_a_loader_that_triggers_it_and_a_fix_that_removes_it() {
         return skip_for_hardware("two cores");
     }
     let fixes = FINDINGS.map(|id| format!("{id}+"));
-    let slow = run(&scratch, &python, &[], &FINDINGS);
-    let fixed = run(&scratch, &python, &["OPENBLAS_NUM_THREADS=1"], &fixes.each_ref().map(String::as_str));
+    let slow = run(&scratch, &python, "499", &[], &FINDINGS);
+    let fixed =
+        run(&scratch, &python, "499", &["OPENBLAS_NUM_THREADS=1"], &fixes.each_ref().map(String::as_str));
     for (id, fix) in FINDINGS.iter().zip(&fixes) {
         assert!(finding_ids(&slow[*id].1).contains(id), "{id} was not found");
         assert!(!finding_ids(&fixed[fix].1).contains(id), "{id} outlived its fix");

@@ -60,6 +60,11 @@ def starved(_):
     return train(lambda _: burn(0.1) or 0, 25, step=0.04, num_workers=1)
 
 
+def brisk(_):
+    """Steps far shorter than the time between samples, so that taking batches over is most of the wait."""
+    return train(lambda _: torch.zeros(3, 224, 224), 2000, step=0.003, num_workers=1)
+
+
 def too_few_workers(fixed):
     return train(augment, 20, step=0.08, num_workers=2 * fixed)
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use feedscope_profile::{EventKind, ProcessId, Profile, Sample, SpanKind, Table, ThreadId, Wait};
+use feedscope_profile::{EventKind, ProcessId, Profile, Sample, SpanKind, Table, ThreadId, WalkEnd};
 
+use super::tally::{State, Tally};
 use crate::rules::Loop;
 use crate::{Attribution, Basis, Phase, Role, RowId, roles, sum};
 
@@ -62,10 +63,12 @@ pub(super) fn extent(profile: &Profile, sample: &Sample) -> Option<Range<u64>> {
 struct Piece {
     span: Range<u64>,
     phase: Phase,
-    blocked: bool,
+    state: State,
     importing: bool,
     /// Its stack was missed, so it may belong to any phase.
     unknown: bool,
+    /// Whether it was spent getting a batch. Native frames may tell where Python's were missed.
+    getting: Option<bool>,
 }
 
 impl Piece {
@@ -114,12 +117,16 @@ pub(super) fn of_trainers(profile: &Profile, attribution: &Attribution, chosen: 
         let Some(trainer) = families[profile.threads[sample.thread].process] else { continue };
         let Some(span) = extent(profile, sample) else { continue };
         if sample.thread == trainer {
+            // Waits that no look saw are nearly all very short ones, between two stretches of running.
+            let unknown = label.basis != Basis::Seen || attribution.places[sample.stack].python.is_none();
+            let matched = label.basis == Basis::Inferred && sample.end != WalkEnd::NotWalked;
             histories[trainer].pieces.push(Piece {
                 span,
-                phase: label.phase,
-                blocked: matches!(profile.events[sample.event].kind, EventKind::Wait(wait) if wait != Wait::Core),
+                phase: if unknown { Phase::None } else { label.phase },
+                state: State::of(profile, sample),
                 importing: label.row == RowId::START_UP,
-                unknown: label.basis != Basis::Seen,
+                unknown,
+                getting: (!unknown || matched).then_some(label.phase == Phase::Batch),
             });
         } else {
             let history = &mut histories[trainer];
@@ -160,7 +167,7 @@ impl History {
             return None;
         }
         let mut epochs = Epochs { thread, ..Epochs::default() };
-        let mut at = 0;
+        let (mut at, mut tally) = (0, Tally::default());
         while at < self.pieces.len() {
             let first = at;
             at = self.end_of_startup(first);
@@ -175,9 +182,13 @@ impl History {
             let stopping = self.pieces[at..].iter().take_while(|piece| piece.phase == Phase::Stopping);
             epochs.shutdown = epochs.shutdown.saturating_add(sum(stopping.clone().map(Piece::length)));
             let stops = stopping.count();
-            epochs.add(self.trim(&self.pieces[body..at], body > first, stops > 0, signs < FEW_SIGNS));
+            epochs.add(
+                self.trim(&self.pieces[body..at], body > first, stops > 0, signs < FEW_SIGNS),
+                &mut tally,
+            );
             at += stops;
         }
+        epochs.waiting = tally.getting();
         Some(epochs).filter(|epochs| epochs.steady > 0)
     }
 
@@ -208,13 +219,16 @@ impl History {
         for at in first..self.pieces.len() {
             let piece = &self.pieces[at];
             let next = self.pieces.get(at + 1);
-            let goes_on =
-                next.is_some_and(|next| next.blocked && next.span.start.abs_diff(piece.span.end) <= SEAM);
+            let goes_on = next.is_some_and(|next| {
+                next.state == State::Blocked && next.span.start.abs_diff(piece.span.end) <= SEAM
+            });
             match piece.phase {
                 Phase::Starting => {}
                 // Without workers the first batch costs what every other does.
                 Phase::Batch if !has_workers && at > first => return at,
-                Phase::Batch if piece.blocked && piece.span.end >= fetching && !goes_on => return at + 1,
+                Phase::Batch if piece.state == State::Blocked && piece.span.end >= fetching && !goes_on => {
+                    return at + 1;
+                }
                 Phase::Batch => {}
                 _ if piece.unknown => {}
                 _ => return at,
@@ -252,13 +266,14 @@ impl History {
 }
 
 impl Epochs {
-    fn add(&mut self, pieces: &[Piece]) {
+    fn add(&mut self, pieces: &[Piece], tally: &mut Tally) {
         let (Some(first), Some(last)) = (pieces.first(), pieces.last()) else { return };
         let start = first.span.start.max(self.windows.last().map_or(0, |window| window.end));
         self.windows.push(start..last.span.end.max(start));
-        let waiting = pieces.iter().filter(|piece| piece.phase == Phase::Batch);
-        self.waiting = self.waiting.saturating_add(sum(waiting.map(Piece::length)));
-        self.steady = self.steady.saturating_add(sum(pieces.iter().map(Piece::length)));
+        for piece in pieces {
+            self.steady = self.steady.saturating_add(piece.length());
+            tally.add(piece.state, piece.getting, piece.length());
+        }
     }
 }
 

@@ -6,10 +6,15 @@ use std::ops::Range;
 use feedscope_profile::keys::{counter, fact, process};
 use feedscope_profile::{EventKind, Function, Profile, Sample, Table, ThreadId, Wait};
 
+use super::STARVED;
 use super::epochs::{self, Epochs};
+use super::findings::BUSY;
 use super::wall::{WallTime, is_making};
 use crate::rules::Loop;
 use crate::{Attribution, Label, Phase, Role, RowId, TimeKind, ratio, seconds};
+
+/// A stall this long may be recorded in pieces.
+const LONG_STALL: u64 = 1_000_000_000;
 
 /// Seconds in one preprocessing row.
 #[derive(Debug, Clone, Copy, Default)]
@@ -50,7 +55,7 @@ impl Cpus {
 pub(super) struct Evidence {
     pub epochs: Epochs,
     pub rank: Option<u32>,
-    /// The most workers alive at one time.
+    /// The most workers alive at one time, less those that wait for another loader's turn.
     pub workers: usize,
     /// How many times workers were started, each time after earlier ones had exited.
     pub waves: usize,
@@ -77,6 +82,8 @@ pub(super) struct Evidence {
     pub stalled: f64,
     /// Worker time that passed idly during those stalls.
     pub idle_in_stalls: f64,
+    /// The trainer's time in making batches itself.
+    own_making: f64,
     stalls: Vec<Range<u64>>,
     idle: Vec<Range<u64>>,
 }
@@ -90,9 +97,18 @@ impl Evidence {
         ratio(seconds(self.epochs.waiting), self.steady())
     }
 
-    /// The share of their time for which the workers had work.
+    /// The share of their time for which the workers had work. A trainer may starve and then do other
+    /// things for long, so where it stalls much, what they did meanwhile counts.
     pub fn busy(&self) -> f64 {
-        1.0 - ratio(self.worker_time.work, self.worker_time.total())
+        let overall = ratio(self.worker_time.work, self.worker_time.total());
+        let in_stalls = ratio(self.idle_in_stalls, self.stalled * self.workers as f64);
+        1.0 - if ratio(self.stalled, self.steady()) >= STARVED { overall.min(in_stalls) } else { overall }
+    }
+
+    /// Whether the trainer's waiting is mostly its own work of taking batches over. A busy worker is slow
+    /// to hand a batch over, but has no next one ready anyway.
+    pub fn is_held_up_by_receiving(&self) -> bool {
+        ratio(self.receiving, self.steady()) >= STARVED.max(0.5 * self.wait_share()) && self.busy() < BUSY
     }
 
     pub fn preprocessing_cpu(&self) -> f64 {
@@ -137,7 +153,9 @@ impl Evidence {
         } else if sample.thread == self.epochs.thread {
             if Some(label.row) == attribution.transfer {
                 self.receiving += time;
-            } else if blocked && label.phase == Phase::Batch && !making {
+            } else if label.phase == Phase::Batch && making {
+                self.own_making += time;
+            } else if blocked && label.phase == Phase::Batch {
                 self.stalls.push(span);
             } else if label.row == RowId::MODEL && matches!(event, EventKind::Wait(Wait::Lock | Wait::Peer)) {
                 self.synchronising += time;
@@ -186,9 +204,42 @@ impl Evidence {
         }
     }
 
+    /// A worker of the loader in use gets new work within one round of batches. One that idles for longer
+    /// is kept for another loader, such as that for validation.
+    fn leave_out_dormant_workers(&mut self) {
+        let is_piece = |pair: &&[Range<u64>]| {
+            pair[0].end - pair[0].start >= LONG_STALL
+                && pair[1].start <= pair[0].end.saturating_add(LONG_STALL / 100)
+        };
+        let mut ends: Vec<_> =
+            self.stalls.windows(2).filter(|pair| !is_piece(pair)).map(|pair| pair[0].end).collect();
+        ends.sort_unstable();
+        let batches_in = |idle: &Range<u64>| {
+            ends.partition_point(|&end| end < idle.end) - ends.partition_point(|&end| end < idle.start)
+        };
+        let (alive, whole) = (self.workers as f64, self.worker_time.total());
+        // Fewer workers make a round shorter, which may show more of them to be dormant.
+        loop {
+            let round = self.workers;
+            let dormant = self.idle.extract_if(.., |idle| batches_in(idle) > round);
+            let dormant: f64 = dormant.map(|idle| seconds(self.epochs.overlap(&idle))).sum();
+            if dormant <= 0.0 {
+                return;
+            }
+            self.worker_time.work = (self.worker_time.work - dormant).max(0.0);
+            self.workers = ((alive * ratio(self.worker_time.total(), whole)).round() as usize).max(1);
+        }
+    }
+
     fn finish(&mut self) {
         self.stalls.sort_by_key(|stall| stall.start);
         self.stalled = self.stalls.iter().map(|stall| seconds(self.epochs.overlap(stall))).sum();
+        if self.workers > 0 {
+            // That has the samples whose frames were missed too, and freeing the old batches.
+            self.receiving =
+                self.receiving.max(seconds(self.epochs.waiting) - self.stalled - self.own_making);
+        }
+        self.leave_out_dormant_workers();
         self.idle_in_stalls = self.idle.iter().map(|idle| seconds(epochs::overlap(&self.stalls, idle))).sum();
     }
 }

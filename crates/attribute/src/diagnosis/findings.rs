@@ -205,8 +205,7 @@ pub(super) fn worker_restarts(it: &Evidence) -> Option<Finding> {
 fn batch_transfer(attribution: &Attribution, it: &Evidence) -> Option<Finding> {
     let cpu = ratio(it.rows.get(&attribution.transfer?).map_or(0.0, |row| row.cpu), it.preprocessing_cpu());
     let receiving = ratio(it.receiving, it.steady());
-    // A busy worker is slow to hand a batch over, but has no next one ready anyway.
-    let holds_up = receiving >= NOTABLE && receiving >= 0.5 * it.wait_share() && it.busy() < BUSY;
+    let holds_up = it.is_held_up_by_receiving();
     if !holds_up && it.cpu_load(cpu * it.preprocessing_cpu()) < LARGE {
         return None;
     }

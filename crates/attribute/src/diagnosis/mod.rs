@@ -4,6 +4,7 @@ mod epochs;
 mod evidence;
 mod findings;
 mod ranks;
+mod tally;
 mod verdict;
 mod wall;
 
@@ -35,7 +36,7 @@ pub struct Loader {
     pub steady_seconds: f64,
     /// The passes over a loader that could be told apart.
     pub epochs: usize,
-    /// The most workers that one trainer had at a time.
+    /// The most workers that one trainer used at a time.
     pub workers: usize,
 }
 

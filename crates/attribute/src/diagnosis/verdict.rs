@@ -45,6 +45,10 @@ fn cause(attribution: &Attribution, it: &Evidence) -> Option<String> {
             "the loader's",
         ),
     };
+    if it.is_held_up_by_receiving() {
+        let share = percent(ratio(it.receiving, it.steady()));
+        return Some(format!("{state}; receiving batches took {share} of the trainer's time."));
+    }
     let blocked = [
         ("IO", it.making.io),
         ("the GIL", it.making.gil),

@@ -1,7 +1,7 @@
 //! Waiting, the verdict, and the findings that a test machine cannot be made to show.
 
 use feedscope_profile::keys::{counter, fact, process};
-use feedscope_profile::{RunId, ThreadId, Wait};
+use feedscope_profile::{PythonRead, RunId, ThreadId, Wait};
 
 use crate::job::{FETCH, Job, MODEL, MS, NEXT, WORKER};
 
@@ -145,4 +145,63 @@ fn the_straggler_is_the_rank_that_stands_out() {
         }
         assert_eq!(job.diagnose().straggler.map(|straggler| straggler.rank), expected);
     }
+}
+
+#[test]
+fn dropping_the_old_batch_and_missed_samples_count_as_getting_batches() {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    let next = "<module>@train.py;__iter__@tqdm/std.py;__next__@torch/utils/data/dataloader.py";
+    for _ in 0..20 {
+        job.wait(trainer, 10, Wait::Peer, next);
+        job.run(trainer, 10, "<module>@train.py;munmap!libc.so.6");
+        job.run(trainer, 10, "<module>@train.py;k:[kernel]");
+        job.run(trainer, 20, "rare!python3").python = PythonRead::Unverified;
+        job.run(trainer, 20, "<module>@train.py+1;munmap!libc.so.6");
+        job.wait(trainer, 20, Wait::Sleep, "<module>@train.py+2");
+        job.wait(trainer, 10, Wait::Peer, next);
+    }
+    // Of 100 ms, 40 were seen to be waiting, and half of the 20 that were missed.
+    assert_eq!(job.diagnose().loader.wait_share, Some(0.5));
+}
+
+/// Adds a persistent worker that decodes and idles in turns of a second.
+fn in_turns(job: &mut Job, trainer: ThreadId, idles_first: bool) {
+    let worker = job.process(Some(trainer));
+    for turn in 0..6 {
+        match (turn % 2 == 0) == idles_first {
+            true => job.wait(worker, 1000, Wait::Peer, &format!("{WORKER};get@multiprocessing/queues.py")),
+            false => _ = job.run(worker, 1000, &format!("{FETCH};__getitem__@mine.py;load@PIL/ImageFile.py")),
+        }
+    }
+}
+
+fn starve(job: &mut Job, trainer: ThreadId, batches: usize) {
+    for _ in 0..batches {
+        job.wait(trainer, 10, Wait::Lock, MODEL);
+        job.wait(trainer, 90, Wait::Peer, NEXT);
+    }
+}
+
+#[test]
+fn workers_kept_for_another_loader_are_not_idle() {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    starve(&mut job, trainer, 60);
+    [false, false, true, true].into_iter().for_each(|idles_first| in_turns(&mut job, trainer, idles_first));
+    assert!(job.diagnose().verdict.unwrap().contains("Both workers were busy"));
+    assert_eq!(ids(&job), ["decoding"]);
+}
+
+#[test]
+fn long_pauses_between_epochs_do_not_hide_the_cause() {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    for _ in 0..3 {
+        starve(&mut job, trainer, 10);
+        job.wait(trainer, 1000, Wait::Io, "<module>@train.py;save@train.py");
+    }
+    in_turns(&mut job, trainer, false);
+    assert!(job.diagnose().verdict.unwrap().contains("Its one worker was busy"));
+    assert_eq!(ids(&job), ["decoding"]);
 }

@@ -48,6 +48,18 @@ fn missed_kernel_time_follows_the_thread_then_its_role() {
 }
 
 #[test]
+fn kernel_time_of_imports_stands_in_only_during_start_up() {
+    let mut job = Job::new();
+    let thread = job.process(None);
+    let importing = "_find_and_load@<frozen importlib._bootstrap>;k:[kernel]";
+    for (milliseconds, stack) in [(9990, importing), (10, &format!("{};k:[kernel]", step("Late")))] {
+        job.run(thread, milliseconds, stack);
+        job.run(thread, 10, "k:[kernel]").python = PythonRead::Unverified;
+    }
+    assert_eq!(rows(&job.attribute()), ["[start-up]", "[start-up]", "Late", "Late"]);
+}
+
+#[test]
 fn a_missed_sample_between_two_imports_is_start_up() {
     let mut job = Job::new();
     let thread = job.process(None);

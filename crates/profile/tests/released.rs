@@ -98,3 +98,13 @@ fn all_of_format_1() -> Profile {
 fn every_field_of_format_1_comes_back() {
     assert_eq!(fixture("format-1-fields"), all_of_format_1());
 }
+
+#[test]
+fn a_real_recording_of_format_1_comes_back() {
+    let profile = fixture("format-1");
+    let run = &profile.runs[RunId(0)];
+    assert!(run.finished && run.warnings.is_empty(), "{run:?}");
+    let counts = [profile.samples.len(), profile.spans.len(), profile.gauges.len(), profile.stacks.len()];
+    assert_eq!(counts, [621, 3066, 12, 956]);
+    assert!(profile.classes.values().any(|class| class.name == "RandomResizedCrop"));
+}

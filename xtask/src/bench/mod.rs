@@ -33,7 +33,7 @@ pub struct Args {
     /// Which parts to run [default: all]
     parts: Vec<Part>,
     /// The length of one round of taking turns
-    #[arg(long, default_value_t = 30)]
+    #[arg(long, default_value_t = 20)]
     seconds: u32,
     /// Measure only the slowdown of profilers whose name has this text
     #[arg(long, default_value = "")]

@@ -1,8 +1,8 @@
 //! The fallback where perf events are refused: a timer reads each thread's Python frames, and the
 //! thread's own CPU clock weighs them.
 //!
-//! A thread's CPU time is charged to the next moment at which it is found running, never to where it
-//! has since gone to sleep. The process tree is polled, and told to the tracker as perf would tell it.
+//! A thread's CPU time is shared among the moments at which it is found running, and never goes to where
+//! it sleeps. The process tree is polled, and told to the tracker as perf would tell it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -27,14 +27,21 @@ const LIST_EVERY: u64 = 50 * MS;
 const PARKED_AFTER: u64 = 1000 * MS;
 /// A wait that goes on is recorded in pieces of this length.
 const PIECE: u64 = 1000 * MS;
+/// A running thread's clock, as we see it, may stand still for this long: one scheduler tick.
+const CLOCK_LAG: u64 = 10 * MS;
+/// The CPU time of a stretch this long is shared evenly among its looks. The clock also moves when the
+/// thread makes certain system calls, so its gain since the last look would favour the steps after those.
+const STRETCH: u64 = 100 * MS;
 
 struct Watched {
     pid: u32,
-    /// Its running time and its time waiting for a core, as far as they have been recorded.
+    /// Its running time and its time waiting for a core, at the last look and as far as they are recorded.
+    times: (u64, u64),
     charged: (u64, u64),
-    /// Its running time at the last look, and when that last changed.
-    ran: u64,
+    /// When its running time last changed.
     active: u64,
+    /// When and where it was found running in this stretch.
+    found: Vec<(u64, Reading)>,
     /// When it was last looked at.
     looked: u64,
     /// The wait that it is in: since when, on what, and where.
@@ -125,7 +132,7 @@ impl Timer {
         let name = Stat::of_thread(tid).map(|stat| stat.name).unwrap_or_default();
         self.items.push(Item { time, pid, tid, what: What::Name { tid, name } });
         let charged = if first { proc::thread_times(tid).unwrap_or_default() } else { (0, 0) };
-        Watched { pid, charged, ran: charged.0, active: time, looked: time, waiting: None }
+        Watched { pid, times: charged, charged, active: time, found: Vec::new(), looked: time, waiting: None }
     }
 
     fn follow_exec(&mut self, pid: u32, time: u64) {
@@ -145,8 +152,11 @@ impl Timer {
 
 impl Watched {
     fn look(&mut self, tid: u32, now: u64, shared: &Shared, items: &mut Vec<Item>) {
-        let Some((ran, queued)) = proc::thread_times(tid) else { return };
-        let has_run = std::mem::replace(&mut self.ran, ran) != ran;
+        let Some(times) = proc::thread_times(tid) else { return };
+        let has_run = std::mem::replace(&mut self.times, times).0 != times.0;
+        if self.found.first().is_some_and(|(since, _)| now >= since + STRETCH) {
+            self.charge(tid, items);
+        }
         let last_look = std::mem::replace(&mut self.looked, now);
         if has_run {
             self.active = now;
@@ -160,37 +170,31 @@ impl Watched {
         }
         self.end_wait(tid, last_look, items);
         let Some(activity) = proc::activity(tid) else { return };
-        let python = shared.interpreters.read(self.pid, tid);
+        let read = || shared.interpreters.read(self.pid, tid);
         match activity {
-            Activity::Runnable if !matches!(python, Reading::Failed(_)) => {
-                self.charge(tid, now, (ran, queued), &python, items)
-            }
-            Activity::Runnable => {}
-            _ => self.waiting = Some((last_look, pause::wait_of(shared, self.pid, activity), python)),
+            Activity::Runnable if now >= self.active + CLOCK_LAG => {}
+            Activity::Runnable => match read() {
+                Reading::Failed(_) => {}
+                python => self.found.push((now, python)),
+            },
+            _ => self.waiting = Some((last_look, pause::wait_of(shared, self.pid, activity), read())),
         }
     }
 
-    fn charge(
-        &mut self,
-        tid: u32,
-        time: u64,
-        (ran, queued): (u64, u64),
-        python: &Reading,
-        items: &mut Vec<Item>,
-    ) {
-        for (total, charged, wait) in
-            [(queued, &mut self.charged.1, Some(Wait::Core)), (ran, &mut self.charged.0, None)]
-        {
-            // Whole milliseconds, which are small on disk; the rest is carried.
-            let weight = total.saturating_sub(*charged) / MS * MS;
-            *charged += weight;
-            if weight > 0 {
-                items.push(Item {
-                    time,
-                    pid: self.pid,
-                    tid,
-                    what: What::Timed { weight, wait, python: python.clone() },
-                });
+    /// Ends the stretch.
+    fn charge(&mut self, tid: u32, items: &mut Vec<Item>) {
+        let (pid, (ran, queued)) = (self.pid, self.times);
+        for (left, (time, python)) in (1..=self.found.len() as u64).rev().zip(self.found.drain(..)) {
+            for (total, charged, wait) in
+                [(queued, &mut self.charged.1, Some(Wait::Core)), (ran, &mut self.charged.0, None)]
+            {
+                // Whole milliseconds, which are small on disk; the rest is carried.
+                let weight = total.saturating_sub(*charged) / left / MS * MS;
+                *charged += weight;
+                if weight > 0 {
+                    let what = What::Timed { weight, wait, python: python.clone() };
+                    items.push(Item { time, pid, tid, what });
+                }
             }
         }
     }
@@ -205,6 +209,34 @@ impl Watched {
     /// Records what is left: the open wait, and CPU time for which the thread was never found running.
     fn settle(&mut self, tid: u32, time: u64, items: &mut Vec<Item>) {
         self.end_wait(tid, time, items);
-        self.charge(tid, time, (self.ran, 0), &Reading::Failed("never_seen_running"), items);
+        if self.found.is_empty() {
+            self.found.push((time, Reading::Failed("never_seen_running")));
+        }
+        self.charge(tid, items);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stretch_is_shared_evenly_and_the_rest_carried() {
+        let found = (0..4).map(|look| (look * MS, Reading::NoFrames)).collect();
+        let (times, charged) = (21 * MS + 7, 12 * MS);
+        let mut thread = Watched {
+            pid: 1,
+            times: (times, 0),
+            charged: (charged, 0),
+            active: 0,
+            found,
+            looked: 0,
+            waiting: None,
+        };
+        let mut items = Vec::new();
+        thread.charge(1, &mut items);
+        let weight = |item: &Item| if let What::Timed { weight, .. } = item.what { weight / MS } else { 0 };
+        assert_eq!(items.iter().map(weight).collect::<Vec<_>>(), [2, 2, 2, 3]);
+        assert_eq!(thread.charged.0, 21 * MS);
     }
 }

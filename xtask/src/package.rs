@@ -30,26 +30,36 @@ pub fn build_and_try(bin: &Path) -> Result<()> {
     }
 
     // The debug profile reuses the dependencies that the tests have built.
-    let repository = format!("file://{}", root().display());
-    let commit = output(&mut command("git", ["rev-parse", "HEAD"]))?;
-    run(cargo([
-        "install",
-        "--debug",
-        "--locked",
-        "--git",
-        &repository,
-        "--rev",
-        commit.trim(),
-        "feedscope",
-        "--root",
-    ])
-    .arg(stage.path("installed"))
-    .arg("--target-dir")
-    .arg(target_dir())
-    .current_dir(stage.path(".")))?;
+    let repository = format!("file://{}", snapshot(&stage)?.display());
+    run(cargo(["install", "--debug", "--locked", "--git", &repository, "feedscope", "--root"])
+        .arg(stage.path("installed"))
+        .arg("--target-dir")
+        .arg(target_dir())
+        .current_dir(stage.path(".")))?;
     profile_loader(&stage, "from-git", &["installed/bin/feedscope"])?;
     eprintln!("The wheel is {}", wheel.display());
     Ok(())
+}
+
+/// A new repository with the checkout's files as they are now. cargo cannot fetch from every checkout, such
+/// as a shallow one.
+fn snapshot(stage: &Stage) -> Result<PathBuf> {
+    let repository = stage.path("repository");
+    let git = |args: &[&str]| {
+        let identity = ["-c", "user.name=xtask", "-c", "user.email=", "-c", "commit.gpgsign=false"];
+        output(
+            command("git", identity)
+                .arg("--git-dir")
+                .arg(&repository)
+                .arg("--work-tree")
+                .arg(root())
+                .args(args),
+        )
+    };
+    output(command("git", ["init", "--quiet", "--bare"]).arg(&repository))?;
+    git(&["add", "--all"])?;
+    git(&["commit", "--quiet", "--no-verify", "--message", "Snapshot"])?;
+    Ok(repository)
 }
 
 fn build_wheel(bin: &Path) -> Result<PathBuf> {

@@ -9,7 +9,7 @@ use feedscope_profile::keys::counter;
 use feedscope_profile::recording::{self, DATA_FILE};
 use feedscope_profile::{EventKind, SpanKind};
 
-use super::{PERF, as_user, figure, median, record};
+use super::{as_user, figure, median, perf_record, record};
 use crate::job::Stage;
 use crate::shell::output;
 
@@ -30,7 +30,7 @@ fn after_exit(stage: &Stage, wrapper: &[&str], afterwards: &[&str]) -> Result<f6
 }
 
 pub fn ready(stage: &Stage) -> Result<()> {
-    let perf = [&as_user()[..], &PERF, &["--no-buildid-cache", "-F", "99", "--"]].concat();
+    let perf = perf_record("99");
     let script = [&as_user()[..], &["perf", "script", "--no-inline"]].concat();
     let thrice = |wrapper: &[&str], afterwards: &[&str]| -> Result<f64> {
         Ok(median((0..3).map(|_| after_exit(stage, wrapper, afterwards)).collect::<Result<_>>()?))

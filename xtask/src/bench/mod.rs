@@ -41,7 +41,6 @@ pub struct Args {
 }
 
 const FEEDSCOPE: &str = "./feedscope";
-const PERF: [&str; 6] = ["perf", "record", "--quiet", "--call-graph", "dwarf,32768", "--output=perf.data"];
 
 /// The words that make a command run as an ordinary user with the usual limit on locked memory.
 fn as_user() -> Vec<&'static str> {
@@ -53,6 +52,12 @@ fn as_user() -> Vec<&'static str> {
 /// `feedscope record` into `name`, as an ordinary user, up to where the job follows.
 fn record<'a>(name: &'a str, options: &[&'a str]) -> Vec<&'a str> {
     [&as_user()[..], &[FEEDSCOPE, "record", "--overwrite", "-o", name], options, &["--"]].concat()
+}
+
+/// The same for `perf record` at `rate`. Newer kernels refuse such a user unless perf leaves out their frames.
+fn perf_record(rate: &str) -> Vec<&str> {
+    let options = ["--quiet", "--call-graph=dwarf,32768", "--user-callchains", "--no-buildid-cache"];
+    [&as_user()[..], &["perf", "record"], &options, &["--output=perf.data", "-F", rate, "--"]].concat()
 }
 
 /// Prints one figure, with its target and whether that was met.

@@ -5,7 +5,7 @@ use std::process::{Child, ChildStdout, Stdio};
 
 use anyhow::{Context, Result};
 
-use super::{Args, PERF, as_user, figure, median, record};
+use super::{Args, as_user, figure, median, perf_record, record};
 use crate::job::Stage;
 
 const ROUNDS: usize = 5;
@@ -24,9 +24,17 @@ struct Copy {
 
 impl Copy {
     fn start(stage: &Stage, wrapper: &[&str], parity: usize, seconds: u32) -> Result<Self> {
+        // py-spy can leave a worker stopped for ever.
+        let limit = (seconds + 25).to_string();
         let (parity, seconds) = (parity.to_string(), seconds.to_string());
-        let mut command =
-            stage.command(&[wrapper, &[&stage.python, "turns.py", "photos", &parity, &seconds]].concat());
+        let mut command = stage.command(
+            &[
+                &["timeout", "--signal=KILL", &limit],
+                wrapper,
+                &[&stage.python, "turns.py", "photos", &parity, &seconds],
+            ]
+            .concat(),
+        );
         command.envs(STEADY);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let lines = BufReader::new(child.stdout.take().context("no output")?).lines();
@@ -40,24 +48,25 @@ impl Copy {
     }
 }
 
-/// How many percent slower the loader is under `profiler` than under `baseline`.
+/// How many percent slower the loader is under `profiler` than under `baseline`; infinite if it hung.
 fn round(stage: &Stage, baseline: &[&str], profiler: &[&str], parity: usize, seconds: u32) -> Result<f64> {
     let mut copies =
         [Copy::start(stage, baseline, parity, seconds)?, Copy::start(stage, profiler, 1 - parity, seconds)?];
-    for copy in &mut copies {
-        copy.expect("ready")?;
-    }
-    for copy in &mut copies {
-        writeln!(copy.child.stdin.as_ref().context("no input")?)?;
-    }
-    let mut rates = Vec::new();
-    for copy in &mut copies {
-        rates.push(copy.expect("rate")?.parse::<f64>()?);
-    }
-    for copy in &mut copies {
-        copy.child.wait()?;
-    }
-    Ok(100.0 * (rates[0] / rates[1] - 1.0))
+    let mut race = || -> Result<f64> {
+        for copy in &mut copies {
+            copy.expect("ready")?;
+        }
+        for copy in &mut copies {
+            writeln!(copy.child.stdin.as_ref().context("no input")?)?;
+        }
+        let [plain, profiled] =
+            copies.each_mut().map(|copy| anyhow::Ok(copy.expect("rate")?.parse::<f64>()?));
+        Ok(100.0 * (plain? / profiled? - 1.0))
+    };
+    let slowdown = race();
+    copies[0].child.wait()?;
+    let was_killed = copies[1].child.wait()?.code().is_none();
+    if was_killed { slowdown.or(Ok(f64::INFINITY)) } else { slowdown }
 }
 
 pub fn measure(stage: &Stage, py_spy: &str, args: &Args) -> Result<()> {
@@ -67,13 +76,13 @@ pub fn measure(stage: &Stage, py_spy: &str, args: &Args) -> Result<()> {
             return Ok(None);
         }
         let rounds = (0..ROUNDS).map(|index| round(stage, baseline, profiler, index % 2, args.seconds));
-        let rounds = rounds.collect::<Result<Vec<_>>>()?;
+        let rounds =
+            rounds.collect::<Result<Vec<_>>>().with_context(|| format!("under {}", profiler.join(" ")))?;
         let each: Vec<_> = rounds.iter().map(|percent| format!("{percent:.1}")).collect();
         let middle = median(rounds);
         figure(&format!("Slowdown, {name}"), format!("{middle:.2}% ({})", each.join(" ")), None);
         Ok(Some(middle))
     };
-    let perf = |rate| [&plain[..], &PERF, &["--no-buildid-cache", "-F", rate, "--"]].concat();
     let spy = [
         &plain[..],
         &[py_spy, "record", "--native", "--subprocesses", "-r", "99", "-f", "raw", "-o", "spy.txt", "--"],
@@ -82,10 +91,10 @@ pub fn measure(stage: &Stage, py_spy: &str, args: &Args) -> Result<()> {
 
     slowdown("no profiler", &plain, &plain)?;
     let ours = slowdown("feedscope at 99 Hz", &plain, &record("turns", &[]))?;
-    let theirs = slowdown("perf at 99 Hz", &plain, &perf("99"))?;
+    let theirs = slowdown("perf at 99 Hz", &plain, &perf_record("99"))?;
     slowdown("py-spy --native at 99 Hz", &plain, &spy)?;
     let ours_fast = slowdown("feedscope at 999 Hz", &plain, &record("turns", &["-F", "999"]))?;
-    let theirs_fast = slowdown("perf at 999 Hz", &plain, &perf("999"))?;
+    let theirs_fast = slowdown("perf at 999 Hz", &plain, &perf_record("999"))?;
     let trace =
         slowdown("--trace over sampling alone", &record("untraced", &[]), &record("turns", &["--trace"]))?;
 

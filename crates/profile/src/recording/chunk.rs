@@ -78,16 +78,19 @@ impl Chunk {
         let nodes = self.stacks.decode(to.stacks.len())?;
         append(&mut to.stacks, nodes, |node| has(&to.frames, node.frame))?;
 
-        let (samples, spans) = (self.samples.decode()?, self.spans.decode()?);
-        let valid = samples
-            .iter()
-            .all(|s| has(&to.threads, s.thread) && has(&to.stacks, s.stack) && has(&to.events, s.event))
+        let (spans, known) = (self.spans.decode()?, to.samples.len());
+        let valid = self.samples.decode_onto(&mut to.samples).is_some()
+            && to.samples[known..]
+                .iter()
+                .all(|s| has(&to.threads, s.thread) && has(&to.stacks, s.stack) && has(&to.events, s.event))
             && spans.iter().all(|span| has(&to.threads, span.thread) && has(&to.names, span.name))
             && self.gauges.iter().all(|g| has(&to.processes, g.process) && has(&to.names, g.name));
-        valid.then(|| {
-            to.samples.extend(samples);
-            to.spans.extend(spans);
-            to.gauges.extend(self.gauges);
-        })
+        if !valid {
+            to.samples.truncate(known);
+            return None;
+        }
+        to.spans.extend(spans);
+        to.gauges.extend(self.gauges);
+        Some(())
     }
 }

@@ -94,9 +94,10 @@ impl SampleColumns {
         }
     }
 
-    pub fn decode(self) -> Option<Vec<Sample>> {
+    /// Appends to `samples`, since a copy on the way would double the page faults of opening a recording.
+    pub fn decode_onto(self, samples: &mut Vec<Sample>) -> Option<()> {
         let mut time = 0u64;
-        let mut samples = Vec::with_capacity(self.stacks.len());
+        samples.reserve(self.stacks.len());
         for (index, &stack) in self.stacks.iter().enumerate() {
             time = time.wrapping_add(self.times.get(index)?);
             samples.push(Sample {
@@ -111,7 +112,7 @@ impl SampleColumns {
                 spinning: *self.spinning.get(index)?,
             });
         }
-        Some(samples)
+        Some(())
     }
 }
 

@@ -9,6 +9,8 @@ mod table;
 mod trace;
 
 use std::cmp::Reverse;
+use std::panic::resume_unwind;
+use std::thread;
 
 use feedscope_attribute::{Diagnosis, Memory, diagnose, memory};
 use feedscope_profile::keys::fact;
@@ -95,6 +97,22 @@ impl Report {
     /// Sums `scope` into the table that `question` asks for.
     pub fn new(scope: &Scope, question: &Question) -> Result<Self, Error> {
         let (profile, attribution) = (scope.profile, scope.attribution);
+        let seen = |index: usize| scope.sees(profile.samples[index].thread, profile.samples[index].time);
+        let (diagnosis, report) =
+            both(|| diagnose(profile, attribution, &seen), || Self::sum(scope, question));
+        let tasks = Tasks::new(profile, attribution);
+        Ok(Self {
+            thread_names: diagnosis.threads.iter().map(|time| tasks.thread(time.thread)).collect(),
+            diagnosis,
+            memory: (!profile.gauges.is_empty() && !is_imported(profile))
+                .then(|| memory(profile, attribution, &seen)),
+            ..report?
+        })
+    }
+
+    /// The report without its diagnosis and memory.
+    fn sum(scope: &Scope, question: &Question) -> Result<Self, Error> {
+        let (profile, attribution) = (scope.profile, scope.attribution);
         let metric = Metric::choose(profile, question.event.as_deref())?;
         scope.require_samples(&metric)?;
         let by = question.by.unwrap_or(By::usual(profile));
@@ -115,9 +133,6 @@ impl Report {
                 .for_each(|row| row.calls = trace.as_ref().and_then(|trace| trace.calls(&row.name)));
         }
 
-        let seen = |index: usize| scope.sees(profile.samples[index].thread, profile.samples[index].time);
-        let diagnosis = diagnose(profile, attribution, &seen);
-        let tasks = Tasks::new(profile, attribution);
         Ok(Self {
             schema: SCHEMA,
             by,
@@ -127,11 +142,10 @@ impl Report {
             rows,
             preprocessing: (by == By::Transform).then(|| context.figures(&pipeline)),
             total: context.figures(&total),
-            thread_names: diagnosis.threads.iter().map(|time| tasks.thread(time.thread)).collect(),
-            diagnosis,
+            thread_names: Vec::new(),
+            diagnosis: Diagnosis::default(),
             trace,
-            memory: (!profile.gauges.is_empty() && !is_imported(profile))
-                .then(|| memory(profile, attribution, &seen)),
+            memory: None,
             memory_pools: memory_pools::memory_pools(scope),
             quality: Quality::new(profile, attribution),
             recordings: profile.runs.values().map(|run| Recording::new(profile, run)).collect(),
@@ -154,6 +168,21 @@ impl Report {
     pub fn csv(&self) -> Result<String, Error> {
         Ok(sheet::csv(&self.rows)?)
     }
+}
+
+/// Runs the two side by side, or in turn if no thread can be started.
+fn both<A: Send, B>(first: impl Fn() -> A + Sync, second: impl FnOnce() -> B) -> (A, B) {
+    thread::scope(|threads| {
+        let started = thread::Builder::new().spawn_scoped(threads, &first);
+        let second = second();
+        (
+            started.map_or_else(
+                |_| first(),
+                |handle| handle.join().unwrap_or_else(|panic| resume_unwind(panic)),
+            ),
+            second,
+        )
+    })
 }
 
 fn groups(

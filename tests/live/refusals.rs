@@ -96,6 +96,22 @@ burn(lambda: _sqlite3.complete_statement('select 1 ' * 10000))";
     assert!(recording.profile().functions.values().any(|function| function.name == "sqlite3_complete"));
 }
 
+#[test]
+fn a_limit_on_threads_makes_no_command_panic() {
+    let scratch = Scratch::new(User::Unprivileged);
+    let dir = scratch.record(&[], &["python3", "record/steps.py", "1", "1"]).dir();
+    let limited = |args: &[&str]| {
+        let mut command = scratch.command(&["prlimit", "--nproc=1", "./feedscope"]);
+        command.args(args).output().unwrap()
+    };
+    for args in [&["report", dir.to_str().unwrap()], &["size", "feedscope"]] {
+        assert_eq!(text(&limited(args).stdout), text(&succeed(&mut scratch.feedscope(args)).stdout));
+    }
+    assert!(text(&limited(&["doctor"]).stdout).contains("scheduler-slices"));
+    let refusal = text(&limited(&["record", "-o", "other", "--", "true"]).stderr);
+    assert!(refusal.contains("ulimit -u") && !refusal.contains("panicked"), "{refusal}");
+}
+
 fn check<'a>(doctor: &'a Value, id: &str) -> &'a Value {
     doctor["checks"].as_array().unwrap().iter().find(|check| check["id"] == id).unwrap()
 }

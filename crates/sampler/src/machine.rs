@@ -26,8 +26,9 @@ pub fn online_cpus() -> io::Result<Vec<u32>> {
 pub fn reachable_cpus() -> io::Result<Vec<u32>> {
     let online = online_cpus()?;
     let widest = || sched::pin(&online).and_then(|()| sched::affinity(0));
-    let reachable = std::thread::scope(|scope| scope.spawn(widest).join());
-    Ok(reachable.ok().and_then(Result::ok).unwrap_or(online))
+    let reachable =
+        std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, widest).ok()?.join().ok());
+    Ok(reachable.and_then(Result::ok).unwrap_or(online))
 }
 
 /// The machine's name.

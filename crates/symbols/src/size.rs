@@ -215,13 +215,15 @@ fn names(claims: &[Claim], full: bool) -> Vec<String> {
     let threads = cores.min(claims.len() / NAMES_PER_THREAD + 1);
     // Costly names stand together, so the threads take turns rather than stretches.
     let mut shares: Vec<_> = std::thread::scope(|scope| {
-        let share =
-            |first| scope.spawn(move || claims.iter().skip(first).step_by(threads).map(name).collect());
-        let handles: Vec<_> = (0..threads).map(share).collect();
-        let finished = handles.into_iter().map(|handle| handle.join());
-        finished
-            .map(|names| Vec::into_iter(names.unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
-            .collect()
+        let share = |first| claims.iter().skip(first).step_by(threads).map(name).collect::<Vec<_>>();
+        let start = |first| std::thread::Builder::new().spawn_scoped(scope, move || share(first));
+        let started: Vec<_> = (0..threads).map(start).collect();
+        let finish =
+            |(first, started): (usize, std::io::Result<std::thread::ScopedJoinHandle<_>>)| match started {
+                Ok(handle) => handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                Err(_) => share(first),
+            };
+        started.into_iter().enumerate().map(finish).map(Vec::into_iter).collect()
     });
     (0..claims.len()).filter_map(|index| shares[index % threads].next()).collect()
 }

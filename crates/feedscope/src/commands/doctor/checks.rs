@@ -102,8 +102,8 @@ fn attach() -> Check {
 
 fn scheduler() -> Check {
     const ID: &str = "scheduler-slices";
-    match std::thread::spawn(sched::wake_promptly).join() {
-        Ok(true) => Check::pass(ID, "readers get the CPU at once, so Python frames match their samples"),
+    match std::thread::Builder::new().spawn(sched::wake_promptly).map(|thread| thread.join()) {
+        Ok(Ok(true)) => Check::pass(ID, "readers get the CPU at once, so Python frames match their samples"),
         _ => Check::fail(
             ID,
             "on a crowded machine some Python reads will be late, and reported so",

@@ -91,7 +91,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     );
     anyhow::ensure!(args.duration != Some(Duration::ZERO), "-d 0 would record nothing: give a longer time");
     let signals = signals::Signals::take_over().context("cannot handle signals")?;
-    let witness = signals::Witness::new(&signals).context("cannot start a process")?;
+    let witness = signals::Witness::new(&signals).context("cannot start a process; raise `ulimit -u`")?;
     let (front_end, recorder_end) = link::pair()?;
     // Should the recorder be killed, the job becomes our child, and its status still passes through.
     nix::sys::prctl::set_child_subreaper(true)?;

@@ -94,7 +94,7 @@ impl SampleColumns {
         }
     }
 
-    /// Appends to `samples`, since a copy on the way would double the page faults of opening a recording.
+    /// Appends to `samples`, since a buffer for each chunk costs fresh pages and a copy.
     pub fn decode_onto(self, samples: &mut Vec<Sample>) -> Option<()> {
         let mut time = 0u64;
         samples.reserve(self.stacks.len());

@@ -96,22 +96,18 @@ struct Recording {
 impl Report {
     /// Sums `scope` into the table that `question` asks for.
     pub fn new(scope: &Scope, question: &Question) -> Result<Self, Error> {
-        let (profile, attribution) = (scope.profile, scope.attribution);
-        let seen = |index: usize| scope.sees(profile.samples[index].thread, profile.samples[index].time);
-        let (diagnosis, report) =
-            both(|| diagnose(profile, attribution, &seen), || Self::sum(scope, question));
-        let tasks = Tasks::new(profile, attribution);
-        Ok(Self {
-            thread_names: diagnosis.threads.iter().map(|time| tasks.thread(time.thread)).collect(),
-            diagnosis,
-            memory: (!profile.gauges.is_empty() && !is_imported(profile))
-                .then(|| memory(profile, attribution, &seen)),
-            ..report?
+        let diagnosis = || diagnose(scope.profile, scope.attribution, &seen(scope));
+        thread::scope(|threads| {
+            let started = thread::Builder::new().spawn_scoped(threads, diagnosis);
+            Self::sum(scope, question, || match started {
+                Ok(handle) => handle.join().unwrap_or_else(|panic| resume_unwind(panic)),
+                Err(_) => diagnosis(),
+            })
         })
     }
 
-    /// The report without its diagnosis and memory.
-    fn sum(scope: &Scope, question: &Question) -> Result<Self, Error> {
+    /// Asks for the diagnosis last, since another thread makes it meanwhile.
+    fn sum(scope: &Scope, question: &Question, diagnosis: impl FnOnce() -> Diagnosis) -> Result<Self, Error> {
         let (profile, attribution) = (scope.profile, scope.attribution);
         let metric = Metric::choose(profile, question.event.as_deref())?;
         scope.require_samples(&metric)?;
@@ -133,6 +129,8 @@ impl Report {
                 .for_each(|row| row.calls = trace.as_ref().and_then(|trace| trace.calls(&row.name)));
         }
 
+        let (tasks, quality) = (Tasks::new(profile, attribution), Quality::new(profile, attribution));
+        let diagnosis = diagnosis();
         Ok(Self {
             schema: SCHEMA,
             by,
@@ -142,12 +140,13 @@ impl Report {
             rows,
             preprocessing: (by == By::Transform).then(|| context.figures(&pipeline)),
             total: context.figures(&total),
-            thread_names: Vec::new(),
-            diagnosis: Diagnosis::default(),
+            thread_names: diagnosis.threads.iter().map(|time| tasks.thread(time.thread)).collect(),
+            diagnosis,
             trace,
-            memory: None,
+            memory: (!profile.gauges.is_empty() && !is_imported(profile))
+                .then(|| memory(profile, attribution, &seen(scope))),
             memory_pools: memory_pools::memory_pools(scope),
-            quality: Quality::new(profile, attribution),
+            quality,
             recordings: profile.runs.values().map(|run| Recording::new(profile, run)).collect(),
             subject: names::subject(profile),
             wall_seconds: seconds(scope.period().end - scope.period().start),
@@ -170,19 +169,9 @@ impl Report {
     }
 }
 
-/// Runs the two side by side, or in turn if no thread can be started.
-fn both<A: Send, B>(first: impl Fn() -> A + Sync, second: impl FnOnce() -> B) -> (A, B) {
-    thread::scope(|threads| {
-        let started = thread::Builder::new().spawn_scoped(threads, &first);
-        let second = second();
-        (
-            started.map_or_else(
-                |_| first(),
-                |handle| handle.join().unwrap_or_else(|panic| resume_unwind(panic)),
-            ),
-            second,
-        )
-    })
+/// Tells by its index whether a sample is of the selected time and threads.
+fn seen(scope: &Scope) -> impl Fn(usize) -> bool {
+    |index| scope.sees(scope.profile.samples[index].thread, scope.profile.samples[index].time)
 }
 
 fn groups(

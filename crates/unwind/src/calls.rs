@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 
+use crate::code::Code;
 use crate::instruction::{decode, flow};
-use crate::module::{Code, Module, Region};
+use crate::module::{Module, Region};
 
 /// How far into a function to look for a tail call, and how long a function without bounds may be.
 const MAX_FUNCTION: u64 = 64 << 10;

@@ -9,7 +9,7 @@ use gimli::{
     LittleEndian, RegisterRule, UnwindExpression, UnwindSection,
 };
 
-use crate::module::Sections;
+use crate::code::Sections;
 use crate::registers::Register;
 use crate::rule::{Rule, Value};
 

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 
+use crate::code::Code;
 use crate::instruction::flow;
-use crate::module::Code;
 
 /// How far to decode from the last known boundary.
 const MAX_DISTANCE: u64 = 1 << 20;

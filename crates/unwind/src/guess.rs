@@ -6,10 +6,10 @@
 use feedscope_profile::Method;
 
 use crate::calls::{Fit, fit};
+use crate::frame::{Cursor, Frame};
 use crate::module::AddressSpace;
 use crate::registers::{Register, Registers};
 use crate::stack::Stack;
-use crate::walk::{Cursor, Frame};
 
 /// How far above the stack pointer to scan.
 const MAX_SCAN_BYTES: u64 = 64 << 10;

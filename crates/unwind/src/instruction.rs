@@ -3,7 +3,7 @@
 use feedscope_profile::Isa;
 use iced_x86::{Decoder, DecoderOptions, EncodingKind, FlowControl, Instruction, Mnemonic, OpKind};
 
-use crate::module::Code;
+use crate::code::Code;
 
 /// The longest loop, in instructions, that counts as a busy wait. libgomp's have 6 to 8.
 const MAX_SPIN_LOOP: usize = 16;

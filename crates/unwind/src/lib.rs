@@ -7,7 +7,9 @@
 mod analysis;
 mod calls;
 mod cfi;
+mod code;
 mod extent;
+mod frame;
 mod guess;
 mod instruction;
 mod module;
@@ -17,7 +19,9 @@ mod sites;
 mod stack;
 mod walk;
 
+pub use code::{Code, Section, Sections};
+pub use frame::{End, Frame};
 pub use instruction::{SampledInstruction, classify};
-pub use module::{AddressSpace, Code, Module, Region, Section, Sections};
+pub use module::{AddressSpace, Module, Region};
 pub use registers::{Register, Registers};
-pub use walk::{End, Frame, Unwinder};
+pub use walk::Unwinder;

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use gimli::{EndianSlice, EvaluationResult, LittleEndian};
 
+use crate::frame::End;
 use crate::registers::{Register, Registers};
 use crate::stack::Stack;
-use crate::walk::End;
 
 /// A way to compute a word from a frame's registers and the stack.
 #[derive(Debug, Clone, PartialEq, Eq)]

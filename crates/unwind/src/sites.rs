@@ -8,18 +8,18 @@ use rustc_hash::FxHashMap;
 use crate::analysis::{epilogue, prologue};
 use crate::calls::{call_before, is_entry_stub};
 use crate::cfi::{Context, Row};
+use crate::frame::End;
 use crate::module::Module;
 use crate::registers::Registers;
 use crate::rule::{Compact, Rule};
 use crate::stack::Stack;
-use crate::walk::End;
 
 /// With this many sites the cache takes about 10 MB, and starts again. A PyTorch job meets some 30,000.
 const MAX_SITES: usize = 200_000;
 
 /// A code address in a module, and how a frame came to be there.
 #[derive(Clone, Copy)]
-pub(crate) struct Place<'a> {
+pub(crate) struct CodePoint<'a> {
     pub module: &'a Module,
     /// The file address to look up.
     pub address: u64,
@@ -35,7 +35,7 @@ enum Step {
     End(End),
 }
 
-/// All that a walk needs to know of one place.
+/// All that a walk needs to know of one point in the code.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Site {
     step: Step,
@@ -72,13 +72,13 @@ impl Sites {
 
     /// The step by CFI, or by analysis where there is no CFI to trust.
     #[inline]
-    pub fn best(&mut self, place: Place) -> Site {
-        self.site(place, Source::Best)
+    pub fn best(&mut self, point: CodePoint) -> Site {
+        self.site(point, Source::Best)
     }
 
     /// The steps by analysis alone, for when the best one led nowhere.
-    pub fn second_opinions(&mut self, place: Place) -> [Site; 2] {
-        [self.site(place, Source::Prologue), self.site(place, Source::Epilogue)]
+    pub fn second_opinions(&mut self, point: CodePoint) -> [Site; 2] {
+        [self.site(point, Source::Prologue), self.site(point, Source::Epilogue)]
     }
 
     /// Turns `registers` into the caller's, and tells whether that caller made a call.
@@ -95,33 +95,33 @@ impl Sites {
     }
 
     #[inline]
-    fn site(&mut self, place: Place, source: Source) -> Site {
+    fn site(&mut self, point: CodePoint, source: Source) -> Site {
         let key = (
-            place.address,
-            u64::from(place.module.id) << 3 | (source as u64) << 1 | u64::from(place.in_call),
+            point.address,
+            u64::from(point.module.id) << 3 | (source as u64) << 1 | u64::from(point.in_call),
         );
         if let Some(site) = self.sites.get(&key) {
             return *site;
         }
-        let site = self.study(place, source);
+        let site = self.study(point, source);
         self.sites.insert(key, site);
         site
     }
 
     #[cold]
-    fn study(&mut self, place: Place, source: Source) -> Site {
+    fn study(&mut self, point: CodePoint, source: Source) -> Site {
         let analysed = |rule: Option<Rule>| (rule.ok_or(End::NoCfi), Method::Prologue);
         let (rule, method) = match source {
-            Source::Best => self.best_rule(place),
-            Source::Prologue => analysed(self.by_prologue(place, place.module.bounds(place.address))),
-            Source::Epilogue => analysed(by_epilogue(place)),
+            Source::Best => self.best_rule(point),
+            Source::Prologue => analysed(self.by_prologue(point, point.module.bounds(point.address))),
+            Source::Epilogue => analysed(by_epilogue(point)),
         };
-        let code = &*place.module.code;
+        let code = &*point.module.code;
         // The kernel, not a call, leaves the address of the signal trampoline on the stack.
-        let credible = !place.in_call
+        let credible = !point.in_call
             || rule.as_ref().is_ok_and(|rule| rule.signal)
-            || code.bytes(place.address).is_empty()
-            || call_before(code, place.address.wrapping_add(1)).is_some();
+            || code.bytes(point.address).is_empty()
+            || call_before(code, point.address.wrapping_add(1)).is_some();
         let step = rule.map_or_else(Step::End, |rule| {
             rule.compact().map(Step::Compact).unwrap_or_else(|| {
                 self.general.push(rule);
@@ -131,8 +131,8 @@ impl Sites {
         Site { step, method, credible }
     }
 
-    fn best_rule(&mut self, place: Place) -> (Result<Rule, End>, Method) {
-        let Place { module, address, .. } = place;
+    fn best_rule(&mut self, point: CodePoint) -> (Result<Rule, End>, Method) {
+        let CodePoint { module, address, .. } = point;
         let (claimed, bounds) = match module.cfi.row(address, &mut self.context) {
             Row::Rule(rule) => return (Ok(rule), Method::Exact),
             Row::Root => return (Err(End::Root), Method::Exact),
@@ -142,22 +142,22 @@ impl Sites {
             Row::Missing => (Err(End::NoCfi), module.code.function(address)),
             Row::Corrupt => (Err(End::BadCfi), module.code.function(address)),
         };
-        match self.by_prologue(place, bounds).or_else(|| by_epilogue(place)) {
+        match self.by_prologue(point, bounds).or_else(|| by_epilogue(point)) {
             Some(found) if claimed.as_ref() != Ok(&found) => (Ok(found), Method::Prologue),
             _ => (claimed, Method::Exact),
         }
     }
 
-    fn by_prologue(&mut self, place: Place, bounds: Option<Range<u64>>) -> Option<Rule> {
+    fn by_prologue(&mut self, point: CodePoint, bounds: Option<Range<u64>>) -> Option<Rule> {
         let bounds = bounds?;
-        let table = self.functions.entry((place.module.id, bounds.start));
+        let table = self.functions.entry((point.module.id, bounds.start));
         table
-            .or_insert_with(|| prologue::Table::new(&*place.module.code, bounds))
-            .rule(place.address)
+            .or_insert_with(|| prologue::Table::new(&*point.module.code, bounds))
+            .rule(point.address)
             .cloned()
     }
 }
 
-fn by_epilogue(place: Place) -> Option<Rule> {
-    epilogue::rule(&*place.module.code, place.address.wrapping_add(place.in_call.into()), place.in_call)
+fn by_epilogue(point: CodePoint) -> Option<Rule> {
+    epilogue::rule(&*point.module.code, point.address.wrapping_add(point.in_call.into()), point.in_call)
 }

@@ -2,10 +2,11 @@
 
 use feedscope_profile::Method;
 
+use crate::frame::{Cursor, End, Frame};
 use crate::guess;
 use crate::module::{AddressSpace, Region};
 use crate::registers::Registers;
-use crate::sites::{Place, Site, Sites};
+use crate::sites::{CodePoint, Site, Sites};
 use crate::stack::Stack;
 
 /// More frames than this are a loop, or a recursion that no graph could show.
@@ -16,60 +17,6 @@ const BUDGET: usize = 4 * MAX_FRAMES;
 
 /// How many times one stack may need a second opinion or a guess.
 const MAX_REPAIRS: usize = 64;
-
-/// One native frame.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Frame {
-    /// The process address to name it by: the instruction pointer of the leaf or of a frame that a signal
-    /// interrupted, and otherwise the return address minus one, which lies in the call.
-    pub address: u64,
-    /// The lowest address of the frame's part of the stack.
-    pub sp: u64,
-    /// The end of that part: the caller's `sp`. In the outermost frame it equals `sp`.
-    pub cfa: u64,
-    /// How the frame was found from its callee.
-    pub method: Method,
-}
-
-/// Why a walk has no more frames.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum End {
-    /// It reached the start of the process or thread.
-    Root,
-    /// The next frame lies beyond the bytes given.
-    OutOfStack,
-    /// The instruction pointer or a return address is in no executable mapping.
-    NoMapping,
-    /// The code is anonymous or in a file that could not be read, and no guess held.
-    NoCode,
-    /// The code has no CFI, and neither analysis nor a guess found its caller.
-    NoCfi,
-    /// The CFI is corrupt.
-    BadCfi,
-    /// The rule needs a register whose value is not known.
-    UnknownRegister,
-    /// The rule led down the stack, or to an address that follows no call.
-    BadFrame,
-    /// There are more than 4,096 frames.
-    TooDeep,
-}
-
-impl End {
-    /// The name under which it is counted.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Root => "root",
-            Self::OutOfStack => "out_of_stack",
-            Self::NoMapping => "no_mapping",
-            Self::NoCode => "no_code",
-            Self::NoCfi => "no_cfi",
-            Self::BadCfi => "bad_cfi",
-            Self::UnknownRegister => "unknown_register",
-            Self::BadFrame => "bad_frame",
-            Self::TooDeep => "too_deep",
-        }
-    }
-}
 
 /// Walks stacks, and caches what it learns of each module. One serves all processes.
 #[derive(Default)]
@@ -105,29 +52,10 @@ impl Unwinder {
     }
 }
 
-/// A frame with its registers.
-#[derive(Clone, Copy)]
-pub(crate) struct Cursor {
-    pub registers: Registers,
-    /// Whether the instruction pointer is a return address.
-    pub in_call: bool,
-    pub method: Method,
-}
-
-impl Cursor {
-    pub fn address(&self) -> u64 {
-        self.registers.ip.wrapping_sub(self.in_call.into())
-    }
-
-    fn frame(&self) -> Frame {
-        let sp = self.registers.sp();
-        Frame { address: self.address(), sp, cfa: sp, method: self.method }
-    }
-
-    fn place<'a>(&self, region: &Region<'a>) -> Option<Place<'a>> {
-        let address = self.address().wrapping_sub(region.bias);
-        Some(Place { module: region.module?, address, in_call: self.in_call })
-    }
+/// Where `cursor` is in the code of `region`, if we have that code.
+fn code_point<'a>(cursor: &Cursor, region: &Region<'a>) -> Option<CodePoint<'a>> {
+    let address = cursor.address().wrapping_sub(region.bias);
+    Some(CodePoint { module: region.module?, address, in_call: cursor.in_call })
 }
 
 /// One sample's walk.
@@ -178,11 +106,11 @@ impl<S: AddressSpace> Walk<'_, S> {
                 let Some(found) = self.space.region(cursor.address()) else { return End::NoMapping };
                 region = found;
             }
-            let Some(place) = cursor.place(&region) else {
+            let Some(point) = code_point(cursor, &region) else {
                 self.frames.push(cursor.frame());
                 return End::NoCode;
             };
-            let site = self.sites.best(place);
+            let site = self.sites.best(point);
             if !site.credible {
                 return End::BadFrame;
             }
@@ -204,12 +132,13 @@ impl<S: AddressSpace> Walk<'_, S> {
 
     /// Tries analysis on the last frame, whatever its CFI says.
     fn ask_again(&mut self, callee: &Cursor, repairs: usize) -> bool {
-        let Some(place) = self.space.region(callee.address()).and_then(|region| callee.place(&region)) else {
+        let Some(point) = self.space.region(callee.address()).and_then(|region| code_point(callee, &region))
+        else {
             return false;
         };
-        let best = self.sites.best(place);
+        let best = self.sites.best(point);
         let mut tried = vec![];
-        for (index, site) in [best].into_iter().chain(self.sites.second_opinions(place)).enumerate() {
+        for (index, site) in [best].into_iter().chain(self.sites.second_opinions(point)).enumerate() {
             let mut caller = *callee;
             if self.step(&site, &mut caller).is_err() || tried.contains(&caller.registers) {
                 continue;

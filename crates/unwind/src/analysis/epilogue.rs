@@ -6,8 +6,8 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use rustc_hash::FxHashSet;
 
 use super::machine::{Machine, State, Symbol, Term};
+use crate::code::Code;
 use crate::instruction::flow;
-use crate::module::Code;
 use crate::registers::Register;
 use crate::rule::{Rule, Value};
 

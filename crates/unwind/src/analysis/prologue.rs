@@ -6,8 +6,8 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
 use super::machine::{Machine, Slot, State, Term};
+use crate::code::Code;
 use crate::instruction::flow;
-use crate::module::Code;
 use crate::registers::Register::{self, *};
 use crate::rule::{Rule, Value};
 
@@ -159,8 +159,8 @@ impl<'a> Flow<'a> {
     fn table(&mut self) -> Option<Table> {
         let mut table = Table::default();
         for (start, mut state) in std::mem::take(&mut self.blocks) {
-            let mut current = Places::of(&state);
-            table.note(start, current.map(Places::rule));
+            let mut current = CallerStorage::of(&state);
+            table.note(start, current.map(CallerStorage::rule));
             let mut end = start;
             for instruction in self.block(start) {
                 // A return from any other depth shows that the symbol is a label inside a function.
@@ -171,9 +171,9 @@ impl<'a> Flow<'a> {
                 }
                 self.machine.execute(&mut state, &instruction);
                 end = instruction.next_ip();
-                let places = Places::of(&state);
-                if places != std::mem::replace(&mut current, places) {
-                    table.note(end, places.map(Places::rule));
+                let stored = CallerStorage::of(&state);
+                if stored != std::mem::replace(&mut current, stored) {
+                    table.note(end, stored.map(CallerStorage::rule));
                 }
             }
             table.note(end, None);
@@ -194,7 +194,7 @@ const BASES: [Register; 16] = [Rsp, Rbp, Rbx, R12, R13, R14, R15, Rax, Rcx, Rdx,
 
 /// Where a value can be found.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum Storage {
     /// It is a register plus an offset.
     Register(Register, i64),
     /// It is the word at a register plus an offset, plus another.
@@ -205,12 +205,12 @@ enum Place {
 
 /// A [`Rule`] that is cheap to make and compare for each instruction.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Places {
-    cfa: Place,
-    saved: [Option<Place>; 6],
+struct CallerStorage {
+    cfa: Storage,
+    saved: [Option<Storage>; 6],
 }
 
-impl Places {
+impl CallerStorage {
     fn of(state: &State) -> Option<Self> {
         let cfa = Term::initial(Rsp).plus(8);
         if state.sp.above(cfa).is_some_and(|above| above >= 0) {
@@ -219,39 +219,39 @@ impl Places {
         let saved = Register::CALLEE_SAVED.map(|register| {
             let wanted = Term::initial(register);
             if state.get(register) == Some(wanted) {
-                return Some(Place::Register(register, 0));
+                return Some(Storage::Register(register, 0));
             }
             let in_frame = state
                 .slots
                 .iter()
                 .filter(|slot| slot.value == wanted)
                 .find_map(|slot| slot.address.above(cfa));
-            in_frame.map(Place::Frame).or_else(|| find(state, wanted))
+            in_frame.map(Storage::Frame).or_else(|| find(state, wanted))
         });
         Some(Self { cfa: find(state, cfa)?, saved })
     }
 
     fn rule(self) -> Rule {
-        let value = |place| match place {
-            Place::Register(register, offset) => Value::Register(register, offset),
-            Place::Memory(base, at, offset) => Value::Load(Box::new(Value::Register(base, at)), offset),
-            Place::Frame(offset) => Value::Cfa(offset).load(),
+        let value = |storage| match storage {
+            Storage::Register(register, offset) => Value::Register(register, offset),
+            Storage::Memory(base, at, offset) => Value::Load(Box::new(Value::Register(base, at)), offset),
+            Storage::Frame(offset) => Value::Cfa(offset).load(),
         };
         let moved = Register::CALLEE_SAVED
             .into_iter()
             .zip(self.saved)
-            .filter(|&(register, place)| place != Some(Place::Register(register, 0)))
-            .map(|(register, place)| (register, place.map_or(Value::Unknown, value)));
+            .filter(|&(register, storage)| storage != Some(Storage::Register(register, 0)))
+            .map(|(register, storage)| (register, storage.map_or(Value::Unknown, value)));
         Rule::after_call(value(self.cfa), moved.collect())
     }
 }
 
-fn find(state: &State, wanted: Term) -> Option<Place> {
+fn find(state: &State, wanted: Term) -> Option<Storage> {
     BASES.into_iter().find_map(|base| {
         let held = state.get(base)?;
-        wanted.above(held).map(|offset| Place::Register(base, offset)).or_else(|| {
+        wanted.above(held).map(|offset| Storage::Register(base, offset)).or_else(|| {
             let through = |slot: &Slot| {
-                Some(Place::Memory(
+                Some(Storage::Memory(
                     base,
                     slot.address.above(held).filter(|&at| base != Rsp || at >= 0)?,
                     wanted.above(slot.value)?,

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use crate::Elf;
-use crate::elf::{MAX_INFLATED, RawSymbols, c_string, hex};
+use crate::elf::{MAX_INFLATED, RawSymbols};
+use crate::raw::{c_string, hex};
 
 /// Opens a path as the job would see it.
 pub type OpenFile<'a> = &'a dyn Fn(&Path) -> Option<Bytes>;

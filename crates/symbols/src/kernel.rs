@@ -33,7 +33,7 @@ impl KernelSymbols {
         let mut offset = 0;
         for line in text.split(|&byte| byte == b'\n') {
             if let Some(space) = line.iter().position(|&byte| byte == b' ')
-                && let Some(address) = crate::jit::parse_hex(&line[..space]).filter(|&address| address != 0)
+                && let Some(address) = crate::raw::parse_hex(&line[..space]).filter(|&address| address != 0)
             {
                 entries.push((address, offset + space + 1));
             }

@@ -15,6 +15,7 @@ mod elf;
 mod jit;
 mod kernel;
 mod names;
+mod raw;
 mod size;
 mod table;
 

@@ -108,7 +108,7 @@ impl Sizes {
         let symbols =
             self.tables.iter().flat_map(|table| table.entries().iter().map(move |symbol| (table, symbol)));
         let mut placed: Vec<_> = symbols
-            .filter_map(|(table, symbol)| Some((self.place(symbol, &by_address)?, table, symbol)))
+            .filter_map(|(table, symbol)| Some((self.extent(symbol, &by_address)?, table, symbol)))
             .collect();
         placed.sort_unstable_by_key(|&((region, start, end), ..)| (region, start, std::cmp::Reverse(end)));
 
@@ -124,7 +124,7 @@ impl Sizes {
     }
 
     /// The region of a symbol that has a size, and its first and last address there.
-    fn place(&self, symbol: &RawSymbol, by_address: &[usize]) -> Option<(usize, u64, u64)> {
+    fn extent(&self, symbol: &RawSymbol, by_address: &[usize]) -> Option<(usize, u64, u64)> {
         let (start, size, section) =
             (symbol.st_value.get(LE), symbol.st_size.get(LE), symbol.st_shndx.get(LE));
         // A thread-local variable's value is no address.

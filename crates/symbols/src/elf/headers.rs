@@ -5,7 +5,8 @@ use std::ops::Range;
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader as _};
 use object::{LittleEndian as LE, elf};
 
-use super::{Error, c_string, hex};
+use super::Error;
+use crate::raw::{c_string, hex};
 
 type Header = elf::FileHeader64<LE>;
 

@@ -1,5 +1,6 @@
 //! An ELF file's headers, and the bytes that they point to.
 
+mod error;
 mod frames;
 mod headers;
 mod symbols;
@@ -12,6 +13,7 @@ use bytes::Bytes;
 use object::read::{CompressedData, CompressionFormat};
 use object::{LittleEndian as LE, elf};
 
+pub use error::Error;
 use headers::Headers;
 pub use headers::{SectionHeader, Segment};
 pub(crate) use symbols::{Alias, RawSymbol, RawSymbols};
@@ -19,20 +21,6 @@ pub(crate) use symbols::{Alias, RawSymbol, RawSymbols};
 const PAGE: u64 = 4096;
 /// The most that one compressed section may inflate to.
 pub(crate) const MAX_INFLATED: u64 = 64 << 20;
-
-/// Why a file cannot be read as ELF.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    /// It does not start with the ELF magic.
-    #[error("it is not an ELF file")]
-    NotElf,
-    /// It is 32-bit or big-endian.
-    #[error("it is not a 64-bit little-endian ELF file")]
-    Unsupported,
-    /// A header lies outside the file.
-    #[error("it is cut off or damaged: its {0} cannot be read")]
-    Damaged(&'static str),
-}
 
 /// A section's content.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -160,19 +148,4 @@ impl Elf {
         let uncompressed_size = u64::from_be_bytes(*size);
         Some((0, CompressedData { format: CompressionFormat::Zlib, data, uncompressed_size }))
     }
-}
-
-/// The bytes before the first NUL at or after `offset`.
-pub(crate) fn c_string(data: &[u8], offset: usize) -> Option<&[u8]> {
-    Some(std::ffi::CStr::from_bytes_until_nul(data.get(offset..)?).ok()?.to_bytes())
-}
-
-/// Lower-case hexadecimal.
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// As many whole `T`s as `data` holds.
-pub(crate) fn records<T: object::Pod>(data: &[u8]) -> &[T] {
-    object::pod::slice_from_bytes(data, data.len() / size_of::<T>()).map_or(&[], |(records, _)| records)
 }

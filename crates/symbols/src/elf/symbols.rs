@@ -4,7 +4,8 @@ use bytes::Bytes;
 use object::read::elf::{GnuHashTable, HashTable};
 use object::{LittleEndian as LE, elf};
 
-use super::{Elf, c_string, records};
+use super::Elf;
+use crate::raw::{c_string, records};
 
 pub(crate) type RawSymbol = elf::Sym64<LE>;
 

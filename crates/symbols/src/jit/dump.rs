@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use super::{Functions, JitFunction};
-use crate::elf::c_string;
+use super::functions::{Functions, JitFunction};
+use crate::raw::c_string;
 
 const MAGIC: u32 = 0x4a69_5444;
 const FILE_HEADER: usize = 40;

@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-use super::{Functions, JitFunction, parse_hex};
+use super::functions::{Functions, JitFunction};
+use crate::raw::parse_hex;
 
 /// A longer line is skipped.
 const MAX_LINE: usize = 64 << 10;

@@ -1,6 +1,7 @@
 //! Names that a person can read.
 
 mod kernels;
+mod name;
 mod path;
 mod rust;
 mod skim;
@@ -10,6 +11,7 @@ use std::fmt::{self, Write};
 
 use cpp_demangle::{DemangleOptions, ParseOptions};
 
+pub use name::Name;
 use path::Path;
 
 /// Substitutions let a name of a few hundred bytes spell out to gigabytes. Longer ones are not demangled.
@@ -43,15 +45,6 @@ const SPECIAL: [(&str, &str, bool); 7] = [
     ("_ZTH", "TLS init function for ", false),
     ("_ZTW", "TLS wrapper function for ", false),
 ];
-
-/// A function's readable name.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Name {
-    /// Without template arguments, parameters or clone suffixes. Never mangled.
-    pub short: String,
-    /// The whole demangled name, or empty where it equals `short`. Where demangling fails, the raw name.
-    pub full: String,
-}
 
 impl Name {
     /// The name of a symbol, mangled or not.

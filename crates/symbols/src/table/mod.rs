@@ -3,39 +3,17 @@
 mod index;
 mod plt;
 mod python;
+mod symbol;
 
-use std::borrow::Cow;
 use std::path::Path;
 use std::sync::{Mutex, OnceLock};
 
+use crate::Elf;
 use crate::debug_file::{self, OpenFile};
 use crate::dwarf::{Dwarf, SourceFrame};
-use crate::{Elf, Name};
 use index::Index;
 use python::Methods;
-
-/// A stretch of machine code that has a name.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Symbol<'a> {
-    /// Its first file address.
-    pub start: u64,
-    /// Its length in bytes.
-    pub size: u64,
-    /// Its name as the file spells it.
-    pub raw_name: Cow<'a, [u8]>,
-}
-
-impl Symbol<'_> {
-    /// Its readable name. This demangles, so keep the result.
-    pub fn name(&self) -> Name {
-        Name::of(&self.raw_name)
-    }
-
-    /// Whether this is a `.cold` part, which is jumped to with its function's frame already set up.
-    pub fn is_fragment(&self) -> bool {
-        self.raw_name.split(|&byte| byte == b'.').skip(1).any(|suffix| suffix == b"cold")
-    }
-}
+pub use symbol::Symbol;
 
 /// Names and source lines for one file's code.
 pub struct SymbolTable {
@@ -69,7 +47,7 @@ impl SymbolTable {
     }
 
     /// The function or PLT stub whose bytes include `address`. A neighbour's name is never offered: without
-    /// a symbol, name the code after its FDE with [`Name::unnamed`].
+    /// a symbol, name the code after its FDE with [`crate::Name::unnamed`].
     pub fn function_at(&self, address: u64) -> Option<Symbol<'_>> {
         let stub = || plt::stub_at(&self.elf, &self.index, address);
         self.index.lookup(address).or_else(stub).or_else(|| self.methods.function_at(&self.elf, address))

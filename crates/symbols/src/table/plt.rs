@@ -7,7 +7,7 @@ use object::{LittleEndian as LE, elf};
 use super::Symbol;
 use super::index::Index;
 use crate::Elf;
-use crate::elf::records;
+use crate::raw::records;
 
 const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
 const BND: &[u8] = &[0xf2];

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::Symbol;
 use crate::Elf;
-use crate::elf::{c_string, records};
+use crate::raw::{c_string, records};
 
 /// `METH_VARARGS`, `METH_NOARGS`, `METH_O` and `METH_FASTCALL`: a method has exactly one of them.
 const CONVENTIONS: u64 = 0x8d;

@@ -1,0 +1,238 @@
+"""Causes in how the loader is set up and driven. See scenario.py."""
+
+import ctypes
+import itertools
+import multiprocessing
+import os
+import queue
+import random
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from kit import Clock, crunch
+from scenario import SECONDS, Items, main
+from torch.utils import data
+from torch.utils.data import DataLoader
+
+
+def fit(loader, step, whole_epochs=False, batches_per_epoch=None, batch_size=None):
+    clock = Clock(SECONDS)
+    for _ in clock.epochs(least=2 if whole_epochs else 1):
+        for _batch in itertools.islice(loader, batches_per_epoch):  # where: loop
+            with clock:
+                time.sleep(step)
+            if clock.done and not whole_epochs:
+                break
+    clock.tell(batch_size)
+
+
+def napping(seconds):
+    def download(index):
+        time.sleep(seconds)
+        return index
+
+    return download
+
+
+def no_workers(variant):
+    """Near: both cores are busy already."""
+    workers, units = {"slow": (0, 4), "near": (2, 12), "fixed": (2, 4)}[variant]
+    fit(DataLoader(Items(int, units), 8, num_workers=workers), 0.025)
+
+
+def too_few_workers(variant):
+    workers, units = {"slow": (1, 5), "near": (3, 15), "fixed": (2, 5)}[variant]
+    fit(DataLoader(Items(int, units), 8, num_workers=workers), 0.01)
+
+
+def worker_restarts(variant):
+    """Near: one long epoch, whose workers start once."""
+    length, units = (1_000_000, 10) if variant == "near" else (48, 1)
+    options = {"worker_init_fn": lambda _: crunch(150), "persistent_workers": variant == "fixed"}
+    loader = DataLoader(Items(int, units, length), 4, num_workers=1, **options)
+    fit(loader, 0.015, whole_epochs=variant != "near")
+
+
+def short_epochs(variant):
+    """Four workers keep up, but their first batches come together and late. Near: two do not keep up."""
+    items = Items(napping(0.02), length=64 if variant != "near" else 10_000)
+    sampler = data.RandomSampler(items, num_samples=len(items) * (1000 if variant == "fixed" else 1))
+    loader = DataLoader(
+        items, 8, sampler=sampler, num_workers=2 if variant == "near" else 4, persistent_workers=True
+    )
+    fit(loader, 0.045, whole_epochs=variant == "slow")
+
+
+def new_iterator(variant):
+    """Near: a new one only when the last has run out."""
+    loader = DataLoader(Items(int, 10 if variant == "near" else 2, 160), 4, shuffle=True, num_workers=1)
+    batches, clock = iter(()), Clock(SECONDS)
+    while not clock.done:
+        if variant == "slow" or next(batches, None) is None:
+            batches = iter(loader)  # where: new-iterator
+            next(batches)  # where: new-iterator
+        with clock:
+            time.sleep(0.02)
+    clock.tell()
+
+
+class Shards(data.IterableDataset):
+    def __init__(self, count):
+        self.count = count
+
+    def __iter__(self):
+        me = data.get_worker_info()
+        for _shard in range(me.id, self.count, me.num_workers):
+            yield from map(napping(0.01), range(100_000))
+
+
+def too_few_shards(variant):
+    """Near: as few shards, and no more workers than that."""
+    shards, workers = {"slow": (2, 4), "near": (2, 2), "fixed": (4, 4)}[variant]
+    fit(DataLoader(Shards(shards), 8, num_workers=workers), 0.01)
+
+
+class HardExamples(data.Sampler):
+    def __init__(self, sort_once):
+        self.losses, self.sort_once = np.random.rand(1_000_000), sort_once
+
+    def __iter__(self):
+        order = None
+        while True:
+            if order is None or not self.sort_once:
+                order = self.losses.argsort()  # where: slow-sampler
+            yield [int(order[-random.randint(1, 1000)]) for _ in range(8)]
+
+
+def slow_sampler(variant):
+    items = Items(int, 6 if variant == "near" else 0.5)
+    fit(DataLoader(items, batch_sampler=HardExamples(variant != "slow"), num_workers=1), 0.02)
+
+
+def huge_sampler(variant):
+    items = Items(int, 3, 10_000) if variant == "near" else Items(int, 0, 6_000_000)
+    sampler = data.RandomSampler(items, replacement=variant == "fixed")
+    fit(DataLoader(items, 8, sampler=sampler, num_workers=1), 0.01, True, 40)
+
+
+def weighted_sampler(variant):
+    items = Items(int, 3, 10_000) if variant == "near" else Items(int, 0, 8_000_000)
+    sampler = data.WeightedRandomSampler(torch.rand(len(items)), 8 * 30, replacement=variant == "fixed")
+    fit(DataLoader(items, 8, sampler=sampler, num_workers=1, persistent_workers=True), 0.01, True)
+
+
+def row_by_row(variant):
+    """Near: the rows are in memory too, but each needs work of its own."""
+    table = data.TensorDataset(torch.rand(60_000, 12), torch.rand(60_000, 4), torch.arange(60_000))
+    rows, _ = data.random_split(table, [50_000, 10_000])
+    if variant == "fixed":
+        loader = DataLoader(rows, None, sampler=data.BatchSampler(data.RandomSampler(rows), 2000, False))
+    elif variant == "near":
+        loader = DataLoader(Items(rows.__getitem__, 2, len(rows)), 16, shuffle=True)
+    else:
+        loader = DataLoader(rows, 2000, shuffle=True)
+    fit(loader, 0.008)
+
+
+def collated_lists(variant):
+    """default_collate turns lists into a tensor for each position. Near: it stacks large tensors."""
+    tokens = list(range(4096))
+    item = {"slow": tokens, "near": torch.rand(500_000), "fixed": torch.tensor(tokens)}[variant]
+    fit(DataLoader([{"input_ids": item}] * 100_000, 16), 0.008)
+
+
+def batch_transfer(variant):
+    """Near: one tiny tensor, at a rate at which passing it on is all the work."""
+    if variant == "near":
+        return fit(DataLoader(Items(lambda _: torch.zeros(1)), None, num_workers=1), 0)
+    pieces = torch.zeros(40, 16)
+    items = Items(lambda _: pieces.clone() if variant == "fixed" else [row.clone() for row in pieces], 10)
+    fit(DataLoader(items, None, num_workers=1), 0.004)
+
+
+def loader_overhead(variant):
+    """Batches of one tiny tensor, which cost more to pass on than to make. Near: they are costly to make."""
+    size = 2 if variant == "fixed" else 1
+    items = Items(lambda _: torch.zeros(1), 10 if variant == "near" else 0)
+    fit(DataLoader(items, size, num_workers=1), 0, batch_size=size)
+
+
+def ordered_delivery(variant):
+    """Near: items that are as slow on average, and even."""
+
+    def download(index):
+        time.sleep(0.034 if variant == "near" else 0.25 if index % 11 == 0 else 0.012)
+        return index
+
+    fit(DataLoader(Items(download), None, num_workers=3, in_order=variant != "fixed"), 0.002)
+
+
+def limited_cpus(variant):
+    """Near: as narrow, but with one worker."""
+    if variant != "fixed":
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    fit(DataLoader(Items(int, 5), 8, num_workers=1 if variant == "near" else 2), 0.005)
+
+
+def count_bigrams(tokens):
+    return len({pair for pair in zip(tokens, tokens[1:])})  # where: gil
+
+
+def gil(variant):
+    """Near: threads whose work frees the GIL."""
+    tokens = list(range(100)) * 12_000
+    context = multiprocessing.get_context("fork")
+    worker, ready = (
+        (context.Process, context.Queue(4)) if variant == "fixed" else (threading.Thread, queue.Queue(4))
+    )
+
+    def work():
+        while True:
+            ready.put(crunch(40) if variant == "near" else count_bigrams(tokens))
+
+    for _ in range(2):
+        worker(target=work, daemon=True).start()
+    fit((ready.get() for _ in itertools.count()), 0.002)
+
+
+def no_prefetch(variant):
+    """Near: a thread prefetches, and is too slow."""
+    units, ready, clock = 60 if variant == "near" else 20, queue.Queue(2), Clock(SECONDS)
+
+    def make_batches():
+        while True:
+            yield [Items(int, units / 4)[index] for index in range(4)]
+
+    def fill():
+        for batch in make_batches():
+            ready.put(batch)
+
+    if variant != "slow":
+        threading.Thread(target=fill, daemon=True).start()
+    for _batch in make_batches() if variant == "slow" else iter(ready.get, None):  # where: no-prefetch
+        with clock:
+            time.sleep(0.03)
+        if clock.done:
+            break
+    clock.tell()
+
+
+def competing_pools(variant):
+    """Near: larger products, on one thread in each worker."""
+    if variant != "slow":
+        # What OPENBLAS_NUM_THREADS=1 would do, had NumPy not been imported already.
+        (library,) = Path(np.__file__).parent.with_name("numpy.libs").glob("libscipy_openblas*")
+        ctypes.CDLL(str(library)).scipy_openblas_set_num_threads64_(1)
+    matrix = np.random.rand(*[600 if variant == "near" else 300] * 2)
+
+    def project(_index):
+        return float((matrix @ matrix).sum())  # where: competing-pools
+
+    fit(DataLoader(Items(project, 10), None, num_workers=2), 0.002)
+
+
+if __name__ == "__main__":
+    main(globals())

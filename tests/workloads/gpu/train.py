@@ -1,0 +1,101 @@
+"""Trains on the pretend GPU in one state after another: train.py SECONDS STATE...
+
+For each it prints a line of JSON with its time on the wall clock, and what the device says of that time.
+"""
+
+import json
+import sys
+import time
+from dataclasses import dataclass, replace
+
+import torch
+from cuda import runtime
+from PIL import Image, ImageFilter
+from torch.utils.data import DataLoader, Dataset
+
+
+@dataclass
+class State:
+    """Times are in microseconds."""
+
+    workers: int = 1
+    loading: int = 1000
+    kernels: int = 20
+    kernel: int = 1500
+    staging: int = 0
+    syncs: bool = False
+    # Python after the last launch, as an optimiser runs it.
+    python: int = 0
+    blurs: bool = False
+
+
+STATES = {
+    "starved": State(loading=75_000, syncs=True),
+    "fed": State(kernel=5000, syncs=True),
+    "hidden": State(workers=0, loading=15_000),
+    "launch-bound": State(kernels=4000, kernel=2),
+    "pageable": State(staging=24_000),
+    "sync": State(syncs=True, python=20_000),
+    "in-loop": State(kernel=300, blurs=True),
+}
+CURES = {
+    "starved": {"workers": 3},
+    "hidden": {"workers": 2},
+    "launch-bound": {"kernels": 2000, "kernel": 4},
+    "pageable": {"staging": 12_000},
+    "sync": {"syncs": False},
+}
+STATES.update({f"{name}-cured": replace(STATES[name], **cure) for name, cure in CURES.items()})
+
+
+class Slow(Dataset):
+    def __init__(self, state):
+        self.state = state
+
+    def __len__(self):
+        return 10**6
+
+    def __getitem__(self, index):
+        time.sleep(self.state.loading / 1e6)
+        return index
+
+
+class Net(torch.nn.Module):
+    def forward(self, state):
+        for _ in range(state.kernels):
+            runtime.launch(state.kernel)  # where: launch-bound
+
+
+class Update(torch.nn.Module):
+    def forward(self, state):
+        end = time.monotonic() + state.python / 1e6
+        while time.monotonic() < end:
+            pass
+
+
+def train(name, seconds):
+    state, net, update, photo = STATES[name], Net(), Update(), Image.new("RGB", (900, 900))
+    marks = []
+    for _ in DataLoader(Slow(state), num_workers=state.workers, collate_fn=list):
+        marks.append((time.time(), runtime.busy_seconds()))
+        if marks[-1][0] - marks[0][0] > seconds:
+            break
+        if state.blurs:
+            photo.filter(ImageFilter.GaussianBlur(5))  # where: in-loop
+        runtime.upload(state.staging, not state.staging)  # where: pageable
+        net(state)
+        if state.syncs:
+            runtime.item()  # where: sync
+        update(state)
+    # The recorder needs a moment to find the GPU, and the queue to fill.
+    marks = marks[len(marks) // 5 :]
+    (start, before), (end, after) = marks[0], marks[-1]
+    rates = {"busy": (after - before) / (end - start), "batches_per_second": (len(marks) - 1) / (end - start)}
+    print(json.dumps({"state": name, "start": start, "end": end, **rates}), flush=True)
+
+
+torch.set_num_threads(1)
+runtime.start(1)
+time.sleep(1.5)
+for name in sys.argv[2:]:
+    train(name, float(sys.argv[1]))

@@ -5,12 +5,14 @@
 
 use std::hint::black_box;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use feedscope::record::native::{Namer, Space, Walker};
 use feedscope_attribute::{Options, Rules, attribute};
 use feedscope_profile::{Builder, Event, Process, Run, Thread};
+use feedscope_recorder::ThisMachine;
+use feedscope_recorder::native::{Namer, Space, Walker};
 use feedscope_replay::{Binary, Capture, Sample, Workshop, torch_python};
 use feedscope_sampler::proc::Mapping;
 use feedscope_unwind::{End, Unwinder};
@@ -72,7 +74,7 @@ impl Framehop {
 
 /// The recorder's own view of the captured process.
 fn recorder(capture: &Capture) -> (Walker, Space) {
-    let (mut walker, mut space) = (Walker::default(), Space::default());
+    let (mut walker, mut space) = (Walker::new(Arc::new(ThisMachine)), Space::default());
     for found in &capture.mappings {
         let inode = std::fs::metadata(&found.name).map_or(0, |file| file.ino());
         let (start, end, path) = (found.range.start, found.range.end, found.name.clone().into());
@@ -117,21 +119,21 @@ fn beside_framehop(criterion: &mut Criterion, capture: &Capture, samples: &[Samp
 
 /// Unwinds, names and interns every sample with warm caches, then attributes them all from scratch.
 fn sample_to_row(criterion: &mut Criterion, capture: &Capture, samples: &[Sample]) {
-    let ((mut walker, mut space), mut namer) = (recorder(capture), Namer::default());
+    let ((mut walker, mut space), mut namer) = (recorder(capture), Namer::new(Arc::new(ThisMachine)));
     walker.take_new_images().into_iter().for_each(|image| namer.add(image));
     let (mut builder, rules) = (Builder::default(), Rules::builtin());
     builder.profile.runs.push(Run::default());
     builder.profile.processes.push(Process::default());
     let (thread, event) = (builder.profile.threads.push(Thread::default()), builder.event(Event::cpu()));
-    let (mut places, mut frames) = (Vec::new(), Vec::new());
+    let (mut walked, mut frames) = (Vec::new(), Vec::new());
     let mut round = || {
         builder.profile.samples.clear();
         for (time, sample) in (0..).zip(samples) {
-            places.clear();
+            walked.clear();
             frames.clear();
-            walker.walk(&mut space, std::process::id(), &sample.registers(), &sample.stack, &mut places);
-            namer.name(&mut builder, &places, &mut frames);
-            let (isa, spinning) = namer.instruction(&places[places.len() - 1]);
+            walker.walk(&mut space, std::process::id(), &sample.registers(), &sample.stack, &mut walked);
+            namer.name(&mut builder, &walked, &mut frames);
+            let (isa, spinning) = namer.instruction(&walked[walked.len() - 1]);
             let stack = builder.stack(frames.iter().copied());
             let sample = feedscope_profile::Sample {
                 time,

@@ -4,24 +4,35 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use feedscope_attribute::{Options, Rules, attribute, diagnose};
-use feedscope_profile::recording::{Writer, decode};
+use feedscope_analysis::{Subject, diagnose};
+use feedscope_attribute::{Options, Rules, attribute};
+use feedscope_profile::recording::decode;
 
 static RULES: LazyLock<Rules> = LazyLock::new(Rules::builtin);
-static HEADER: LazyLock<Vec<u8>> = LazyLock::new(|| Writer::new(Vec::new()).unwrap().into_inner());
 
-/// A file whose one chunk holds `plain`. No mutation of a whole file would get past its checksums.
-fn wrap(plain: &[u8]) -> Vec<u8> {
+/// A file of format `version` whose one chunk is `body`. No mutation of a whole file would get past its checksums.
+fn file_of(version: u32, body: &[u8]) -> Vec<u8> {
+    let header = [&b"feedscope\0\r\n"[..], &version.to_le_bytes()].concat();
+    let [own, length, checksum] =
+        [crc32fast::hash(&header), body.len() as u32, crc32fast::hash(body)].map(u32::to_le_bytes);
+    [&header[..], &own, &length, &checksum, body].concat()
+}
+
+/// A chunk of format 2 with `plain` as both its tables and its timeline: each passes over the other's sections.
+fn sections(plain: &[u8]) -> Vec<u8> {
     let packed = zstd::bulk::compress(plain, 1).unwrap();
-    let (length, checksum) = (packed.len() as u32, crc32fast::hash(&packed));
-    [&HEADER[..], &length.to_le_bytes(), &checksum.to_le_bytes(), &packed].concat()
+    let length = [packed.len() as u8 | 0x80, (packed.len() >> 7) as u8];
+    [&[0, 100, 0, 1][..], &length, &packed, &packed].concat()
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    for file in [bytes, &[&HEADER, bytes].concat(), &wrap(bytes)] {
+    let packed = zstd::bulk::compress(bytes, 1).unwrap();
+    for file in [bytes, &file_of(1, &packed), &file_of(2, bytes), &file_of(2, &sections(bytes))] {
         if let Ok(profile) = decode(Path::new("recording"), file) {
-            let attribution = attribute(&profile, &RULES, &Options { instances: true });
-            diagnose(&profile, &attribution, &|_| true);
+            let attribution = attribute(&profile, &RULES, &Options { instances: true, next_batch: None });
+            let (window, threads) = (&(0..u64::MAX), &profile.threads.map(|_| true));
+            _ = diagnose(Subject { profile: &profile, attribution: &attribution, window, threads })
+                .curve(None);
         }
     }
 });

@@ -78,14 +78,12 @@ fn four_workers_a_core_are_right_or_flagged() {
         let scratch = Scratch::new(user);
         let report = scratch.record(&RATE, &[&STEPS[..], &["7", "8"]].concat()).report(&[]);
         let truth = Truth::take(&scratch);
-        if report["quality"]["warnings"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .all(|w| !w.as_str().unwrap().contains("verified"))
-        {
-            truth.assert_matches(&report);
-        }
+        let verified = report["quality"]["verified_python"].as_f64().unwrap();
+        let flagged = report["quality"]["warnings"].to_string().contains("could not be verified");
+        println!("{user:?}: {:.0}% verified", 100.0 * verified);
+        assert_eq!(flagged, verified < 0.9, "{:#}", report["quality"]);
+        // The warning excuses some points of a share. It excuses no missing time, and no table that is useless.
+        truth.assert_within(if flagged { 10.0 } else { 3.0 }, &report);
     }
 }
 

@@ -95,12 +95,17 @@ fn root_follows_no_link_that_another_user_planted() {
 }
 
 #[test]
-fn a_foreign_or_undumpable_process_names_its_barrier() {
+fn an_undumpable_process_names_its_barrier() {
     let scratch = Scratch::new(User::Unprivileged);
     let program = "import ctypes; ctypes.CDLL(None).prctl(4, 0); print('ready', flush=True); input()";
     let hidden = Job::ready(&mut scratch.command(&["python3", "-c", program]));
     assert!(fail(&mut scratch.feedscope(&["record", "-p", &hidden.pid()])).contains("not dumpable"));
+}
+
+#[test]
+fn so_does_the_process_of_another_user() {
     need!(is_root().then_some(()), "root, to own a process that another user cannot read");
+    let scratch = Scratch::new(User::Unprivileged);
     let message = fail(&mut scratch.feedscope(&["record", "-p", &std::process::id().to_string()]));
     assert!(message.contains("another user") && message.contains("sudo"), "{message}");
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use feedscope_profile::RunId;
 use nix::sys::signal::Signal;
 
-use crate::support::{Job, Scratch, recorder_of, signal, succeed, text, wait_until};
+use crate::support::{Job, Scratch, fail, recorder_of, signal, succeed, text, wait_until};
 
 /// Starts a busy job under `record`, and returns it with the recorder's and the job's pids.
 fn recording_job(scratch: &Scratch) -> (Job, u32, u32) {
@@ -59,4 +59,71 @@ fn a_full_disk_stops_the_recording_keeps_it_and_leaves_the_job_alone() {
     let message = text(&output.stderr);
     assert!(message.contains("No space left") && message.contains("is kept"), "{message}");
     assert!(scratch.recording("run").report(&[])["quality"]["samples"].as_u64().unwrap() > 1500);
+}
+
+#[test]
+fn a_recording_in_progress_can_be_read_but_not_overwritten() {
+    let scratch = Scratch::default();
+    let (job, _, python) = recording_job(&scratch);
+    let message = fail(&mut scratch.feedscope(&["record", "--overwrite", "-o", "run", "--", "true"]));
+    assert!(message.contains("still writing"), "{message}");
+    let recording = scratch.recording("run");
+    wait_until("samples are written", || recording.profile().samples.len() > 20);
+    assert!(recording.read("report", &[]).contains("is still being recorded"));
+    signal(python.into(), Signal::SIGTERM);
+    job.finish();
+    assert!(recording.read("report", &[]).contains("signals.py"));
+    succeed(&mut scratch.feedscope(&["record", "--overwrite", "-o", "run", "--", "true"]));
+}
+
+#[test]
+fn a_recording_outlives_its_directory() {
+    let scratch = Scratch::default();
+    for (name, deed, place) in
+        [("a", "rm -r a", "a"), ("b", "mv b c", "c"), ("d", "rm -r d; touch d", "feedscope-1")]
+    {
+        let job = format!("python3 record/steps.py 0.5; {deed}; python3 record/steps.py 0.5");
+        let message =
+            text(&succeed(&mut scratch.feedscope(&["record", "-o", name, "--", "sh", "-c", &job])).stderr);
+        assert!(
+            message.contains("is saved in") && message.contains(&format!("{place}/flame.svg")),
+            "{message}"
+        );
+        let profile = scratch.recording(place).profile();
+        assert!(profile.runs[RunId(0)].finished && profile.samples.len() > 50);
+    }
+}
+
+#[test]
+fn a_limit_on_file_size_is_named_as_the_cause() {
+    let scratch = Scratch::default();
+    let line = "ulimit -f 1; ./feedscope record -o run -- python3 -c 'for _ in range(30_000_000): pass'";
+    let message = text(&succeed(&mut scratch.command(&["bash", "-c", line])).stderr);
+    let later = fail(&mut scratch.feedscope(&["report", "run"]));
+    assert!(message.contains("ulimit -f") && later.contains("cut off"), "{message}{later}");
+    assert!(!(message + &later).contains("too little CPU"));
+}
+
+#[test]
+fn a_killed_tracer_leaves_no_directory_for_good() {
+    let scratch = Scratch::default();
+    let job = ["record", "--trace", "--", "sh", "-c", "echo $PYTHONPATH >module; echo ready; read line"];
+    for kills_front in [false, true] {
+        let mut job = Job::ready(&mut scratch.feedscope(&job));
+        let module = std::fs::read_to_string(scratch.path("module")).unwrap();
+        let module = std::path::Path::new(module.split(':').next().unwrap());
+        let recorder = recorder_of(job.child.0.id());
+        signal(recorder.into(), Signal::SIGKILL);
+        if kills_front {
+            signal(job.child.0.id().into(), Signal::SIGKILL);
+        }
+        job.tell("");
+        job.finish();
+        wait_until("the directory has gone", || {
+            if kills_front {
+                scratch.record(&["--trace"], &["true"]);
+            }
+            !module.exists()
+        });
+    }
 }

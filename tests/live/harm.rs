@@ -5,9 +5,10 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use feedscope_profile::RunId;
+use feedscope_sampler::proc::{Stat, descendants};
 use nix::sys::signal::Signal;
 
-use crate::support::{Job, Running, Scratch, User, recorder_of, signal, succeed, text};
+use crate::support::{Job, Running, Scratch, User, recorder_of, signal, succeed, text, wait_until};
 
 #[test]
 fn every_kind_of_ending_passes_through_and_leaves_a_recording() {
@@ -77,6 +78,43 @@ fn a_signal_reaches_the_job_once_whether_sent_to_us_or_to_the_group() {
 }
 
 #[test]
+fn every_signal_that_can_be_caught_reaches_the_job_once() {
+    let scratch = Scratch::new(User::Unprivileged);
+    for sign in [1, -1] {
+        let job = Job::ready(
+            scratch.feedscope(&["record", "--", "python3", "record/every_signal.py"]).process_group(0),
+        );
+        // SIGCONT would cancel the signals that stop, and SIGCHLD tells us of our own children.
+        let sent: Vec<_> =
+            (1..=64).filter(|number| ![9, 17, 18, 19, 32, 33].contains(number)).chain([40, 40]).collect();
+        for number in &sent {
+            succeed(&mut scratch.command(&[
+                "sh",
+                "-c",
+                &format!("kill -{number} {}", sign * i64::from(job.child.0.id())),
+            ]));
+        }
+        let mut expected = sent.clone();
+        expected.sort();
+        let (status, output) = job.finish();
+        assert_eq!((status.code(), output), (Some(5), format!("{expected:?}\n")));
+    }
+}
+
+#[test]
+fn a_job_that_is_continued_or_killed_while_stopped_takes_us_along() {
+    let scratch = Scratch::default();
+    for (ending, code) in [(Signal::SIGCONT, Some(5)), (Signal::SIGKILL, None)] {
+        let line = ["record", "--", "sh", "-c", "echo ready; kill -TSTP $$; exit 5"];
+        let job = Job::ready(scratch.feedscope(&line).process_group(0));
+        let front = job.child.0.id();
+        wait_until("the front has stopped", || Stat::of(front).unwrap().state == 'T');
+        signal(descendants(recorder_of(front))[0].0.into(), ending);
+        assert_eq!(job.finish().0.code(), code);
+    }
+}
+
+#[test]
 fn a_hundred_attaches_some_killed_never_stop_the_job() {
     let scratch = Scratch::new(User::Unprivileged);
     let busy = scratch.compile("record/busy.c", "busy", &["-pthread"]);
@@ -107,12 +145,13 @@ time.sleep(1)
 def calls():
     tasks = f'/proc/{os.getppid()}/task'
     io = [open(f'{tasks}/{task}/io').read().split() for task in os.listdir(tasks) if 'reader' in open(f'{tasks}/{task}/comm').read()]
+    assert io, 'the recorder has no thread called reader'
     return sum(int(fields[5]) for fields in io)
 before, end = calls(), time.thread_time() + 2
 while time.thread_time() < end: pass
 print(calls() - before)";
     // A look at a blocked thread reads one file, and samples read none.
-    let recording = scratch.record(&[], &["python3", "-c", program]);
+    let recording = scratch.record(&["--source", "perf"], &["python3", "-c", program]);
     assert!(recording.stdout.trim().parse::<u32>().unwrap() < 20, "{}", recording.stdout);
     assert!(recording.profile().samples.len() < 200 * 6 + 600);
 

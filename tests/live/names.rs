@@ -185,3 +185,18 @@ fn the_vdso_is_named_and_left_without_a_file() {
     }
     assert!(inside >= 20, "{inside} samples");
 }
+
+#[test]
+fn a_library_that_is_rewritten_in_place_gets_its_new_names() {
+    let scratch = Scratch::new(User::Unprivileged);
+    for (file, name) in [("libwork.so", "-DNAME=first_work"), ("new.so", "-DNAME=later_work")] {
+        scratch.compile("symbols/renamed.c", file, &["-shared", "-fPIC", name]);
+    }
+    scratch.compile("symbols/renamed.c", "host", &["-DHOST", "-L.", "-lwork", "-Wl,-rpath,$ORIGIN"]);
+    let recording = scratch.record(&[], &["sh", "-c", "./host; cp new.so libwork.so; ./host"]);
+    let report = recording.report(&["--by", "function"]);
+    for name in ["first_work", "later_work"] {
+        let seconds = crate::support::Truth::seconds(&report, name);
+        assert!((0.4..0.6).contains(&seconds), "{name}: {report:#}");
+    }
+}

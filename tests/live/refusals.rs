@@ -6,6 +6,7 @@ use serde_json::Value;
 use crate::support::{Job, Scratch, Truth, User, succeed, text};
 
 const PERF_EVENT_OPEN: &str = "298";
+const PTRACE: &str = "101";
 const PROCESS_VM_READV: &str = "310";
 const EPERM: &str = "1";
 const ENOSYS: &str = "38";
@@ -17,13 +18,14 @@ fn with_filter() -> Scratch {
 }
 
 #[test]
-fn without_perf_events_a_timer_gives_the_same_table_and_says_so() {
+fn without_perf_events_and_ptrace_a_timer_gives_the_same_table_and_says_so() {
     let scratch = with_filter();
+    let refuse = |errno| ["./refuse", PERF_EVENT_OPEN, errno, "./refuse", PTRACE, errno];
     let record =
-        |errno| scratch.command(&["./refuse", PERF_EVENT_OPEN, errno, "./feedscope", "record", "-F", "997"]);
+        |errno| scratch.command(&[&refuse(errno)[..], &["./feedscope", "record", "-F", "997"]].concat());
     let output = succeed(record(EPERM).args(["-o", "wrapped", "--", "python3", "record/steps.py", "8", "1"]));
     let summary = text(&output.stderr);
-    assert!(summary.contains("seccomp") && summary.contains("--cap-add PERFMON"), "{summary}");
+    assert!(summary.contains("seccomp") && summary.contains("--cap-add SYS_PTRACE"), "{summary}");
     let wrapped = scratch.recording("wrapped");
     Truth::take(&scratch).assert_matches(&wrapped.report(&[]));
     assert!(
@@ -36,7 +38,7 @@ fn without_perf_events_a_timer_gives_the_same_table_and_says_so() {
 }
 
 #[test]
-fn the_timer_finds_a_starved_trainer() {
+fn ptrace_finds_a_starved_trainer() {
     let (python, scratch) = (torch!(), with_filter());
     succeed(&mut scratch.command(&[&python, "photos.py", "photos", "8"]));
     let record = ["./refuse", PERF_EVENT_OPEN, EPERM, "./feedscope", "record", "-o", "run", "--"];
@@ -73,8 +75,10 @@ fn two_profilers_share_a_small_limit_on_locked_memory() {
     for name in ["outer", "inner"] {
         let report = scratch.recording(name).report(&[]);
         assert!(Truth::seconds(&report, "Heavy") > 0.1, "{report:#}");
-        // With very many CPUs no ring fits in what is left, and the timer stands in.
-        assert!(report["quality"]["complete_stacks"].as_f64().is_none_or(|share| share > 0.9), "{report:#}");
+        // With very many CPUs no ring fits in what is left, and ptrace stands in.
+        let quality = &report["quality"];
+        assert!(quality["complete_stacks"].as_f64().unwrap() > 0.9, "{report:#}");
+        assert!(name == "outer" || quality["warnings"].to_string().contains("locked memory"), "{report:#}");
     }
 }
 
@@ -90,7 +94,7 @@ burn(int)
 import _sqlite3
 os.kill(os.getppid(), signal.SIGCONT)
 burn(lambda: _sqlite3.complete_statement('select 1 ' * 10000))";
-    let recording = scratch.record(&["-F", "999"], &["python3", "-c", program]);
+    let recording = scratch.record(&["-F", "999", "--source", "perf"], &["python3", "-c", program]);
     assert!(recording.report(&[])["quality"]["lost"].as_u64().unwrap() > 1000);
     assert!(recording.summary.contains("lost"));
     assert!(recording.profile().functions.values().any(|function| function.name == "sqlite3_complete"));
@@ -105,9 +109,16 @@ fn a_limit_on_threads_makes_no_command_panic() {
         command.args(args).output().unwrap()
     };
     for args in [&["report", dir.to_str().unwrap()], &["size", "feedscope"]] {
-        assert_eq!(text(&limited(args).stdout), text(&succeed(&mut scratch.feedscope(args)).stdout));
+        let unlimited = text(&succeed(&mut scratch.feedscope(args)).stdout);
+        assert!(unlimited.contains("Total"), "{unlimited}");
+        assert_eq!(text(&limited(args).stdout), unlimited);
     }
-    assert!(text(&limited(&["doctor"]).stdout).contains("scheduler-slices"));
+    let doctor = limited(&["doctor", "--format", "json"]);
+    assert_eq!(doctor.status.code(), Some(1));
+    let doctor: Value = serde_json::from_slice(&doctor.stdout).unwrap();
+    for id in ["attach", "scheduler-slices", "python"] {
+        assert!(check(&doctor, id)["fixes"]["host"].as_str().unwrap().contains("ulimit -u"), "{doctor:#}");
+    }
     let refusal = text(&limited(&["record", "-o", "other", "--", "true"]).stderr);
     assert!(refusal.contains("ulimit -u") && !refusal.contains("panicked"), "{refusal}");
 }
@@ -121,7 +132,7 @@ fn the_doctor_tells_what_works_and_how_to_fix_the_rest() {
     let scratch = with_filter();
     let healthy = succeed(&mut scratch.feedscope(&["doctor", "--format", "json"]));
     let healthy: Value = serde_json::from_slice(&healthy.stdout).unwrap();
-    for id in ["perf-events", "locked-memory", "python"] {
+    for id in ["perf-events", "ptrace", "locked-memory", "python"] {
         assert_eq!(check(&healthy, id)["ok"], true, "{healthy:#}");
     }
     for id in ["kernel-frames", "counters", "attach", "scheduler-slices"] {
@@ -131,10 +142,10 @@ fn the_doctor_tells_what_works_and_how_to_fix_the_rest() {
     let doctor = ["./refuse", PERF_EVENT_OPEN, EPERM, "./feedscope", "doctor", "--python", "/bin/true"];
     let filtered = scratch.command(&doctor).output().unwrap();
     let table = text(&filtered.stdout);
-    assert_eq!(filtered.status.code(), Some(1));
-    for wanted in
-        ["NO  perf-events", "seccomp", "Docker", "--cap-add PERFMON", "Kubernetes", "Slurm", "NO  python"]
-    {
+    assert_eq!(filtered.status.code(), Some(0), "ptrace gives native stacks: {table}");
+    let neither = scratch.command(&[&["./refuse", PTRACE, EPERM], &doctor[..]].concat()).output().unwrap();
+    assert!(neither.status.code() == Some(1) && text(&neither.stdout).contains("NO  ptrace"));
+    for wanted in ["NO  perf-events", "seccomp", "Docker", "--cap-add", "Kubernetes", "Slurm", "NO  python"] {
         assert!(table.contains(wanted), "{table}");
     }
 }

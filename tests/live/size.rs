@@ -47,7 +47,9 @@ fn sections_agree_with_readelf_and_add_up() {
         let listed = listed
             .iter()
             .filter_map(|line| Some(&line[line.iter().position(|word| word.starts_with('.'))?..]));
-        for line in listed.filter(|line| hex(&line[4]) > 0) {
+        let listed: Vec<_> = listed.filter(|line| hex(&line[4]) > 0).collect();
+        assert!(listed.iter().any(|line| line[0] == ".text"), "{file}: {listed:?}");
+        for line in listed {
             let (name, bytes) = (&line[0], hex(&line[4]));
             assert_eq!(in_file[name], if line[1] == "NOBITS" { 0 } else { bytes }, "{file} {name}");
             assert_eq!(in_memory[name], if line[6].contains('A') { bytes } else { 0 }, "{file} {name}");

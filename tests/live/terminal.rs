@@ -74,3 +74,14 @@ fn a_debugger_ctrl_z_and_ctrl_c_work_under_the_status_line() {
     terminal.expect("Wrote run/flame.svg");
     assert!(!terminal.screen().contains(" lost, "));
 }
+
+#[test]
+fn a_job_that_stops_itself_gives_the_terminal_back() {
+    need!(which("tmux"), "tmux");
+    let scratch = Scratch::default();
+    let terminal = Terminal::open(&scratch);
+    terminal.press(&["./feedscope record -- sh -c 'kill -TSTP $$; echo went on $((6 * 7))'", "Enter"]);
+    terminal.expect("Stopped");
+    terminal.press(&["fg", "Enter"]);
+    terminal.expect("went on 42");
+}

@@ -124,6 +124,21 @@ fn steps_of_other_libraries_are_named_as_their_rows() {
 }
 
 #[test]
+fn torchdatas_own_iterators_are_traced_and_keep_their_state() {
+    let (python, scratch) = (loaders!(), Scratch::default());
+    let job = [&python, "trace/stateful.py"];
+    let recording = scratch.record(&["--trace"], &job);
+    assert_eq!(recording.stdout, text(&succeed(&mut scratch.command(&job)).stdout));
+    let profile = recording.profile();
+    let all: Vec<_> = (0..6).map(|batch| (batch / 3, u64::from(batch % 3))).collect();
+    for (loader, kind) in (0..3).flat_map(|loader| [(loader, SpanKind::Preprocess), (loader, SpanKind::Wait)])
+    {
+        assert_eq!(batches(&profile, loader, kind).into_keys().collect::<Vec<_>>(), all, "{loader} {kind:?}");
+    }
+    assert_eq!(profile.runs.values().next().unwrap().warnings, [""; 0]);
+}
+
+#[test]
 fn a_killed_worker_loses_only_its_open_spans() {
     let (python, scratch) = (torch!(), Scratch::default());
     let recording = scratch.record(&["--trace"], &[&python, "trace/mishaps.py", "killed"]);

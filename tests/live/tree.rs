@@ -2,7 +2,7 @@
 
 use feedscope_profile::{EventKind, RunId};
 
-use crate::support::{Job, Recording, Scratch, Truth, User, succeed};
+use crate::support::{Job, Recording, Scratch, Truth, User, skip_for_hardware, succeed};
 
 /// Asserts that the function `burn` has `seconds` of CPU time, within 15%.
 #[track_caller]
@@ -114,6 +114,9 @@ fn a_reused_pid_is_a_new_process() {
 fn a_narrow_affinity_is_recorded_and_a_job_that_widens_it_is_followed() {
     let scratch = with_busy(User::Unprivileged);
     let cpus = feedscope_sampler::sched::affinity(0).unwrap();
+    if cpus.len() < 2 {
+        return skip_for_hardware("two cores");
+    }
     let [first, last] = [cpus[0], cpus[cpus.len() - 1]].map(|cpu| cpu.to_string());
     let record = ["taskset", "-c", &first, "./feedscope", "record", "-F", "499", "-o", "run", "--"];
     succeed(scratch.command(&record).args(["taskset", "-c", &last, "./busy", "1"]));
@@ -138,4 +141,17 @@ fn an_exec_by_another_thread_leaves_no_thread_behind() {
     let recording = scratch.record(&["-F", "499"], &["python3", "-c", program]);
     assert_burnt(&recording, 0.5);
     assert!(recording.profile().threads.values().all(|thread| thread.end.is_some()));
+}
+
+#[test]
+fn a_process_whose_main_thread_has_exited_has_whole_stacks() {
+    let scratch = Scratch::new(User::Unprivileged);
+    let program = scratch.compile("record/headless.c", "headless", &["-pthread"]);
+    let job = Job::ready(&mut scratch.command(&[&program]));
+    for source in ["perf", "ptrace"] {
+        let recording = scratch.record(&["-p", &job.pid(), "-d", "1", "--source", source], &[]);
+        let report = recording.report(&["--by", "function"]);
+        assert!(report["quality"]["complete_stacks"].as_f64() > Some(0.95), "{source}: {report:#}");
+        assert_eq!(report["rows"][0]["name"], "lone_worker");
+    }
 }

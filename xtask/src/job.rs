@@ -30,7 +30,12 @@ impl Stage {
     /// `bin` is the virtual environment's directory of programs.
     pub fn new(bin: &Path) -> Result<Self> {
         let stage = Self { dir: tempfile::tempdir()?, python: bin.join("python").display().to_string() };
-        let files = ["benches/workloads/.", "tests/workloads/truth.py", "tests/workloads/record/steps.py"];
+        let files = [
+            "benches/workloads/.",
+            "tests/workloads/truth.py",
+            "tests/workloads/record/steps.py",
+            "tests/workloads/record/trainer.py",
+        ];
         output(command("cp", ["-r"]).args(files).arg(stage.dir.path()))?;
         output(&mut stage.command(&[&stage.python, "photos.py", "photos"]))?;
         output(&mut stage.command(&["chmod", "-R", "a+rX", "."]))?;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod fixtures;
 mod fuzz;
 mod job;
 mod package;
@@ -19,16 +20,18 @@ enum Task {
     /// Install PyTorch if need be, profile a real loader, and write its graph and page.
     Demo,
     /// Set up what is missing, then run every check and test, real PyTorch included.
-    Test {
-        /// Passed to the test programs, such as a filter. Skips the lints and the packages.
-        filter: Vec<String>,
-    },
+    Test(test::Args),
     /// Run rustfmt, clippy, ruff and mypy.
     Lint,
     /// Measure the documented figures beside their targets and peers.
     Bench(bench::Args),
     /// Build the wheel, and try it and `cargo install --git` on a real loader.
     Package,
+    /// Turn the runs that a benchmark kept in DIR into the recordings that the tests read.
+    Fixtures {
+        /// The directory of --keep: causes, loaders or changes
+        dir: std::path::PathBuf,
+    },
     /// Fuzz the parsers with cargo-fuzz.
     Fuzz {
         /// Which targets [default: all]
@@ -42,11 +45,12 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(shell::root())?;
     match Task::parse() {
-        Task::Test { filter } => test::run_all(&filter),
+        Task::Test(args) => test::run_all(&args),
         Task::Demo => demo::show(),
         Task::Bench(args) => bench::measure(&args),
         Task::Package => package::build_and_try(&venv::for_tests()?),
         Task::Fuzz { targets, seconds } => fuzz::run_targets(&targets, seconds),
+        Task::Fixtures { dir } => fixtures::write(&dir),
         Task::Lint => test::lint(&venv::for_tests()?),
     }
 }

@@ -1,12 +1,13 @@
-//! Builds the wheel, and tries both ways of installing from outside the checkout.
+//! Builds the wheel, and tries each way of installing from outside the checkout.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::job::{Stage, row_seconds, target_dir};
-use crate::shell::{cache, cargo, command, output, root, run, which};
+use crate::shell::{both, cache, cargo, command, in_ci, output, root, run, which};
 
 /// The oldest C library that the wheel promises to run on: that of CentOS 7.
 const GLIBC: &str = "2.17";
@@ -14,11 +15,13 @@ const GLIBC: &str = "2.17";
 /// `bin` is the virtual environment's directory of programs.
 pub fn build_and_try(bin: &Path) -> Result<()> {
     let stage = Stage::new(bin)?;
-    let wheel = build_wheel(bin)?;
+    // The wheel's build ends with minutes of optimising on one core, which leaves room for the other.
+    let (wheel, ()) = both(|| build_wheel(bin), || install_from_git(&stage, bin))?;
     run(stage
         .command(&[&stage.python, "-m", "pip", "install", "--quiet", "--no-index", "--target", "wheel"])
         .arg(&wheel))?;
     profile_loader(&stage, "from-wheel", &["wheel/bin/feedscope"])?;
+    use_package(&stage, "wheel")?;
     if let Some(libraries) = old_glibc()? {
         let libraries = libraries.display().to_string();
         let loader = format!("{libraries}/ld-linux-x86-64.so.2");
@@ -28,16 +31,46 @@ pub fn build_and_try(bin: &Path) -> Result<()> {
             &[&loader, "--library-path", &libraries, "wheel/bin/feedscope"],
         )?;
     }
+    profile_loader(&stage, "from-git", &["installed/bin/feedscope"])?;
+    use_package(&stage, "from-url")?;
+    eprintln!("The wheel is {}", wheel.display());
+    Ok(())
+}
 
+fn install_from_git(stage: &Stage, bin: &Path) -> Result<()> {
+    let repository = format!("file://{}", snapshot(stage)?.display());
     // The debug profile reuses the dependencies that the tests have built.
-    let repository = format!("file://{}", snapshot(&stage)?.display());
     run(cargo(["install", "--debug", "--locked", "--git", &repository, "feedscope", "--root"])
         .arg(stage.path("installed"))
         .arg("--target-dir")
         .arg(target_dir())
         .current_dir(stage.path(".")))?;
-    profile_loader(&stage, "from-git", &["installed/bin/feedscope"])?;
-    eprintln!("The wheel is {}", wheel.display());
+    let pip =
+        [&stage.python, "-m", "pip", "install", "--quiet", "--no-build-isolation", "--target", "from-url"];
+    run(stage
+        .command(&pip)
+        .args(["--config-settings", "build-args=--locked --profile dev", &format!("git+{repository}")])
+        .env("CARGO_TARGET_DIR", target_dir())
+        .env("PATH", path_with(bin)?))
+}
+
+fn path_with(bin: &Path) -> Result<OsString> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    Ok(std::env::join_paths(std::iter::once(bin.to_owned()).chain(std::env::split_paths(&path)))?)
+}
+
+/// Records a block with the Python package in the directory `installed`, which must find its own program.
+fn use_package(stage: &Stage, installed: &str) -> Result<()> {
+    let script = "import feedscope\nwith feedscope.record(quiet=True) as it: sum(range(30_000_000))\n\
+                  print(feedscope._command.program(), it.report()['total']['samples'] > 0)";
+    let said =
+        output(stage.command(&[&stage.python, "-c", script]).env("PYTHONPATH", stage.path(installed)))?;
+    ensure!(said.trim().ends_with(&format!("{installed}/bin/feedscope True")), "{installed}: {said}");
+    ensure!(
+        stage.path(installed).join("feedscope/py.typed").exists(),
+        "{installed}: the package is not typed"
+    );
+    eprintln!("{installed}: recorded a block from Python");
     Ok(())
 }
 
@@ -63,13 +96,12 @@ fn snapshot(stage: &Stage) -> Result<PathBuf> {
 }
 
 fn build_wheel(bin: &Path) -> Result<PathBuf> {
-    let out = target_dir().join("wheels");
+    // Not maturin's default of `wheels`, where the install from git leaves its debug wheel meanwhile.
+    let out = target_dir().join("dist");
     let _ = fs::remove_dir_all(&out);
     // maturin finds zig, which links against old glibc symbols, through the Python on PATH.
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let path = std::env::join_paths(std::iter::once(bin.to_owned()).chain(std::env::split_paths(&path)))?;
     let options = ["build", "--release", "--locked", "--zig", "--compatibility", "manylinux2014", "--out"];
-    run(command(bin.join("maturin"), options).arg(&out).env("PATH", path))?;
+    run(command(bin.join("maturin"), options).arg(&out).env("PATH", path_with(bin)?))?;
     Ok(fs::read_dir(out)?.next().context("maturin made no wheel")??.path())
 }
 
@@ -79,7 +111,7 @@ fn old_glibc() -> Result<Option<PathBuf>> {
     let libraries = prefix.join("x86_64-conda-linux-gnu/sysroot/lib64");
     if !libraries.exists() {
         let Some(micromamba) = which("micromamba") else {
-            ensure!(std::env::var_os("CI").is_none(), "running the wheel on glibc {GLIBC} needs micromamba");
+            ensure!(!in_ci(), "running the wheel on glibc {GLIBC} needs micromamba");
             eprintln!("SKIPPED running the wheel on glibc {GLIBC}: it needs micromamba");
             return Ok(None);
         };

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use crate::shell::{cache, command, output, run, which};
+use crate::shell::{cache, command, in_ci, output, run, which};
 
 /// Each series that the tests should cover. A "t" marks a free-threaded build.
 const SERIES: [&str; 9] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"];
@@ -56,8 +56,8 @@ impl Matrix {
         Ok(std::env::join_paths(self.0.iter().map(|python| &python.path))?)
     }
 
-    /// Says which interpreters the tests ran on, and which series they had to leave out.
-    pub fn list(&self) {
+    /// Says which interpreters the tests ran on, and which series they had to leave out. In CI that is none.
+    pub fn list(&self) -> Result<()> {
         eprintln!("Interpreters tested:");
         self.0.iter().for_each(|python| eprintln!("  {:16} {}", python.description, python.path.display()));
         let missing = self.missing();
@@ -66,7 +66,9 @@ impl Matrix {
                 "NOT TESTED: Python {}. With micromamba on PATH they get installed.",
                 missing.join(", ")
             );
+            ensure!(!in_ci(), "CI must test every supported Python");
         }
+        Ok(())
     }
 
     /// Adds `path` if it runs, is of a supported series, and is not the like of one that is there.

@@ -17,6 +17,22 @@ pub fn is_root() -> bool {
     Path::new("/proc/self").metadata().is_ok_and(|me| me.uid() == 0)
 }
 
+/// Whether this is a CI run, in which a check that cannot run is a failure.
+pub fn in_ci() -> bool {
+    std::env::var_os("CI").is_some()
+}
+
+/// Does two things at once, and waits for both even if one fails.
+pub fn both<A: Send, B>(
+    first: impl FnOnce() -> Result<A> + Send,
+    second: impl FnOnce() -> Result<B>,
+) -> Result<(A, B)> {
+    std::thread::scope(|scope| {
+        let (first, second) = (scope.spawn(first), second());
+        Ok((first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, second?))
+    })
+}
+
 /// Where large downloads live, outside the checkout.
 ///
 /// Root's is not under its home, because its tests also run as a user who cannot read that.

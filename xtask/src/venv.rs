@@ -1,4 +1,4 @@
-//! The virtual environment with real PyTorch, installed once into the cache.
+//! The virtual environments with real PyTorch and the other loaders' libraries, installed once into the cache.
 
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use crate::system;
 
 const TORCH: &str = "benches/workloads/requirements.txt";
 const TESTS: &str = "tests/requirements.txt";
+const LOADERS: &str = "tests/requirements-loaders.txt";
 
 /// The environment's `bin` directory, with torch and torchvision in it.
 pub fn with_torch() -> Result<PathBuf> {
@@ -16,26 +17,50 @@ pub fn with_torch() -> Result<PathBuf> {
     if !venv.join("bin/pip").exists() {
         run(command(base_python()?, ["-m", "venv", "--clear"]).arg(&venv))?;
     }
-    install(&venv, "torch", &[TORCH])?;
+    if !venv.join("bin/uv").exists() {
+        run(&mut command(venv.join("bin/pip"), ["install", "--quiet", "--constraint", TESTS, "uv"]))?;
+    }
+    install(&venv, "torch", &[TORCH], &[])?;
     Ok(venv.join("bin"))
 }
 
-/// The same, with the other libraries, the linters and the peers.
+/// The same, with the other libraries, the linters and the peers. It also makes the environment `loaders`.
 pub fn for_tests() -> Result<PathBuf> {
     let bin = with_torch()?;
-    install(&cache()?.join("torch"), "tests", &[TORCH, TESTS])?;
+    install(&cache()?.join("torch"), "tests", &[TORCH, TESTS], &[])?;
+    add_loaders(&bin.join("python"))?;
     Ok(bin)
 }
 
-fn install(venv: &Path, name: &str, lists: &[&str]) -> Result<()> {
+/// Makes a light environment that sees all the packages of `python`, behind its own.
+fn add_loaders(python: &Path) -> Result<()> {
+    // torchcodec loads the system's FFmpeg.
+    system::ensure(&[("ffmpeg", "ffmpeg")])?;
+    let venv = cache()?.join("loaders");
+    if !venv.join("installed-loaders.txt").exists() {
+        run(command(python, ["-m", "venv", "--clear", "--without-pip"]).arg(&venv))?;
+        let packages = |python: &Path| {
+            output(&mut command(python, ["-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]))
+        };
+        let link = Path::new(packages(&venv.join("bin/python"))?.trim()).join("torch-environment.pth");
+        std::fs::write(link, packages(python)?)?;
+    }
+    install(&venv, "loaders", &[LOADERS], &["--no-deps"])
+}
+
+fn install(venv: &Path, name: &str, lists: &[&str], options: &[&str]) -> Result<()> {
     let wanted = lists.iter().map(std::fs::read_to_string).collect::<Result<String, _>>()?;
     let stamp = venv.join(format!("installed-{name}.txt"));
     if std::fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
         return Ok(());
     }
-    eprintln!("Installing into {} (PyTorch takes about 6 GB and a few minutes, once).", venv.display());
-    let arguments = lists.iter().flat_map(|list| ["--requirement", list]);
-    run(command(venv.join("bin/pip"), ["install", "--quiet", "--no-cache-dir"]).args(arguments))?;
+    eprintln!("Installing into {} (about 8 GB in all and a few minutes, once).", venv.display());
+    // Tests also run as a user who cannot write here, and who would compile every module at every import.
+    let uv = ["pip", "install", "--quiet", "--no-cache", "--compile-bytecode", "--python"];
+    run(command(cache()?.join("torch/bin/uv"), uv)
+        .arg(venv)
+        .args(options)
+        .args(lists.iter().flat_map(|list| ["--requirement", list])))?;
     Ok(std::fs::write(stamp, wanted)?)
 }
 

@@ -1,19 +1,33 @@
 //! Labels every sample of a profile.
 
 use feedscope_profile::{
-    EventKind, FrameId, FunctionId, ProcessId, Profile, Sample, Source, StackId, Table, ThreadId, WalkEnd,
+    EventKind, FrameId, FunctionId, ProcessId, Profile, Sample, Source, StackId, Table, ThreadId, Wait,
+    WalkEnd,
 };
 
-use crate::place::{self, Nesting, Place, RowBook};
+use crate::cast::Cast;
+use crate::context::{self, Context, Marks, Nesting, RowBook, Zone};
+use crate::gpu::{self, GpuContext};
+use crate::loops::{self, CallTree};
 use crate::roles::{self, Seen};
 use crate::tags::{Tag, Tags};
-use crate::{Basis, Label, Phase, Role, Row, RowId, Rules, TimeKind, infer, pools, release, truncated};
+use crate::{Basis, Doubt, Label, Loop, Phase, Role, Row, RowId, Rules, TimeKind, infer, pools, truncated};
 
 /// Choices that change the rows.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Options {
     /// Give each instance of a class its own row, named by its place in its containers: `Resize[3.0]`.
     pub instances: bool,
+    /// The file and line that get a batch, as the user says.
+    pub next_batch: Option<(String, u32)>,
+}
+
+impl Options {
+    /// The function and line that [`Options::next_batch`] names, if `profile` shows them to run.
+    pub fn named_line(&self, profile: &Profile) -> Option<(FunctionId, u32)> {
+        let (file, line) = self.next_batch.as_ref()?;
+        Some((loops::locate(profile, file, *line)?, *line))
+    }
 }
 
 /// Whose time each sample is.
@@ -25,12 +39,23 @@ pub struct Attribution {
     pub roles: Table<ThreadId, Role>,
     /// One label for each of [`Profile::samples`].
     pub labels: Vec<Label>,
+    /// The trainer that each thread works for, or stands beside. A trainer's is itself.
+    pub serves: Table<ThreadId, Option<ThreadId>>,
+    /// The loops in which trainers take batches.
+    pub loops: Vec<Loop>,
+    /// The loops in which that could not be told.
+    pub doubts: Vec<Doubt>,
+    /// The file and line of each rule of the user's that matches nothing.
+    pub unused_rules: Vec<(String, usize)>,
+    pub(crate) users: Table<FunctionId, bool>,
     pub(crate) process_roles: Table<ProcessId, Role>,
-    pub(crate) places: Table<StackId, Place>,
+    pub(crate) contexts: Table<StackId, Context>,
+    pub(crate) gpu: Table<StackId, GpuContext>,
     pub(crate) tags: Table<FrameId, Tag>,
     pub(crate) seen: Table<ThreadId, Seen>,
     pub(crate) rules: Rules,
-    pub(crate) transfer: Option<RowId>,
+    /// The row `Transfer`, if there is one.
+    pub transfer: Option<RowId>,
     nestings: Vec<Nesting>,
     plumbing: Table<FunctionId, bool>,
 }
@@ -39,55 +64,89 @@ pub struct Attribution {
 pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribution {
     let tags = Tags::new(profile, rules);
     let mut book = RowBook::new(options.instances);
-    let mut places = place::places(profile, &tags, &mut book);
-    let operators = place::name_imported_steps(profile, &mut places, &mut book);
+    let mut contexts = context::of_stacks(profile, &tags, &Marks::default(), &mut book);
+    let seen = roles::observe(profile, &contexts);
+    let tree = CallTree::new(profile, &tags);
+    let found = loops::find(profile, &tags, &contexts, &seen, &tree, options.named_line(profile));
+    let cast = Cast::new(profile, &tags, &contexts, &seen, &found);
+    // Rules alone have said who does what. Now the loops and workers that were found get their rows.
+    let marks = cast.marks(profile, &tags, &tree, &seen);
+    if !(marks.asking.is_empty() && marks.working.is_empty()) {
+        book = RowBook::new(options.instances);
+        contexts = context::of_stacks(profile, &tags, &marks, &mut book);
+    }
+    let operators = context::name_imported_steps(profile, &mut contexts, &mut book);
     let mut rows = book.finish();
     for row in operators {
         rows[row].preprocessing = false;
     }
     let transfer = rows.iter().find(|(_, row)| row.name == Row::TRANSFER).map(|(id, _)| id);
-    let seen = roles::observe(profile, &places, &rows);
-    let roles = roles::of_threads(profile, &seen, &tags);
+    let Cast { mut roles, serves, loops, doubts } = cast;
+    // A thread that runs the same code as workers is one too.
+    for sample in profile.samples.iter().filter(|sample| contexts[sample.stack].working) {
+        if roles[sample.thread] == Role::Other {
+            roles[sample.thread] = Role::Worker;
+        }
+    }
     let mut plumbing = profile.functions.map(|_| false);
     for (id, frame) in profile.frames.iter() {
         plumbing[frame.function] |= tags.frames[id].plumbing;
     }
     let mut attribution = Attribution {
-        labels: profile.samples.iter().map(|sample| label(profile, sample, &places[sample.stack])).collect(),
+        labels: profile
+            .samples
+            .iter()
+            .map(|sample| label(profile, sample, &contexts[sample.stack]))
+            .collect(),
         process_roles: roles::of_processes(profile, &roles),
         transfer,
         rules: rules.clone(),
         nestings: book.nestings,
+        gpu: Table::default(),
+        unused_rules: tags.unused(),
         tags: tags.frames,
+        users: tags.users,
+        serves,
+        loops,
+        doubts,
         rows,
         roles,
-        places,
+        contexts,
         seen,
         plumbing,
     };
     truncated::mend(profile, &mut attribution);
-    release::mark(profile, &mut attribution);
     infer::unverified(profile, &mut attribution);
+    infer::ops_of_the_model(profile, &mut attribution);
+    infer::shutdown(profile, &mut attribution);
     infer::page_faults(profile, &mut attribution);
     pools::charge(profile, &mut attribution);
+    infer::native_rows(profile, &mut attribution);
+    gpu::relabel(profile, &mut attribution);
     attribution
 }
 
 /// The label that a sample's own stack gives it.
-fn label(profile: &Profile, sample: &Sample, place: &Place) -> Label {
+fn label(profile: &Profile, sample: &Sample, context: &Context) -> Label {
     let python_only = || {
         sample.end == WalkEnd::NotWalked
-            || profile.runs[profile.process_of(sample.thread).run].source != Source::Perf
+            || !matches!(
+                profile.runs[profile.process_of(sample.thread).run].source,
+                Source::Perf | Source::Ptrace
+            )
     };
-    let kind = match place.kind {
+    let kind = match context.kind {
         _ if sample.spinning => TimeKind::Spin,
         TimeKind::Interpreter if python_only() => TimeKind::Unknown,
         kind => kind,
     };
-    // A feeder that waits for a batch to pass on is not transferring one.
-    let idle = place.phase == Phase::Idle && matches!(profile.events[sample.event].kind, EventKind::Wait(_));
-    let row = if idle { RowId::OTHER } else { place.row };
-    Label { row, entry: place.entry, under: None, skip: 0, kind, basis: Basis::Seen, phase: place.phase }
+    // Waiting for a batch, for work or for room in a queue is no part of a step.
+    let blocked = matches!(profile.events[sample.event].kind, EventKind::Wait(wait) if wait != Wait::Core);
+    let waits = blocked && context.zone == Zone::Free && context.waiting.is_some();
+    let phase = if waits && context.phase == Phase::Fetch { Phase::Idle } else { context.phase };
+    let idle = phase == Phase::Idle && matches!(profile.events[sample.event].kind, EventKind::Wait(_));
+    let row = if waits || idle { RowId::OTHER } else { context.row };
+    Label { row, entry: context.entry, under: None, skip: 0, kind, basis: Basis::Seen, phase }
 }
 
 impl Attribution {
@@ -109,18 +168,18 @@ impl Attribution {
     /// How many outer frames of `stack` come before its thread's own loop. In a forked worker they
     /// are the trainer's.
     pub fn inherited_frames(&self, stack: StackId) -> usize {
-        self.places[stack].own.into()
+        self.contexts[stack].own.into()
     }
 
     /// Whether `stack` holds nothing but the system's code for starting a thread.
     pub fn is_thread_start(&self, stack: StackId) -> bool {
-        self.places[stack].root == self.places[stack].depth
+        self.contexts[stack].root == self.contexts[stack].depth
     }
 
     /// The containers around a sample's row, the row itself and the transforms inside it, outermost
     /// first. `stack` is the label's `under`, or else the sample's own.
     pub fn nesting(&self, stack: StackId) -> Vec<&str> {
-        let path = std::iter::successors(Some(self.places[stack].nesting), |&id| {
+        let path = std::iter::successors(Some(self.contexts[stack].nesting), |&id| {
             Some(self.nestings[id as usize].parent)
         });
         let mut names: Vec<_> =
@@ -136,8 +195,8 @@ impl Attribution {
 
     /// Gives sample `index` the row that the stack `donor` has.
     pub(crate) fn borrow(&mut self, index: usize, donor: StackId, skip: u16, basis: Basis) {
-        let place = &self.places[donor];
+        let context = &self.contexts[donor];
         let label = &mut self.labels[index];
-        *label = Label { row: place.row, entry: place.entry, under: Some(donor), skip, basis, ..*label };
+        *label = Label { row: context.row, entry: context.entry, under: Some(donor), skip, basis, ..*label };
     }
 }

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use feedscope_profile::{EventKind, Profile, StackId, Table};
 use rustc_hash::FxHashMap;
 
-use crate::{Attribution, Basis, RowId};
+use crate::{Attribution, Basis, RowId, TimeKind};
 
 /// Nanoseconds of one row's CPU time, cut in several ways.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Breakdown {
     /// By kind of time, indexed by `TimeKind as usize`.
-    pub kinds: [u64; 8],
+    pub kinds: [u64; TimeKind::ALL.len()],
     /// By the width of the sampled instruction, indexed by `Isa as usize`.
     pub vectors: [u64; 6],
     /// By the code that a library chose for this CPU, such as `MKL AVX-512`; greatest first.
@@ -58,7 +58,7 @@ pub fn breakdown(
         }
         let stack = label.under.unwrap_or(sample.stack);
         add(
-            &mut by_nesting.entry((label.row, attribution.places[stack].nesting)).or_insert((stack, 0)).1,
+            &mut by_nesting.entry((label.row, attribution.contexts[stack].nesting)).or_insert((stack, 0)).1,
             weight,
         );
     }

@@ -4,10 +4,12 @@ use std::hash::{Hash, Hasher};
 
 use feedscope_profile::{
     EventId, EventKind, FrameId, FrameKind, Function, Profile, PythonRead, Sample, StackId, Table, ThreadId,
+    WalkEnd,
 };
 use rustc_hash::{FxHashMap, FxHasher};
 
-use crate::{Attribution, Basis, Label, Role, Row, RowId, TimeKind};
+use crate::context::Zone;
+use crate::{Attribution, Basis, Label, Phase, Role, Row, RowId, TimeKind};
 
 /// The least that a line must fault, per second of its kernel time, for that time to be page faults.
 /// A fault takes from 0.25 to a few microseconds.
@@ -37,7 +39,7 @@ impl Donors {
     fn deal(&mut self, attribution: &Attribution) -> Option<StackId> {
         if self.deck.is_empty() {
             self.deck = self.weights.iter().map(|(&stack, &weight)| (stack, weight.into())).collect();
-            self.deck.sort_unstable_by_key(|&(stack, _)| (attribution.places[stack].row, stack));
+            self.deck.sort_unstable_by_key(|&(stack, _)| (attribution.contexts[stack].row, stack));
             for index in 1..self.deck.len() {
                 self.deck[index].1 += self.deck[index - 1].1;
             }
@@ -131,11 +133,11 @@ pub(crate) fn unverified(profile: &Profile, attribution: &mut Attribution) {
             Some(donor) => {
                 // Named kernel frames are the sample's own; all others are the donor's.
                 let (under, skip) = match user_part(profile, sample.stack).zip(user_part(profile, donor)) {
-                    Some((own, donor)) => (donor, attribution.places[own].depth),
+                    Some((own, donor)) => (donor, attribution.contexts[own].depth),
                     None => (donor, u16::MAX),
                 };
                 attribution.borrow(index, under, skip, Basis::Inferred);
-                attribution.labels[index].phase = attribution.places[donor].phase;
+                attribution.labels[index].phase = attribution.contexts[donor].phase;
             }
             None => without_donor(attribution, index, &roles[sample.thread]),
         }
@@ -148,7 +150,8 @@ fn after_start_up_samples(profile: &Profile, attribution: &Attribution) -> Vec<b
     let mut starting = profile.threads.map(|_| false);
     let each = |(sample, label): (&Sample, &Label)| {
         if sample.python == PythonRead::Verified {
-            starting[sample.thread] = label.row == RowId::START_UP;
+            // Starting an epoch is too short for that, and takes turns with other work.
+            starting[sample.thread] = label.row == RowId::START_UP && label.phase == Phase::None;
         }
         starting[sample.thread]
     };
@@ -175,6 +178,72 @@ fn amid_start_up(profile: &Profile, attribution: &mut Attribution) {
     }
 }
 
+/// A wait, or a tick in the kernel, has no native frames. Where its line runs mostly in a row that a
+/// native frame starts, as a decoder's does, it is of that row too. The decoder's threads count for the
+/// line that waits for them.
+pub(crate) fn native_rows(profile: &Profile, attribution: &mut Attribution) {
+    let contexts = &attribution.contexts;
+    let mut lines = FxHashMap::<(FrameId, RowId), u128>::default();
+    let mut totals = FxHashMap::<FrameId, u128>::default();
+    for (sample, label) in profile.samples.iter().zip(&attribution.labels) {
+        let context = &contexts[sample.stack];
+        let waiter = label.under.filter(|_| label.basis == Basis::Pool && context.zone == Zone::Whole);
+        let is_walked =
+            sample.end != WalkEnd::NotWalked && profile.events[sample.event].kind == EventKind::Cpu;
+        let Some(line) = contexts[waiter.unwrap_or(sample.stack)].python.filter(|_| is_walked) else {
+            continue;
+        };
+        *totals.entry(line).or_default() += u128::from(sample.weight);
+        if context.native_row && attribution.rows[context.row].preprocessing {
+            *lines.entry((line, context.row)).or_default() += u128::from(sample.weight);
+        }
+    }
+    let rows: FxHashMap<_, _> =
+        lines.into_iter().filter(|((line, _), time)| 2 * time > totals[line]).map(|(key, _)| key).collect();
+    for (sample, label) in profile.samples.iter().zip(&mut attribution.labels) {
+        let context = &contexts[label.under.unwrap_or(sample.stack)];
+        let row = context.python.and_then(|line| rows.get(&line));
+        if let Some(&row) = row.filter(|_| sample.end == WalkEnd::NotWalked && context.waiting.is_none()) {
+            (label.row, label.entry) = (row, context.depth - 1);
+        }
+    }
+}
+
+/// An op is a step on a worker's thread. On any other it is one only if workers run it too.
+pub(crate) fn ops_of_the_model(profile: &Profile, attribution: &mut Attribution) {
+    let mut of_pipeline = attribution.rows.map(|_| false);
+    for (sample, label) in profile.samples.iter().zip(&attribution.labels) {
+        of_pipeline[label.row] |=
+            attribution.roles[sample.thread] == Role::Worker || label.phase == Phase::Batch;
+    }
+    for (sample, label) in profile.samples.iter().zip(&mut attribution.labels) {
+        if attribution.contexts[sample.stack].loose_op && !of_pipeline[label.row] {
+            label.row = RowId::MODEL;
+        }
+    }
+}
+
+/// Once the interpreter is shutting down there are no Python frames, and kernel ticks have no stack at all.
+pub(crate) fn shutdown(profile: &Profile, attribution: &mut Attribution) {
+    let mut ending = profile.threads.map(|_| false);
+    for (sample, label) in profile.samples.iter().zip(&mut attribution.labels) {
+        let blind = attribution.contexts[sample.stack].python.is_none();
+        match label.row {
+            RowId::SHUTDOWN => ending[sample.thread] = true,
+            _ if !blind => ending[sample.thread] = false,
+            _ if ending[sample.thread] => {
+                *label = Label {
+                    row: RowId::SHUTDOWN,
+                    kind: label.kind,
+                    basis: Basis::Inferred,
+                    ..Label::default()
+                };
+            }
+            _ => {}
+        }
+    }
+}
+
 /// Native frames or the thread's role may still settle the row.
 fn without_donor(attribution: &mut Attribution, index: usize, role: &Role) {
     if attribution.labels[index].row != RowId::OTHER {
@@ -190,7 +259,7 @@ fn without_donor(attribution: &mut Attribution, index: usize, role: &Role) {
 }
 
 /// The event that counts page faults, if it was sampled.
-pub(crate) fn fault_event(profile: &Profile) -> Option<EventId> {
+pub fn fault_event(profile: &Profile) -> Option<EventId> {
     let named = |name: &str| matches!(name, "page-faults" | "faults" | "minor-faults");
     profile
         .events
@@ -202,14 +271,14 @@ pub(crate) fn fault_event(profile: &Profile) -> Option<EventId> {
 /// Marks bare `[kernel]` time as page faults on the Python lines that fault often enough to explain it.
 pub(crate) fn page_faults(profile: &Profile, attribution: &mut Attribution) {
     let Some(event) = fault_event(profile) else { return };
-    let places = &attribution.places;
+    let contexts = &attribution.contexts;
     let is_bare = |sample: &Sample| {
         profile.events[sample.event].kind == EventKind::Cpu
             && profile.function_of(profile.stacks[sample.stack].frame).name == Function::KERNEL
     };
     let mut lines = FxHashMap::<FrameId, (u128, u128)>::default();
     for (sample, label) in profile.samples.iter().zip(&attribution.labels) {
-        let Some(line) = places[label.under.unwrap_or(sample.stack)].python else { continue };
+        let Some(line) = contexts[label.under.unwrap_or(sample.stack)].python else { continue };
         if sample.event == event {
             lines.entry(line).or_default().0 += u128::from(sample.weight);
         } else if label.kind == TimeKind::Kernel && is_bare(sample) {
@@ -218,7 +287,7 @@ pub(crate) fn page_faults(profile: &Profile, attribution: &mut Attribution) {
     }
     for (sample, label) in profile.samples.iter().zip(&mut attribution.labels) {
         if label.kind == TimeKind::Kernel && is_bare(sample) {
-            let line = places[label.under.unwrap_or(sample.stack)].python.and_then(|line| lines.get(&line));
+            let line = contexts[label.under.unwrap_or(sample.stack)].python.and_then(|line| lines.get(&line));
             if line.is_some_and(|(faults, time)| faults * 1_000_000_000 >= time * FAULTS_PER_SECOND) {
                 label.kind = TimeKind::PageFault;
             }

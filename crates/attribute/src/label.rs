@@ -16,6 +16,8 @@ impl RowId {
     pub const START_UP: Self = Self(2);
     /// `[unattributed]`: we could not tell.
     pub const UNATTRIBUTED: Self = Self(3);
+    /// `[shutdown]`: the interpreter or the process ends.
+    pub const SHUTDOWN: Self = Self(4);
 }
 
 impl Id for RowId {
@@ -45,6 +47,12 @@ impl Row {
     pub const TRANSFER: &str = "Transfer";
     /// Copying batches into page-locked memory.
     pub const PIN_MEMORY: &str = "PinMemory";
+    /// Choosing the indices of the next batch.
+    pub const SAMPLER: &str = "Sampler";
+    /// Waiting for the GPU, which its runtime does by spinning.
+    pub const GPU_WAIT: &str = "[gpu wait]";
+    /// Copying pageable memory to the GPU.
+    pub const GPU_COPY: &str = "[gpu copy]";
 }
 
 /// What the CPU was doing.
@@ -68,11 +76,13 @@ pub enum TimeKind {
     Spin,
     /// The sample has no native frames to tell by.
     Unknown,
+    /// Running Python's garbage collector.
+    Gc,
 }
 
 impl TimeKind {
     /// Every kind, in the order of their discriminants.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Interpreter,
         Self::Native,
         Self::Copy,
@@ -81,6 +91,7 @@ impl TimeKind {
         Self::Kernel,
         Self::Spin,
         Self::Unknown,
+        Self::Gc,
     ];
 
     /// A short lower-case name.
@@ -94,6 +105,7 @@ impl TimeKind {
             Self::Kernel => "kernel",
             Self::Spin => "spin",
             Self::Unknown => "unknown",
+            Self::Gc => "gc",
         }
     }
 }
@@ -131,6 +143,17 @@ pub enum Phase {
     Fetch,
     /// A worker or one of its threads waits for work.
     Idle,
+}
+
+/// What a thread that blocks in a queue, a future or the like waits for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Waiting {
+    /// For another thread or process to give it something.
+    Receive,
+    /// For room to pass something on.
+    HandOver,
+    /// For an event, or for a thread or process to end.
+    Pause,
 }
 
 /// The attribution of one sample.

@@ -15,6 +15,22 @@ pub(crate) fn is_call(function: &Function) -> bool {
     CALLS.contains(&bare(function))
 }
 
+/// Whether calling or resuming it gives the next item of something.
+pub(crate) fn is_iterator(function: &Function) -> bool {
+    function.kind == FrameKind::Python
+        && (function.generator || matches!(bare(function), "__next__" | "__iter__"))
+}
+
+pub(crate) fn is_comprehension(function: &Function) -> bool {
+    bare(function) == "<genexpr>"
+}
+
+/// Whether its name says that it is only a part of its caller: a private function or a lambda.
+pub(crate) fn is_detail(function: &Function) -> bool {
+    let name = bare(function);
+    !function.generator && (name == "<lambda>" || (name.starts_with('_') && !name.ends_with("__")))
+}
+
 /// Whether it is one of the frames through which every `nn.Module` is called.
 pub(crate) fn is_module_call(function: &Function) -> bool {
     bare(function).ends_with("_call_impl")

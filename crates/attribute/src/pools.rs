@@ -9,6 +9,7 @@ use feedscope_profile::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::context::Zone;
 use crate::infer::mix;
 use crate::{Attribution, Basis, Label, Phase, Role, RowId, TimeKind};
 
@@ -18,8 +19,14 @@ const CHAIN: usize = 4;
 const NEAR: u64 = 1_000_000_000;
 /// Another thread seen at the same work this near in time could have started it too.
 const RIVAL: u64 = 100_000_000;
+/// A wait this near in time is taken to be at the same moment: short waits are stored as sums.
+const JUST_THEN: u64 = 10_000_000;
 /// The key of every sample of a thread that may start work, whatever it does.
 const ANYTHING: u64 = 0;
+/// The key of those that have a row.
+const IN_A_ROW: u64 = 2;
+/// The key of those that are blocked in a step's native code, as a thread is that leaves its work to helpers.
+const BLOCKED: u64 = 4;
 
 /// Whose samples may have started a pool thread's work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -87,8 +94,7 @@ pub(crate) fn charge(profile: &Profile, attribution: &mut Attribution) {
     let work = shared_work(profile, attribution, &scopes, &serves);
     let starts =
         starts(profile, attribution, &serves, &work.values().flatten().map(|work| work.anchor).collect());
-    let pool_keys =
-        attribution.seen.map(|seen| pool_key(seen.pool.and_then(|rule| rule_name(attribution, rule))));
+    let pool_keys = attribution.roles.map(|role| pool_key(Some(role.name())));
 
     let mut yielding = profile.threads.map(|_| false);
     for (index, sample) in profile.samples.iter().enumerate() {
@@ -99,18 +105,30 @@ pub(crate) fn charge(profile: &Profile, attribution: &mut Attribution) {
             continue;
         }
         // Without privileges the system call of a yielding loop is a bare `[kernel]` frame.
-        let place = &attribution.places[sample.stack];
-        if place.depth > 1 {
-            yielding[sample.thread] = place.yields;
+        let context = &attribution.contexts[sample.stack];
+        if context.depth > 1 {
+            yielding[sample.thread] = context.yields;
         } else if yielding[sample.thread] {
             attribution.labels[index].kind = TimeKind::Spin;
         }
+        let root = context.root.min(context.depth - 1);
+        // A decoder's threads, and those that run a part of an op, say for themselves what they do.
+        if context.zone == Zone::Whole || context.loose_op {
+            attribution.labels[index].basis = Basis::Pool;
+            // A decoder runs ahead of its caller, so only a caller that waits just then gives it a line.
+            if !context.loose_op
+                && let Some((list, at)) = nearest(&starts, scope, BLOCKED, sample.time, JUST_THEN)
+            {
+                draw_under(attribution, index, list[at].under, root);
+            }
+            continue;
+        }
         let work = work[sample.stack].filter(|_| attribution.labels[index].kind != TimeKind::Spin);
-        match starter(&starts, scope, sample.time, work, pool_keys[sample.thread]) {
+        let spins = attribution.labels[index].kind == TimeKind::Spin;
+        match starter(&starts, scope, sample.time, work, pool_keys[sample.thread], spins) {
             Some((list, at, depth)) => {
                 let basis = if has_rival(attribution, list, at) { Basis::AmbiguousPool } else { Basis::Pool };
-                let skip = depth.unwrap_or(place.root.min(place.depth - 1));
-                attribution.borrow(index, list[at].under, skip, basis);
+                attribution.borrow(index, list[at].under, depth.unwrap_or(root), basis);
             }
             None => {
                 let label = &mut attribution.labels[index];
@@ -120,17 +138,24 @@ pub(crate) fn charge(profile: &Profile, attribution: &mut Attribution) {
     }
 }
 
+/// Draws sample `index`, without its `skip` outer frames, under the Python line `under`. Unlike
+/// [`Attribution::borrow`], this leaves the sample its own row.
+fn draw_under(attribution: &mut Attribution, index: usize, under: StackId, skip: u16) {
+    let line = &attribution.contexts[under];
+    let label = &mut attribution.labels[index];
+    label.entry = if line.row == label.row { line.entry } else { line.depth - 1 };
+    (label.under, label.skip) = (Some(under), skip);
+}
+
 fn rule_name(attribution: &Attribution, rule: u32) -> Option<&str> {
     attribution.rules.list[rule as usize].name.as_deref()
 }
 
 fn scope(profile: &Profile, attribution: &Attribution, thread: ThreadId) -> Option<Scope> {
     let is_pool = |id: ThreadId| matches!(attribution.roles[id], Role::Pool(_));
-    let rule = attribution.seen[thread].pool.filter(|_| is_pool(thread))?;
-    let creator = profile.threads[thread]
-        .creator
-        .filter(|&id| attribution.rules.list[rule as usize].owned && !is_pool(id));
-    Some(creator.map_or(Scope::Process(profile.threads[thread].process), Scope::Creator))
+    let owned = attribution.seen[thread].pool.is_some_and(|rule| attribution.rules.list[rule as usize].owned);
+    let creator = profile.threads[thread].creator.filter(|&id| owned && !is_pool(id));
+    is_pool(thread).then(|| creator.map_or(Scope::Process(profile.threads[thread].process), Scope::Creator))
 }
 
 /// The native frames of `stack` that say something of its work, outermost first, each with its node.
@@ -176,7 +201,7 @@ fn shared_work(
         let frames = telling_frames(profile, attribution, stack);
         let at = frames.iter().position(|&(_, function)| shared[function])?;
         let (node, anchor) = frames[at];
-        Some(Work { anchor, depth: attribution.places[node].depth - 1, chain: chain(&frames[at..]) })
+        Some(Work { anchor, depth: attribution.contexts[node].depth - 1, chain: chain(&frames[at..]) })
     };
     on_pool.iter().map(|(stack, &on_pool)| if on_pool { work(stack) } else { None }).collect()
 }
@@ -208,6 +233,10 @@ fn keys_of(
     let mut nodes = std::iter::successors(Some(stack), |&id| profile.stacks[id].parent);
     let python = nodes.find(|&id| profile.function_of(profile.stacks[id].frame).kind == FrameKind::Python);
     add(ANYTHING, python.unwrap_or(stack));
+    if attribution.contexts[stack].row != RowId::OTHER {
+        add(IN_A_ROW, python.unwrap_or(stack));
+        add(BLOCKED, python.unwrap_or(stack));
+    }
     keys
 }
 
@@ -235,15 +264,17 @@ fn starts(
             continue;
         }
         let Some((from, to)) = interval(profile, sample) else { continue };
-        // Watchdogs and the like sleep on a lock for ever, and start nothing.
-        if from != to && label.row == RowId::OTHER && attribution.roles[sample.thread] == Role::Other {
+        let stack = label.under.unwrap_or(sample.stack);
+        let (context, blocked) = (&attribution.contexts[stack], from != to);
+        // Watchdogs and the like sleep on a lock for ever, and a wait that no look saw could be anywhere.
+        let parked = label.row == RowId::OTHER && attribution.roles[sample.thread] == Role::Other;
+        if blocked && (parked || context.waiting.is_some() || context.python.is_none()) {
             continue;
         }
-        let stack = label.under.unwrap_or(sample.stack);
         for &(key, under) in
             &*keys.entry(stack).or_insert_with(|| keys_of(profile, attribution, stack, anchors))
         {
-            for &scope in &serves[sample.thread] {
+            for &scope in serves[sample.thread].iter().filter(|_| blocked || key != BLOCKED) {
                 starts.entry((scope, key)).or_default().push(Start {
                     from,
                     to,
@@ -259,6 +290,15 @@ fn starts(
     starts
 }
 
+/// The start under `key` that is nearest to `time`, if it is `within` so many nanoseconds: its list and its index.
+fn nearest(starts: &Starts, scope: Scope, key: u64, time: u64, within: u64) -> Option<(&[Start], usize)> {
+    let list = starts.get(&(scope, key))?.as_slice();
+    let after = list.partition_point(|start| start.from <= time);
+    let at =
+        (after.saturating_sub(1)..list.len().min(after + 1)).min_by_key(|&at| list[at].distance(time))?;
+    (list[at].distance(time) <= within).then_some((list, at))
+}
+
 /// The best start for a pool sample: its list, its index, and the frames that it replaces if they
 /// are known.
 fn starter(
@@ -267,13 +307,10 @@ fn starter(
     time: u64,
     work: Option<Work>,
     pool: u64,
+    spins: bool,
 ) -> Option<(&[Start], usize, Option<u16>)> {
     let nearest = |key: u64, depth: Option<u16>, within: u64| {
-        let list = starts.get(&(scope, key))?.as_slice();
-        let after = list.partition_point(|start| start.from <= time);
-        let at =
-            (after.saturating_sub(1)..list.len().min(after + 1)).min_by_key(|&at| list[at].distance(time))?;
-        (list[at].distance(time) <= within).then_some((list, at, depth))
+        nearest(starts, scope, key, time, within).map(|(list, at)| (list, at, depth))
     };
     let same_work = |within| {
         let work = work?;
@@ -287,10 +324,14 @@ fn starter(
         let at = list.partition_point(|start| start.from <= time).checked_sub(1)?;
         Some((list, at, None))
     };
-    same_work(NEAR)
+    same_work(RIVAL)
+        .or_else(|| nearest(BLOCKED, None, RIVAL).filter(|_| !spins))
+        .or_else(|| same_work(NEAR))
+        .or_else(|| nearest(BLOCKED, None, NEAR).filter(|_| !spins))
         .or_else(|| same_work(u64::MAX))
         .or_else(|| last_region().filter(|(list, at, _)| list[*at].distance(time) <= NEAR))
         .or_else(|| nearest(pool, None, RIVAL))
+        .or_else(|| nearest(IN_A_ROW, None, RIVAL))
         .or_else(|| nearest(ANYTHING, None, u64::MAX))
 }
 
@@ -300,6 +341,6 @@ fn has_rival(attribution: &Attribution, list: &[Start], at: usize) -> bool {
     list[at.saturating_sub(4)..list.len().min(at + 5)].iter().any(|other| {
         other.thread != chosen.thread
             && other.distance(chosen.from) <= RIVAL
-            && attribution.places[other.under].row != attribution.places[chosen.under].row
+            && attribution.contexts[other.under].row != attribution.contexts[chosen.under].row
     })
 }

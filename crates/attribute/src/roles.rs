@@ -1,18 +1,19 @@
-//! Gives each thread a role, from what its stacks show. Thread names are inherited, and mislead.
+//! What each thread is for, and what its stacks were ever seen to show. Thread names are inherited,
+//! and mislead.
 
-use feedscope_profile::{ProcessId, Profile, SpanKind, StackId, Table, ThreadId};
+use feedscope_profile::{EventKind, ProcessId, Profile, SpanKind, StackId, Table, ThreadId, Wait};
 
-use crate::place::Place;
-use crate::rules::Loop;
-use crate::tags::{RuleIndex, Tags};
-use crate::{Phase, Row, RowId};
+use crate::context::Context;
+use crate::rules::Duty;
+use crate::tags::RuleIndex;
+use crate::{Phase, RowId, Waiting};
 
 /// What a thread is for.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Role {
-    /// It takes batches, or runs the model.
+    /// It is the last to take batches, or runs the model.
     Trainer,
-    /// It preprocesses for another thread.
+    /// It preprocesses for another thread, or takes batches and hands them on.
     Worker,
     /// It passes batches or indices to another process.
     Feeder,
@@ -42,30 +43,61 @@ impl Role {
 /// What one thread was ever seen to do.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Seen {
-    pub role: Option<Loop>,
+    pub role: Option<Duty>,
     pub pool: Option<RuleIndex>,
+    /// It asks a loader that a rule knows for batches.
     pub takes_batches: bool,
     /// A trace shows it making batches.
     pub makes_batches: bool,
-    runs_model: bool,
-    preprocesses: bool,
+    pub runs_model: bool,
     pub runs_python: bool,
+    /// It runs what is submitted to an executor or a process pool.
+    pub runs_tasks: bool,
+    pub hands_over: bool,
+    /// It has a row by some rule.
+    pub has_row: bool,
+    /// Nanoseconds in which it decoded or transformed data.
+    pub data: f64,
+    /// Nanoseconds on a CPU, start-up and shutdown aside.
+    pub running: f64,
+    /// Nanoseconds in which it waited for another thread.
+    pub paused: f64,
+    /// All its nanoseconds, start-up and shutdown aside.
+    pub total: f64,
+    /// Those of them in which it waited for room to pass something on.
+    pub backed_up: f64,
+    /// How many of its samples show it at work rather than parked.
+    pub spells: u64,
+    /// When it last did something else than waiting for another thread.
+    pub last_busy: u64,
 }
 
-pub(crate) fn observe(
-    profile: &Profile,
-    places: &Table<StackId, Place>,
-    rows: &Table<RowId, Row>,
-) -> Table<ThreadId, Seen> {
+pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> Table<ThreadId, Seen> {
     let mut threads = profile.threads.map(|_| Seen::default());
     for sample in &profile.samples {
-        let (seen, place) = (&mut threads[sample.thread], &places[sample.stack]);
-        seen.role = seen.role.or(place.role.filter(|&role| role != Loop::Process));
-        seen.pool = seen.pool.or(place.pool);
-        seen.takes_batches |= place.phase == Phase::Batch;
-        seen.runs_model |= place.row == RowId::MODEL;
-        seen.preprocesses |= rows[place.row].preprocessing;
-        seen.runs_python |= place.python.is_some();
+        let (seen, context) = (&mut threads[sample.thread], &contexts[sample.stack]);
+        seen.role = seen.role.or(context.role.filter(|&role| role != Duty::Process));
+        seen.pool = seen.pool.or(context.pool);
+        seen.takes_batches |= context.phase == Phase::Batch;
+        seen.runs_model |= context.row == RowId::MODEL;
+        seen.runs_python |= context.python.is_some();
+        seen.runs_tasks |= context.in_task;
+        seen.hands_over |= context.waiting == Some(Waiting::HandOver);
+        let event = profile.events[sample.event].kind;
+        if event == EventKind::Counter || [RowId::START_UP, RowId::SHUTDOWN].contains(&context.row) {
+            continue;
+        }
+        seen.has_row |= context.row != RowId::OTHER && !context.loose_op;
+        let part = |holds: bool| if holds { sample.weight as f64 } else { 0.0 };
+        seen.total += part(true);
+        seen.data += part(context.handles_data);
+        seen.running += part(event == EventKind::Cpu);
+        seen.paused += part(context.waiting.is_some());
+        seen.backed_up += part(context.waiting == Some(Waiting::HandOver) && event != EventKind::Cpu);
+        if context.waiting.is_none() && !matches!(event, EventKind::Wait(Wait::Unknown | Wait::Lock)) {
+            seen.last_busy = seen.last_busy.max(sample.time);
+            seen.spells += u64::from(event != EventKind::Wait(Wait::Core) && sample.weight < 1_000_000_000);
+        }
     }
     for span in &profile.spans {
         match span.kind {
@@ -81,68 +113,9 @@ pub(crate) fn is_main(profile: &Profile, thread: ThreadId) -> bool {
     profile.threads[thread].tid == profile.process_of(thread).pid
 }
 
-pub(crate) fn of_threads(
-    profile: &Profile,
-    seen: &Table<ThreadId, Seen>,
-    tags: &Tags,
-) -> Table<ThreadId, Role> {
-    let mut main_takes_batches = profile.processes.map(|_| false);
-    for (id, thread) in profile.threads.iter() {
-        main_takes_batches[thread.process] |= is_main(profile, id) && seen[id].takes_batches;
-    }
-    let role = |(id, seen): (ThreadId, &Seen)| {
-        let main = is_main(profile, id);
-        match (seen.role, seen.pool) {
-            (Some(Loop::Worker), _) => Role::Worker,
-            (Some(Loop::Feeder), _) => Role::Feeder,
-            (Some(Loop::PinMemory), _) => Role::PinMemory,
-            (_, Some(pool)) if !main && !seen.runs_python => {
-                Role::Pool(tags.rule(pool).name.clone().unwrap_or_default())
-            }
-            // A thread that reads ahead for the main one is its worker.
-            _ if seen.takes_batches && (main || !main_takes_batches[profile.threads[id].process]) => {
-                Role::Trainer
-            }
-            _ if seen.runs_model && main => Role::Trainer,
-            _ if seen.makes_batches => Role::Worker,
-            _ if seen.preprocesses && (!main || profile.process_of(id).parent.is_some()) => Role::Worker,
-            _ => Role::Other,
-        }
-    };
-    let mut roles: Table<ThreadId, Role> = seen.iter().map(role).collect();
-    promote_parents_of_workers(profile, seen, &mut roles);
-    roles
-}
-
-/// A trainer that never waits may never be sampled in its loader, but its workers give it away.
-fn promote_parents_of_workers(
-    profile: &Profile,
-    seen: &Table<ThreadId, Seen>,
-    roles: &mut Table<ThreadId, Role>,
-) {
-    let processes = of_processes(profile, roles);
-    let mut promoted = profile.processes.map(|_| false);
-    for (id, thread) in profile.threads.iter() {
-        if seen[id].role == Some(Loop::Worker) && trainer_of(profile, &processes, thread.process).is_none() {
-            let parent = profile.processes[thread.process].parent;
-            promoted[parent.filter(|_| is_main(profile, id)).unwrap_or(thread.process)] = true;
-        }
-    }
-    for (id, thread) in profile.threads.iter() {
-        if promoted[thread.process] && is_main(profile, id) && roles[id] == Role::Other {
-            roles[id] = Role::Trainer;
-        }
-    }
-}
-
-/// The nearest trainer among `process` and its ancestors.
-pub(crate) fn trainer_of(
-    profile: &Profile,
-    roles: &Table<ProcessId, Role>,
-    process: ProcessId,
-) -> Option<ProcessId> {
+/// `process` and its ancestors, nearest first.
+pub(crate) fn lineage(profile: &Profile, process: ProcessId) -> impl Iterator<Item = ProcessId> {
     std::iter::successors(Some(process), |&id| profile.processes[id].parent)
-        .find(|&id| roles[id] == Role::Trainer)
 }
 
 pub(crate) fn of_processes(profile: &Profile, threads: &Table<ThreadId, Role>) -> Table<ProcessId, Role> {

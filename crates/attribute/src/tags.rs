@@ -1,9 +1,9 @@
 //! Matches the rules against every frame, once.
 
-use feedscope_profile::{ClassId, Frame, FrameId, FrameKind, FunctionId, Profile, Table};
+use feedscope_profile::{ClassId, Frame, FrameId, FrameKind, FunctionId, Profile, StackId, Table};
 
-use crate::rules::{Kind, Loop, Matcher, Rule, Rules, Shape};
-use crate::{Phase, TimeKind, names};
+use crate::rules::{Duty, GpuRule, Kind, Matcher, Rule, Rules, Shape};
+use crate::{Phase, TimeKind, Waiting, names, user_code};
 
 /// An index into the rules, strongest first.
 pub(crate) type RuleIndex = u32;
@@ -17,13 +17,22 @@ pub(crate) struct Tag {
     pub outside: Option<RuleIndex>,
     pub pool: Option<RuleIndex>,
     pub dispatch: Option<RuleIndex>,
-    pub role: Option<Loop>,
+    /// The rule that names the loader which this frame asks.
+    pub loader: Option<RuleIndex>,
+    pub cause: Option<RuleIndex>,
+    pub waiting: Option<Waiting>,
+    pub task: bool,
+    pub data: bool,
+    pub getter: bool,
+    pub shrinks: bool,
+    pub role: Option<Duty>,
     pub phase: Option<Phase>,
     pub time: Option<TimeKind>,
     pub yields: bool,
     pub system: bool,
     pub plumbing: bool,
     pub backward: bool,
+    pub gpu: Option<GpuRule>,
     /// Some rule depends on having this frame as the caller.
     pub calls: bool,
 }
@@ -42,13 +51,26 @@ impl Tag {
             }
             Kind::Pool => strongest(&mut self.pool),
             Kind::Dispatch => strongest(&mut self.dispatch),
-            Kind::Loop(role) => self.role = self.role.or(Some(role)),
-            Kind::Phase(phase) => self.phase = self.phase.or(Some(phase)),
+            Kind::Duty(role) => self.role = self.role.or(Some(role)),
+            Kind::Phase(phase) => {
+                self.phase = self.phase.or(Some(phase));
+                if rule.name.is_some() {
+                    strongest(&mut self.loader);
+                }
+            }
+            Kind::Cause => strongest(&mut self.cause),
+            Kind::Waiting(waiting) => self.waiting = self.waiting.or(Some(waiting)),
+            Kind::Task => self.task = true,
+            Kind::Data => self.data = true,
+            Kind::Getter => self.getter = true,
+            Kind::Shrink => self.shrinks = true,
+            Kind::Library => {}
             Kind::Time(kind) => self.time = self.time.or(Some(kind)),
             Kind::Yield if self.time.is_none() => (self.time, self.yields) = (Some(TimeKind::Spin), true),
             Kind::Yield => {}
             Kind::System => self.system = true,
             Kind::Plumbing => self.plumbing = true,
+            Kind::Gpu(part) => self.gpu = self.gpu.or(Some(part)),
             Kind::Backward => self.backward = true,
         }
     }
@@ -61,6 +83,8 @@ pub(crate) struct Tags<'a> {
     /// The rules that have a `caller`.
     conditional: Vec<RuleIndex>,
     pub frames: Table<FrameId, Tag>,
+    /// Whether each function is the user's own.
+    pub users: Table<FunctionId, bool>,
 }
 
 impl<'a> Tags<'a> {
@@ -69,10 +93,20 @@ impl<'a> Tags<'a> {
             (0..).zip(&rules.list).filter(|(_, rule)| test(rule)).map(|(index, _)| index).collect()
         };
         let conditional = select(&|rule| rule.caller.is_some());
-        let mut tags = Self { profile, rules, conditional, frames: Table::default() };
+        let mut tags = Self {
+            profile,
+            rules,
+            conditional,
+            frames: Table::default(),
+            users: user_code::find(profile, rules),
+        };
         let by_function: Table<FunctionId, _> = profile.functions.map(|function| {
             let library = function.library.map_or("", |id| profile.libraries[id].name());
-            select(&|rule| rule.caller.is_none() && rule.frame.matches_function(function, library))
+            select(&|rule| {
+                rule.caller.is_none()
+                    && rule.kind != Kind::Library
+                    && rule.frame.matches_function(function, library)
+            })
         });
         let by_class: Table<ClassId, _> =
             profile.classes.map(|class| select(&|rule| rule.frame.matches_class(class)));
@@ -112,6 +146,29 @@ impl<'a> Tags<'a> {
             }
         }
         tag
+    }
+
+    /// The file and line of each rule of the user's that no stack matches.
+    pub fn unused(&self) -> Vec<(String, usize)> {
+        let frames = |matcher: &Matcher| {
+            let takes_all = !matcher.is_python() && !matcher.is_native();
+            self.profile.frames.map(|frame| takes_all || self.matches(matcher, frame))
+        };
+        let is_used = |rule: &Rule| {
+            let own = frames(&rule.frame);
+            let Some(callers) = rule.caller.as_ref().map(frames) else { return own.values().any(|&it| it) };
+            let mut has_caller = Table::<StackId, bool>::default();
+            self.profile.stacks.values().any(|node| {
+                let is_under = node.parent.is_some_and(|parent| has_caller[parent]);
+                has_caller.push(is_under || callers[node.frame]);
+                is_under && own[node.frame]
+            })
+        };
+        let users = self.rules.list.iter().filter_map(|rule| Some((rule.file.clone()?, rule)));
+        let mut unused: Vec<_> =
+            users.filter(|(_, it)| !is_used(it)).map(|(file, it)| (file, it.line)).collect();
+        unused.sort();
+        unused
     }
 
     fn rules_under(&self, caller: &Frame) -> impl Iterator<Item = RuleIndex> {

@@ -29,7 +29,7 @@ fn innermost_python(profile: &Profile, stack: StackId) -> Option<StackId> {
 }
 
 pub(crate) fn mend(profile: &Profile, attribution: &mut Attribution) {
-    let line_of = |attribution: &Attribution, sample: &Sample| attribution.places[sample.stack].python;
+    let line_of = |attribution: &Attribution, sample: &Sample| attribution.contexts[sample.stack].python;
     let broken = profile.samples.iter().filter(|sample| sample.end == WalkEnd::Truncated);
     let mut lines: FxHashMap<FrameId, Line> =
         broken.filter_map(|sample| Some((line_of(attribution, sample)?, Line::default()))).collect();
@@ -37,9 +37,9 @@ pub(crate) fn mend(profile: &Profile, attribution: &mut Attribution) {
         return;
     }
     for sample in &profile.samples {
-        let place = &attribution.places[sample.stack];
+        let context = &attribution.contexts[sample.stack];
         let counts = sample.end == WalkEnd::Root && profile.events[sample.event].kind == EventKind::Cpu;
-        let Some(line) = place.python.filter(|_| counts).and_then(|frame| lines.get_mut(&frame)) else {
+        let Some(line) = context.python.filter(|_| counts).and_then(|frame| lines.get_mut(&frame)) else {
             continue;
         };
         if attribution.tags[profile.stacks[sample.stack].frame].plumbing {
@@ -47,11 +47,11 @@ pub(crate) fn mend(profile: &Profile, attribution: &mut Attribution) {
         }
         line.samples += 1;
         match &mut line.started {
-            Some((row, _, samples)) => *samples += u64::from(*row == place.row),
-            None if place.native_row => {
+            Some((row, _, samples)) => *samples += u64::from(*row == context.row),
+            None if context.native_row => {
                 let entry = outwards(profile, sample.stack)
-                    .find(|&id| attribution.places[id].depth <= place.entry.saturating_add(1));
-                line.started = entry.map(|entry| (place.row, entry, 1));
+                    .find(|&id| attribution.contexts[id].depth <= context.entry.saturating_add(1));
+                line.started = entry.map(|entry| (context.row, entry, 1));
             }
             None => {}
         }
@@ -65,7 +65,7 @@ pub(crate) fn mend(profile: &Profile, attribution: &mut Attribution) {
             && row != attribution.labels[index].row
             && let Some(python) = innermost_python(profile, sample.stack)
         {
-            attribution.borrow(index, entry, attribution.places[python].depth, Basis::Inferred);
+            attribution.borrow(index, entry, attribution.contexts[python].depth, Basis::Inferred);
         }
     }
 }

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use feedscope_profile::Class;
 use rustc_hash::FxHashSet;
 
 use crate::lines::LineTable;
@@ -21,18 +22,13 @@ pub struct Code {
     pub file: String,
     /// The line on which it starts.
     pub first_line: u32,
+    /// Whether it is a generator or a coroutine.
+    pub generator: bool,
+    /// Whether it is where a child of `multiprocessing` begins its own work.
+    pub starts_a_child: bool,
+    /// Whether it is where `multiprocessing` forks, and so is on the stacks of both parent and child.
+    pub forks_a_child: bool,
     pub(crate) lines: LineTable,
-}
-
-/// A class.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Class {
-    /// Its own name.
-    pub name: String,
-    /// Its `__module__`, or empty.
-    pub module: String,
-    /// The rest of its method resolution order, each as `module.Name`, without `object`.
-    pub bases: Vec<String>,
 }
 
 /// An entry of a [`Catalog`].

@@ -85,7 +85,19 @@ pub(crate) struct Classes {
     module_key: Option<u64>,
 }
 
+/// What it takes to tell the types of objects.
+pub(crate) struct Types<'a> {
+    pub layout: &'a Layout,
+    pub catalog: &'a Catalog,
+    pub classes: &'a mut Classes,
+}
+
 impl Classes {
+    /// Whether a type has been found at `address` before.
+    pub fn knows(&self, address: u64) -> bool {
+        self.cache.get(address).is_some()
+    }
+
     pub fn fork(&mut self) -> Self {
         Self { cache: self.cache.fork(), module_key: self.module_key }
     }

@@ -12,6 +12,8 @@ use crate::{Catalog, Code, Failure, Layout, Result, Shared, objects};
 
 /// The methods through which an object is called: Python's own, and those of PyTorch's modules.
 const CALL_METHODS: [&str; 4] = ["__call__", "forward", "_wrapped_call_impl", "_call_impl"];
+/// The flags of a generator, a coroutine and an asynchronous generator.
+const RESUMABLE: u32 = 0x20 | 0x80 | 0x200;
 /// Slots of a frame that are looked at.
 const MAX_SLOTS: u32 = 128;
 /// Thread-local copies of bytecode that are remembered.
@@ -28,6 +30,7 @@ struct Header {
     units: u64,
     first_line: u32,
     first_traceable: u32,
+    flags: u32,
     arguments: u32,
     locals: u32,
     stack: u32,
@@ -46,6 +49,7 @@ impl Header {
             units: code.word(layout.object_body),
             first_line: code.int(layout.code_first_line),
             first_traceable: layout.code_first_traceable.map_or(0, |offset| code.int(offset)),
+            flags: code.int(layout.code_flags),
             arguments: code.int(layout.code_arguments),
             locals: code.int(layout.code_locals),
             stack: code.int(layout.code_stack),
@@ -213,7 +217,16 @@ fn load(view: &mut View, layout: &Layout, catalog: &Catalog, header: Header, glo
     };
     let witness =
         (header.version == 0).then(|| Witness::take(view, [name_at, file_at, table])).transpose()?;
-    let code = catalog.code(Code { name, file, first_line: header.first_line, lines });
+    let is = |module, function| file.ends_with(module) && name.rsplit('.').next() == Some(function);
+    let code = catalog.code(Code {
+        first_line: header.first_line,
+        generator: header.flags & RESUMABLE != 0,
+        starts_a_child: is("/process.py", "_bootstrap"),
+        forks_a_child: is("/popen_fork.py", "_launch"),
+        name,
+        file,
+        lines,
+    });
     Ok(Entry { code, shape, stamp: digest(header), witness, globals, trust: Trust::default() })
 }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use crate::cache::Trust;
-use crate::classes::{Builtin, Classes};
+use crate::classes::{Builtin, Classes, Types};
 use crate::codes::{Codes, Shape};
 use crate::memory::{View, digest};
-use crate::position::{Positions, Types};
+use crate::position::Positions;
+use crate::seen::Seen;
 use crate::walk::Link;
 use crate::{Catalog, Class, Frame, Layout, Result, Shared};
 
@@ -14,24 +15,6 @@ use crate::{Catalog, Class, Frame, Layout, Result, Shared};
 const RESTLESS_FRAMES: usize = 6;
 /// Only the outer called objects are steps of a pipeline; a deep model would cost much and tell little.
 const MAX_CALLS: usize = 8;
-
-/// A frame and what it was read from.
-#[derive(Debug)]
-pub(crate) struct Seen {
-    pub link: Link,
-    pub shape: Shape,
-    pub frame: Frame,
-    /// Whether Python itself would show it.
-    pub visible: bool,
-    /// The first argument's address, or zero.
-    pub receiver: u64,
-    /// A digest of the frame's slots.
-    slots: u64,
-    /// In how many reads in a row it and all its callers were the same, locals included.
-    age: u32,
-    /// Whether it is old enough to be taken over from the last read as it is.
-    settled: bool,
-}
 
 /// What is known about one process's objects.
 #[derive(Debug)]
@@ -54,6 +37,10 @@ impl Heap {
     pub fn fork(&mut self) -> Self {
         let (layout, catalog, positions) = (self.layout.clone(), self.catalog.clone(), Positions::default());
         Self { layout, catalog, codes: self.codes.fork(), classes: self.classes.fork(), positions, ..*self }
+    }
+
+    pub fn types(&mut self) -> Types<'_> {
+        Types { layout: &self.layout, catalog: &self.catalog, classes: &mut self.classes }
     }
 
     /// Brings `frames`, which hold the thread's last read, up to date with `links`.
@@ -116,8 +103,17 @@ impl Heap {
             None => 0,
         };
         let line = offset.map_or(0, |offset| code.lines.line(offset));
-        let frame =
-            Frame { code, line, receiver: None, position: None, entry: link.entry, anchor: link.anchor };
+        let frame = Frame {
+            code,
+            line,
+            receiver: None,
+            position: None,
+            instance: None,
+            collecting: false,
+            object: 0,
+            entry: link.entry,
+            anchor: link.anchor,
+        };
         let slots = self.digest_slots(view, link, shape);
         Ok(Seen {
             link: *link,

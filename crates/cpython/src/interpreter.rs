@@ -3,14 +3,19 @@
 //! The thread stands still meanwhile, and every cache is cold. So a warm read takes three batches: the
 //! chain of frames, guessed from the last read, then the receivers, then their types.
 
+use std::sync::Arc;
+
+use feedscope_profile::watch::Watch;
 use rustc_hash::FxHashMap;
 
-use crate::heap::{Heap, Seen};
+use crate::heap::Heap;
 use crate::layout::Calls;
 use crate::memory::{Extent, PAGE, Scratch, View};
+use crate::numbers::{Access, News, Watcher};
+use crate::seen::Seen;
 use crate::threads::{State, Threads};
 use crate::walk::{self, Link};
-use crate::{Catalog, Frame, Layout, Memory, Result, Version};
+use crate::{Catalog, Frame, Layout, Memory, Result, Version, collector};
 
 /// Threads whose last read is remembered.
 const MAX_REMEMBERED: usize = 256;
@@ -26,6 +31,7 @@ pub struct Interpreter {
     last_reads: FxHashMap<u32, LastRead>,
     scratch: Scratch,
     heap: Heap,
+    watcher: Watcher,
 }
 
 #[derive(Debug, Default)]
@@ -41,8 +47,8 @@ impl Interpreter {
     }
 
     fn with_heap(version: Version, runtime: u64, heap: Heap) -> Self {
-        let (threads, last_reads, scratch) = Default::default();
-        Self { version, runtime, threads, last_reads, scratch, heap }
+        let (threads, last_reads, scratch, watcher) = Default::default();
+        Self { version, runtime, threads, last_reads, scratch, heap, watcher }
     }
 
     /// Its version.
@@ -57,7 +63,7 @@ impl Interpreter {
 
     /// The interpreter of a child that this process has forked. The two share what is cached so far.
     pub fn fork(&mut self) -> Self {
-        Self::with_heap(self.version, self.runtime, self.heap.fork())
+        Self { watcher: self.watcher.fork(), ..Self::with_heap(self.version, self.runtime, self.heap.fork()) }
     }
 
     /// The frames of a thread, outermost first; none if it runs no Python. `tid` is its id in the job's
@@ -70,18 +76,47 @@ impl Interpreter {
         let (layout, view) = (&*self.heap.layout, &mut View::new(memory, &mut self.scratch));
         view.want_all(&last.hints);
         view.fetch();
-        let mut links = chain(view, layout, self.threads.known(tid), &mut last.hints)?;
+        let mut state = self.threads.known(tid);
+        let mut links = chain(view, layout, state, &mut last.hints)?;
         if links.is_empty() {
-            let state = self.threads.look(view, layout, self.runtime, tid)?;
+            state = self.threads.look(view, layout, self.runtime, tid)?;
             links = chain(view, layout, state, &mut last.hints)?;
         }
-        if links.is_empty() {
+        let Some(state) = state.filter(|_| !links.is_empty()) else {
             self.last_reads.remove(&tid);
             return Ok(Vec::new());
-        }
+        };
+        last.hints.extend(collector::flag(layout, state));
+        let collecting = collector::is_run_by(view, layout, self.runtime, state, &links) == Ok(true);
         self.heap.resolve(view, &links, &mut last.frames).inspect_err(|_| last.frames.clear())?;
         last.widen_hints(&self.heap.layout);
-        Ok(visible(&last.frames))
+        let mut frames = visible(&last.frames);
+        frames.last_mut().into_iter().for_each(|innermost| innermost.collecting = collecting);
+        Ok(frames)
+    }
+
+    /// Starts watching the objects that `rules` name, the strongest rule first. Forks do likewise.
+    pub fn watch(&mut self, rules: Arc<[Watch]>) {
+        self.watcher = Watcher::new(rules);
+    }
+
+    /// Reads the numbers of the watched objects that `tid` uses, given the `frames` just read from it, and
+    /// gives those their instances. `now` is in nanoseconds, on any one clock.
+    pub fn count(&mut self, memory: &dyn Memory, tid: u32, frames: &mut [Frame], now: u64) {
+        let access = &mut Access { memory, scratch: &mut self.scratch, heap: &mut self.heap, now };
+        self.watcher.sampled(access, tid, frames);
+    }
+
+    /// Reads the numbers that no [`count`](Self::count) has for a while, and looks for more objects in
+    /// the threads that have been read. Call it some ten times a second; the job may run meanwhile.
+    pub fn poll(&mut self, memory: &dyn Memory, now: u64) {
+        let access = &mut Access { memory, scratch: &mut self.scratch, heap: &mut self.heap, now };
+        self.watcher.poll(access, self.last_reads.iter().map(|(&tid, last)| (tid, &last.frames[..])));
+    }
+
+    /// What has been learnt about watched objects since the last call, oldest first.
+    pub fn take_news(&mut self) -> Vec<News> {
+        std::mem::take(&mut self.watcher.news)
     }
 }
 
@@ -121,7 +156,11 @@ fn visible(seen: &[Seen]) -> Vec<Frame> {
     for seen in seen {
         entry |= seen.link.entry;
         if seen.visible {
-            frames.push(Frame { entry: std::mem::take(&mut entry), ..seen.frame.clone() });
+            frames.push(Frame {
+                entry: std::mem::take(&mut entry),
+                object: seen.receiver,
+                ..seen.frame.clone()
+            });
         }
     }
     frames

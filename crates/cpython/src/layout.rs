@@ -64,6 +64,14 @@ pub struct Layout {
     pub(crate) runtime_interpreters: u64,
     pub(crate) interpreter_next: u64,
     pub(crate) interpreter_threads: u64,
+    /// The state of the thread that holds the GIL, in versions that keep it in the runtime.
+    pub(crate) runtime_holder: Option<u64>,
+
+    /// The garbage collector's state within the interpreter's, and two of its members.
+    pub(crate) interpreter_gc: u64,
+    pub(crate) gc_collecting: u64,
+    /// The frame that set the running collection off.
+    pub(crate) gc_frame: Option<u64>,
 
     pub(crate) thread_next: u64,
     pub(crate) thread_interpreter: u64,
@@ -74,6 +82,10 @@ pub struct Layout {
     pub(crate) thread_tid: Option<u64>,
     /// A number that grows with each new thread state of an interpreter.
     pub(crate) thread_serial: u64,
+    /// Flags, one of which says whether the thread is running Python.
+    pub(crate) thread_status: Option<u64>,
+    /// In free-threaded builds: whether the thread is running Python, or is suspended by another.
+    pub(crate) thread_attachment: Option<u64>,
 
     pub(crate) cframe_frame: Option<u64>,
     /// Given only where the chain of `_PyCFrame`s is what anchors frames to the C stack.
@@ -89,6 +101,7 @@ pub struct Layout {
     pub(crate) frame_copy: Option<u64>,
     pub(crate) frame_locals: u64,
 
+    pub(crate) code_flags: u64,
     pub(crate) code_arguments: u64,
     pub(crate) code_locals: u64,
     pub(crate) code_stack: u64,
@@ -106,6 +119,13 @@ pub struct Layout {
     pub(crate) code_cells: Option<u64>,
     pub(crate) code_cell_arguments: Option<u64>,
 
+    pub(crate) function_code: u64,
+    /// A generator's frame, or before 3.11 a pointer to it.
+    pub(crate) generator_frame: u64,
+
+    /// The reference count; in free-threaded builds the owning thread's, beside that of all others.
+    pub(crate) object_count: u64,
+    pub(crate) object_shared_count: Option<u64>,
     pub(crate) object_type: u64,
     /// The end of an object's header, where a size, a length or a cell's content follows.
     pub(crate) object_body: u64,
@@ -114,6 +134,17 @@ pub struct Layout {
     pub(crate) type_dict: u64,
     pub(crate) type_mro: u64,
     pub(crate) type_version: u64,
+    pub(crate) type_instance_size: u64,
+    pub(crate) type_dict_offset: u64,
+    /// The table of attribute names that a class's instances share until they get a dictionary.
+    pub(crate) type_shared_keys: Option<u64>,
+    /// How far *before* an instance the pointer to its dictionary lies, and in 3.11 that to its values.
+    pub(crate) managed_dict: Option<u64>,
+    pub(crate) managed_values: Option<u64>,
+    /// Where the pointers start in an instance's array of values.
+    pub(crate) values_items: u64,
+    /// From 3.12 on, the number of bits for the sign and for flags below an integer's count of digits.
+    pub(crate) int_size_shift: Option<u64>,
     pub(crate) string_state: u64,
     /// The lowest bit of a string's character width. The compact and ASCII flags follow it.
     pub(crate) string_kind_bit: u64,
@@ -123,6 +154,7 @@ pub struct Layout {
     pub(crate) tuple_items: u64,
     pub(crate) list_items: u64,
     pub(crate) dict_keys: u64,
+    pub(crate) dict_values: u64,
 }
 
 impl Layout {

@@ -9,25 +9,30 @@ mod cache;
 mod catalog;
 mod classes;
 mod codes;
+mod collector;
 mod discover;
 mod heap;
 mod interpreter;
 mod layout;
 mod lines;
 mod memory;
+mod numbers;
 mod objects;
 mod position;
+mod seen;
 mod threads;
 mod version;
 mod walk;
 
 use std::sync::Arc;
 
-pub use catalog::{Catalog, Class, Code, Shared};
+pub use catalog::{Catalog, Code, Shared};
 pub use discover::{Discovery, Image, Unsupported, discover};
+pub use feedscope_profile::Class;
 pub use interpreter::Interpreter;
 pub use layout::Layout;
 pub use memory::Memory;
+pub use numbers::{Change, News};
 pub use version::Version;
 
 /// One Python frame.
@@ -41,6 +46,12 @@ pub struct Frame {
     pub receiver: Option<Arc<Shared<Class>>>,
     /// The index of a called object in the sequence that a near caller iterates over.
     pub position: Option<u16>,
+    /// The ordinal of a watched receiver's identity, once [`Interpreter::count`] has had the frame.
+    pub instance: Option<u16>,
+    /// On the innermost frame: whether the thread is running the garbage collector.
+    pub collecting: bool,
+    /// The receiver's address, or zero.
+    object: u64,
     /// Whether this is the outermost of the frames that one native evaluation call runs.
     pub entry: bool,
     /// An address inside the C stack frame of that evaluation call. 3.9 has none.

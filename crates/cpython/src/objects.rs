@@ -9,7 +9,7 @@ const MAX_TEXT: u64 = 4096;
 /// Bytes of a line table. A generated module of 100,000 lines has about 2 MB.
 const MAX_TABLE: u64 = 8 << 20;
 /// Items of a sequence or dictionary that are looked at.
-const MAX_ITEMS: u64 = 1024;
+pub(crate) const MAX_ITEMS: u64 = 1024;
 /// What comes along with an object's header: enough for most names and short tuples.
 pub(crate) const SMALL: u64 = 192;
 
@@ -89,6 +89,12 @@ pub(crate) struct Item {
 /// The first entries of the `dict` at `address`, in order. That of an instance shows none.
 pub(crate) fn dict(view: &mut View, layout: &Layout, address: u64) -> Result<Vec<Item>> {
     let keys = view.word(address, layout.dict_keys)?;
+    Ok(entries(view, layout, keys)?.into_iter().filter(|item| item.value != 0).collect())
+}
+
+/// The first entries of the table of keys at `keys`. Those that are deleted, or whose values are kept
+/// elsewhere, have a value of zero.
+pub(crate) fn entries(view: &mut View, layout: &Layout, keys: u64) -> Result<Vec<Item>> {
     let header = view.get(keys, 40)?;
     let (entries, count, words) = match layout.dicts {
         Dicts::Sized => {
@@ -105,6 +111,5 @@ pub(crate) fn dict(view: &mut View, layout: &Layout, address: u64) -> Result<Vec
     let table = pointers(view, Extent::new(keys + entries, count.min(MAX_ITEMS) * 8 * words)?)?;
     let pairs = table.chunks_exact(words as usize).filter_map(|entry| entry.last_chunk());
     let slots = (keys + entries + 8 * (words - 1)..).step_by(8 * words as usize);
-    let items = pairs.zip(slots).map(|(&[key, value], slot)| Item { key, value, slot });
-    Ok(items.filter(|item| item.value != 0).collect())
+    Ok(pairs.zip(slots).map(|(&[key, value], slot)| Item { key, value, slot }).collect())
 }

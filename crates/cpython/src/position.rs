@@ -7,10 +7,10 @@
 use rustc_hash::FxHashMap;
 
 use crate::cache::Trust;
-use crate::classes::{Builtin, Classes};
-use crate::heap::Seen;
+use crate::classes::{Builtin, Types};
 use crate::memory::{Extent, View, digest};
-use crate::{Catalog, Layout, objects};
+use crate::seen::Seen;
+use crate::{Layout, objects};
 
 /// How many callers are searched. MONAI has two helper functions between its loop and the transform.
 const REACH: usize = 4;
@@ -35,13 +35,6 @@ pub(crate) struct Positions {
     sites: FxHashMap<u64, Site>,
     /// The index of an object at a site, and how often that has been used.
     known: FxHashMap<u64, (Option<u16>, u32)>,
-}
-
-/// What a lookup needs to tell the types of objects.
-pub(crate) struct Types<'a> {
-    pub layout: &'a Layout,
-    pub catalog: &'a Catalog,
-    pub classes: &'a mut Classes,
 }
 
 impl Positions {

@@ -22,7 +22,7 @@ const PTHREAD_TID: u64 = 0x2d0;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct State {
     pub address: u64,
-    interpreter: u64,
+    pub interpreter: u64,
     serial: u64,
 }
 

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands;
+use crate::{commands, logging};
 
 /// Find out whether your data loader starves training, which transform costs what, and what to change.
 #[derive(Parser)]
@@ -12,12 +12,16 @@ use crate::commands;
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Log what the recorder decides and why; twice for more [env: FEEDSCOPE_LOG=info|debug]
+    #[arg(short, long, global = true, action = clap::ArgAction::Count, display_order = 900)]
+    verbose: u8,
 }
 
 #[derive(Subcommand)]
 enum Command {
     Record(commands::record::Args),
     Report(commands::report::Args),
+    Predict(commands::predict::Args),
     Flame(commands::flame::Args),
     Export(commands::export::Args),
     Diff(commands::diff::Args),
@@ -32,9 +36,11 @@ enum Command {
 impl Cli {
     /// Runs the chosen command.
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        logging::start(self.verbose)?;
         match self.command {
             Command::Record(args) => commands::record::run(&args),
             Command::Report(args) => commands::report::run(args),
+            Command::Predict(args) => commands::predict::run(args),
             Command::Flame(args) => commands::flame::run(args),
             Command::Export(args) => commands::export::run(args),
             Command::Diff(args) => commands::diff::run(args),

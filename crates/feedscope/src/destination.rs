@@ -1,15 +1,16 @@
 //! The directory of a new recording: chosen, checked and created before anything else happens.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::ErrorKind;
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, Seek};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use feedscope_profile::recording::DATA_FILE;
+use feedscope_recorder::RANK_VARIABLES;
 use feedscope_sampler::machine;
-
-use crate::record::RANK_VARIABLES;
+use nix::fcntl::OFlag;
 
 /// What a finished recording holds beside its data.
 const VIEWS: [&str; 2] = ["flame.svg", "report.html"];
@@ -22,6 +23,8 @@ pub struct Destination {
     /// The data file, until it is kept.
     tentative: Option<PathBuf>,
     created: bool,
+    /// The data file that is replaced, if any, and last the new one. Their locks tell others that we write here.
+    locked: Vec<File>,
 }
 
 impl Destination {
@@ -31,7 +34,7 @@ impl Destination {
             Some(wanted) => prepare(fill_in(wanted, |name| std::env::var(name).ok())?)?,
             None => (numbered()?, true),
         };
-        let mut output = Self { dir, tentative: None, created };
+        let mut output = Self { dir, tentative: None, created, locked: Vec::new() };
         let (shown, data) = (output.dir.display(), output.dir.join(DATA_FILE));
         let occupied = data.symlink_metadata().is_ok();
         ensure!(
@@ -42,12 +45,23 @@ impl Destination {
         ensure!(occupied || is_empty, "{shown} is not empty: give -o a new or empty directory");
         let path = if occupied { output.dir.join(REPLACEMENT) } else { data };
         if occupied {
+            let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
+            let old =
+                OpenOptions::new().write(true).custom_flags(flags.bits()).open(output.dir.join(DATA_FILE));
+            ensure!(
+                !matches!(old.as_ref().map(File::try_lock), Ok(Err(TryLockError::WouldBlock))),
+                "another feedscope is still writing to {shown}: wait until it has ended, or choose another -o"
+            );
+            output.locked.extend(old);
             let _ = fs::remove_file(&path);
         }
         // Exclusive creation follows no symbolic link, and settles a race between two recorders.
-        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+        let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&path);
         let file = file.with_context(|| output.cannot_write())?;
         output.tentative = Some(path);
+        // Some network file systems have no locks.
+        let _ = file.lock();
+        output.locked.push(file.try_clone()?);
         Ok((output, file))
     }
 
@@ -59,6 +73,40 @@ impl Destination {
     /// The context for a failed write.
     pub fn cannot_write(&self) -> String {
         cannot_write(&self.dir)
+    }
+
+    /// Finds the recording again if its directory was moved or removed meanwhile, and says what became of it.
+    pub fn recover(&mut self) -> Result<Option<String>> {
+        let Some(mut file) = self.locked.last() else { return Ok(None) };
+        let ours = file.metadata()?;
+        let is_in = |dir: &Path| {
+            dir.join(DATA_FILE).metadata().is_ok_and(|it| (it.dev(), it.ino()) == (ours.dev(), ours.ino()))
+        };
+        if is_in(&self.dir) {
+            return Ok(None);
+        }
+        let now = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap_or_default();
+        let (fate, dir) = match now.parent().filter(|dir| is_in(dir)) {
+            Some(dir) => ("moved", dir.to_owned()),
+            None => {
+                let spare = std::env::temp_dir().join(format!("feedscope-saved-{}", std::process::id()));
+                let places = [Some(self.dir.as_path()), None, Some(&spare)].into_iter();
+                let mut saved = places.map(|place| -> Result<PathBuf> {
+                    let (mut new, mut copy) = Self::create(place, false)?;
+                    file.rewind().and_then(|()| io::copy(&mut file, &mut copy))?;
+                    new.keep().map(|()| new.dir.clone())
+                });
+                let lost =
+                    || format!("{} was removed, and no other directory had room for it", self.dir.display());
+                ("removed", saved.find_map(Result::ok).with_context(lost)?)
+            }
+        };
+        let old = std::mem::replace(&mut self.dir, dir);
+        Ok(Some(format!(
+            "{} was {fate} during the run; the recording is saved in {}",
+            old.display(),
+            self.dir.display()
+        )))
     }
 
     /// Makes the recording permanent, in place of any older one.
@@ -103,7 +151,7 @@ fn fill_in(pattern: &Path, variable: impl Fn(&str) -> Option<String>) -> Result<
     Ok(text.into())
 }
 
-fn make_private(dir: &Path) -> std::io::Result<()> {
+fn make_private(dir: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o700).create(dir)
 }
 

@@ -1,4 +1,9 @@
-//! The `feedscope` program.
+//! The `feedscope` program: arguments, signals and the terminal. Only this crate prints or exits.
+
+mod cli;
+mod commands;
+mod destination;
+mod logging;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -6,7 +11,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    feedscope::cli::Cli::parse().run().unwrap_or_else(|error| {
+    cli::Cli::parse().run().unwrap_or_else(|error| {
         // With standard error closed there is nobody left to tell.
         let _ = writeln!(std::io::stderr(), "feedscope: {error:#}");
         ExitCode::FAILURE

@@ -34,7 +34,7 @@ impl Draft {
             ..Run::default()
         };
         let shape = match format {
-            Format::Folded => None,
+            Format::Folded | Format::PerfScript => None,
             Format::Callgrind | Format::Counts => Some(keys::fact::FLAT),
             Format::Lotus | Format::Memscope => Some(keys::fact::STEPS),
         };

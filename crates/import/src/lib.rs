@@ -7,9 +7,12 @@ mod callgrind;
 mod draft;
 mod error;
 mod folded;
+mod foreign;
 mod format;
 mod lotus;
 mod memscope;
+mod perf_script;
+mod recognise;
 mod text;
 
 use std::fs::File;
@@ -78,11 +81,12 @@ fn open(path: &Path) -> Result<Input<'static>, Error> {
 
 fn from_input(path: &Path, input: Input, options: &Options) -> Result<Profile, Error> {
     let read = || {
-        let format = Format::of(input.head())?;
+        let format = recognise::format_of(input.head())?;
         format.accepts(options)?;
         let mut draft = Draft::new(format, path);
         match format {
             Format::Folded => folded::read(input, options, &mut draft)?,
+            Format::PerfScript => perf_script::read(input, &mut draft)?,
             Format::Callgrind => callgrind::read_profile(input, options, &mut draft)?,
             Format::Counts => callgrind::read_counts(input, options, &mut draft)?,
             Format::Lotus => lotus::read_file(input, path, options, &mut draft)?,

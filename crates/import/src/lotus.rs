@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 
 use crate::draft::{Draft, check_records};
 use crate::error::{Problem, Result, quote, select};
-use crate::format::{self, Format};
+use crate::format::Format;
 use crate::text::{Input, Record, Records, Timestamps, integer, split_roughly};
-use crate::{Error, Options};
+use crate::{Error, Options, foreign};
 
 /// The duration that Lotus gives to a wait for a batch that had arrived out of order.
 const OUT_OF_ORDER: u64 = 1000;
@@ -79,7 +79,7 @@ pub(crate) fn read_directory(path: &Path, options: &Options) -> std::result::Res
             draft.builder.profile.processes[process].parent = Some(trainer);
         }
         let input = crate::open(&log.path)?;
-        let read = format::refuse_foreign(input.head()).and_then(|()| read_log(input, thread, &mut draft));
+        let read = foreign::refuse(input.head()).and_then(|()| read_log(input, thread, &mut draft));
         read.map_err(|problem| problem.in_file(&log.path))?;
     }
     finish(&mut draft).and_then(|()| draft.finish()).map_err(|problem| problem.in_file(path))
@@ -139,8 +139,15 @@ fn span(
     let name = record.strip_prefix('S').filter(|name| !name.is_empty()).ok_or_else(|| {
         Problem::new(format!("{} is not a LotusTrace record, whose name starts with S", quote(record)))
     })?;
-    let mut span =
-        Span { start, duration, thread, kind: SpanKind::Step, name: NameId::default(), batch: None };
+    let mut span = Span {
+        start,
+        duration,
+        thread,
+        kind: SpanKind::Step,
+        name: NameId::default(),
+        batch: None,
+        extra: 0,
+    };
     let Some((name, number)) = name.rsplit_once('_').filter(|_| name.starts_with("Batch")) else {
         span.kind = if name == "Transform" { SpanKind::Item } else { SpanKind::Step };
         return Ok(Some(Span { name: draft.builder.name(name), ..span }));

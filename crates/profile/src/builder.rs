@@ -33,7 +33,7 @@ impl Builder {
         intern(&mut self.events, &mut self.profile.events, event)
     }
 
-    /// The id of a span's or gauge's name.
+    /// The id of a span's, gauge's or reading's name.
     pub fn name(&mut self, name: &str) -> NameId {
         match self.names.get(name) {
             Some(&id) => id,

@@ -1,11 +1,9 @@
 //! The job's code: libraries, functions, frames and stacks.
 
-use serde::{Deserialize, Serialize};
-
 use crate::{ClassId, FrameId, FunctionId, LibraryId, StackId};
 
 /// A mapped file, or a home of code that has no file: `[vdso]`, `[jit]`, `[kernel]`.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Library {
     /// The path as the job saw it.
     pub path: String,
@@ -21,7 +19,7 @@ impl Library {
 }
 
 /// Which world a function lives in.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum FrameKind {
     /// Machine code in user space.
     #[default]
@@ -30,12 +28,12 @@ pub enum FrameKind {
     Python,
     /// The kernel: a named function, or the single frame [`Function::KERNEL`].
     Kernel,
-    /// No code: [`Function::TRUNCATED`] or [`Function::NO_STACK`].
+    /// No code: [`Function::TRUNCATED`], [`Function::NO_STACK`] or [`Function::COLLECTING`].
     Marker,
 }
 
 /// A function of any kind.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Function {
     /// Its world.
     pub kind: FrameKind,
@@ -54,6 +52,8 @@ pub struct Function {
     pub address: u64,
     /// Bytes of machine code, or zero where unknown.
     pub size: u64,
+    /// Whether it is a Python generator or coroutine.
+    pub generator: bool,
 }
 
 impl Function {
@@ -63,6 +63,8 @@ impl Function {
     pub const TRUNCATED: &str = "[truncated]";
     /// The only frame of a stack of which nothing could be read.
     pub const NO_STACK: &str = "[no stack]";
+    /// Follows the innermost Python frame of a thread that is running Python's garbage collector.
+    pub const COLLECTING: &str = "[garbage collection]";
 
     /// A function known by name alone.
     pub fn named(kind: FrameKind, name: impl Into<String>) -> Self {
@@ -71,7 +73,7 @@ impl Function {
 }
 
 /// The runtime class of a Python frame's receiver: its first argument, whatever that is called.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Class {
     /// The class's own name, such as `Resize`.
     pub name: String,
@@ -82,7 +84,7 @@ pub struct Class {
 }
 
 /// How a native frame was found from its callee.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Method {
     /// From registers or call frame information, or not a native frame at all.
     #[default]
@@ -103,7 +105,7 @@ impl Method {
 }
 
 /// A place in a function.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Frame {
     /// The function.
     pub function: FunctionId,
@@ -114,6 +116,8 @@ pub struct Frame {
     /// The receiver's index in the list or tuple that a caller iterates over. It tells instances of
     /// one class apart, and is the same in every worker.
     pub position: Option<u16>,
+    /// For a receiver that is watched, its [`Object::instance`](crate::Object::instance).
+    pub instance: Option<u16>,
     /// Whether the compiler inlined this function into the frame before it.
     pub inlined: bool,
     /// How the frame was found.
@@ -133,7 +137,7 @@ impl Frame {
 /// frame that evaluates them, and kernel frames come last. Where no native walk was possible (a
 /// kernel tick without privileges, a wait, the timer fallback) it holds Python frames alone, then
 /// the [`Function::KERNEL`] leaf if it is kernel time.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct StackNode {
     /// The callers.
     pub parent: Option<StackId>,

@@ -1,4 +1,4 @@
-//! The keys of facts, counters and gauges. They are stored in recordings: add, but never rename.
+//! The keys of facts, counters, gauges and readings. They are stored in recordings: add, but never rename.
 
 /// Keys of [`Run::facts`](crate::Run::facts).
 pub mod fact {
@@ -8,6 +8,8 @@ pub mod fact {
     pub const MODE: &str = "mode";
     /// The number of online CPUs.
     pub const CPUS: &str = "cpus";
+    /// The number of hyperthreads that share a core: 1 without them.
+    pub const SIBLINGS: &str = "siblings";
     /// The CPU's model name.
     pub const CPU_MODEL: &str = "cpu_model";
     /// The vector extensions that the CPU offers, of `sse avx avx2 avx512 amx`, space-separated.
@@ -24,6 +26,10 @@ pub mod fact {
     pub const FLAT: &str = "flat";
     /// Present in an import of traced spans: the outermost frame of each stack names its row.
     pub const STEPS: &str = "steps";
+    /// If the rate fell during the run: its last, in samples a second.
+    pub const LOWEST_FREQUENCY: &str = "lowest_frequency";
+    /// Present if each longer wait of a trainer has a sample of its own.
+    pub const EXACT_WAITS: &str = "exact_waits";
 }
 
 /// Parts of the names of imported [`Event`](crate::Event)s.
@@ -44,20 +50,26 @@ pub mod event {
 pub mod counter {
     /// Records that the kernel or a full channel dropped.
     pub const LOST: &str = "lost";
+    /// Threads of the recorder that crashed. What they would have recorded is in no count.
+    pub const CRASHED: &str = "crashed";
     /// Times that the kernel throttled sampling.
     pub const THROTTLED: &str = "throttled";
+    /// Times that the waits of a thread which may be a trainer were left to sampling for a second.
+    pub const SAMPLED_WAITS: &str = "sampled_waits";
     /// Traced spans that were dropped.
     pub const LOST_SPANS: &str = "lost_spans";
     /// The job's CPU time by the operating system's own accounting.
     pub const OS_CPU_NS: &str = "os_cpu_ns";
     /// Time that the CPUs which the job may use stood idle, summed over them.
     pub const IDLE_NS: &str = "idle_ns";
-    /// Time for which the job's cgroup was throttled.
+    /// Wall time for which the job's cgroup was throttled.
     pub const CGROUP_THROTTLED_NS: &str = "cgroup_throttled_ns";
     /// The recorder's own CPU time.
     pub const OWN_CPU_NS: &str = "own_cpu_ns";
     /// The recorder's own peak memory, mapped files aside.
     pub const OWN_MEMORY_BYTES: &str = "own_memory_bytes";
+    /// CPU samples whose Python frames were read from a running thread. They are kept, but may be wrong.
+    pub const UNCHECKED: &str = "unchecked";
     /// Prefix of the counts of truncated walks, followed by the reason.
     pub const TRUNCATED: &str = "truncated:";
     /// Prefix of the counts of unverified Python reads, followed by the reason.
@@ -72,6 +84,8 @@ pub mod process {
     pub const RANK: &str = "rank";
     /// The number of CPUs in its affinity mask when last looked at.
     pub const AFFINITY: &str = "affinity";
+    /// Those CPUs, as a list such as `0-3,8`.
+    pub const CPU_LIST: &str = "cpu_list";
     /// Prefix of the thread-pool and allocator variables that it started with, followed by the name.
     pub const ENV: &str = "env:";
 }
@@ -82,4 +96,39 @@ pub mod gauge {
     pub const PRIVATE: &str = "private";
     /// Resident anonymous bytes, shared with a parent or not. Copy-on-write leaves this level.
     pub const ANONYMOUS: &str = "anonymous";
+}
+
+/// Names of the [`Reading`](crate::Reading)s of a loader's iterator. A flag is 0 or 1, and a number
+/// that is `None` or missing in the job has no reading.
+pub mod number {
+    /// Batches handed out in this epoch. It falls back when a new epoch reuses the iterator.
+    pub const BATCHES: &str = "batches";
+    /// Workers that the loader was asked for.
+    pub const WORKERS: &str = "workers";
+    /// Batches that each worker is asked for ahead.
+    pub const PREFETCH: &str = "prefetch";
+    /// Whether batches are copied to pinned memory.
+    pub const PIN_MEMORY: &str = "pin_memory";
+    /// Whether the workers outlive an epoch.
+    pub const PERSISTENT: &str = "persistent";
+    /// Whether batches are handed out in the order in which they were asked for.
+    pub const IN_ORDER: &str = "in_order";
+    /// Items in a batch.
+    pub const BATCH_SIZE: &str = "batch_size";
+    /// Workers that have not run out of data or been shut down.
+    pub const ACTIVE_WORKERS: &str = "active_workers";
+    /// One reading for each worker: its pid, as the job sees it.
+    pub const WORKER_PID: &str = "worker_pid";
+    /// The batches that workers have been asked for, and that have not arrived.
+    pub const OUTSTANDING: &str = "outstanding";
+}
+
+/// Keys of [`Object::texts`](crate::Object::texts). Each value is the name of a class.
+pub mod text {
+    /// The loader's dataset.
+    pub const DATASET: &str = "dataset";
+    /// What picks its items.
+    pub const SAMPLER: &str = "sampler";
+    /// What joins them into a batch: the function's name, or a callable object's class.
+    pub const COLLATE: &str = "collate";
 }

@@ -5,18 +5,27 @@
 
 mod builder;
 mod code;
+mod counts;
+mod gpu;
 pub mod keys;
 mod merge;
+mod numbers;
 pub mod recording;
 mod run;
 mod table;
 mod timeline;
+mod trim;
+pub mod watch;
 
 pub use builder::Builder;
 pub use code::{Class, Frame, FrameKind, Function, Library, Method, StackNode};
+pub use counts::CounterHistory;
+pub use gpu::{Gpu, GpuActivity};
+pub use numbers::{Object, Reading};
 pub use run::{Process, Run, Source, Thread};
 pub use table::{
-    ClassId, EventId, FrameId, FunctionId, Id, LibraryId, NameId, ProcessId, RunId, StackId, Table, ThreadId,
+    ClassId, EventId, FrameId, FunctionId, GpuId, Id, LibraryId, NameId, ObjectId, ProcessId, RunId, StackId,
+    Table, ThreadId,
 };
 pub use timeline::{
     Batch, Event, EventKind, Gauge, Isa, PythonRead, Sample, Span, SpanKind, Unit, Wait, WalkEnd,
@@ -38,7 +47,7 @@ pub struct Profile {
     pub threads: Table<ThreadId, Thread>,
     /// What samples measure.
     pub events: Table<EventId, Event>,
-    /// Names of spans and gauges.
+    /// Names of spans, gauges and readings.
     pub names: Table<NameId, String>,
     /// Mapped files and other homes of native code.
     pub libraries: Table<LibraryId, Library>,
@@ -56,6 +65,14 @@ pub struct Profile {
     pub spans: Vec<Span>,
     /// Readings of levels, such as memory in use.
     pub gauges: Vec<Gauge>,
+    /// The job's objects whose numbers were read, such as a loader's iterators.
+    pub objects: Table<ObjectId, Object>,
+    /// Their numbers, each time that one changed. Those of one object are in time order.
+    pub readings: Vec<Reading>,
+    /// The GPUs that the job used. One whose driver gave no figures has no activity.
+    pub gpus: Table<GpuId, Gpu>,
+    /// Those of one GPU are in time order and do not overlap. Time between them is unknown, not idle.
+    pub gpu_activity: Vec<GpuActivity>,
 }
 
 impl Profile {
@@ -85,6 +102,11 @@ impl Profile {
     pub fn main_event(&self) -> Option<EventId> {
         let first = |kind| self.events.iter().find(|(_, event)| event.kind == kind).map(|(id, _)| id);
         first(EventKind::Cpu).or_else(|| first(EventKind::Counter))
+    }
+
+    /// Whether it was too long to hold, so that samples were summed or spans left out.
+    pub fn is_summed(&self) -> bool {
+        self.samples.iter().any(|it| it.extra > 0) || self.spans.iter().any(|it| it.extra > 0)
     }
 
     /// The sum of one of [`Run::counters`] over all runs.

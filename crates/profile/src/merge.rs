@@ -1,8 +1,8 @@
 //! Joins the recordings of several ranks or hosts on one clock.
 
 use crate::{
-    Builder, Frame, Function, Gauge, Id, Process, ProcessId, Profile, Run, RunId, Sample, Span, StackId,
-    Table, Thread, ThreadId,
+    Builder, ClassId, Frame, Function, Gauge, Gpu, GpuActivity, GpuId, Id, Object, ObjectId, Process,
+    ProcessId, Profile, Reading, Run, RunId, Sample, Span, StackId, Table, Thread, ThreadId,
 };
 
 impl Profile {
@@ -31,7 +31,8 @@ fn append(to: &mut Builder, part: Profile) {
 
     let events = part.events.map(|event| to.event(event.clone()));
     let names = part.names.map(|name| to.name(name));
-    let stacks = append_stacks(to, &part);
+    let classes = part.classes.map(|class| to.class(class.clone()));
+    let stacks = append_stacks(to, &part, &classes);
 
     let to = &mut to.profile;
     for run in part.runs.values() {
@@ -74,12 +75,37 @@ fn append(to: &mut Builder, part: Profile) {
         name: names[old.name],
         ..old
     }));
+    let gpus = to.gpus.len();
+    for old in part.gpus.values() {
+        let processes = old.processes.iter().copied().map(process).collect();
+        to.gpus.push(Gpu { run: RunId::new(old.run.index() + runs), processes, ..old.clone() });
+    }
+    to.gpu_activity.extend(part.gpu_activity.into_iter().map(|old| GpuActivity {
+        gpu: GpuId::new(old.gpu.index() + gpus),
+        start: shift(old.start),
+        end: shift(old.end),
+        ..old
+    }));
+    let objects = to.objects.len();
+    for old in part.objects.values() {
+        let (class, found) = (classes[old.class], shift(old.found));
+        to.objects.push(Object { thread: thread(old.thread), class, found, ..old.clone() });
+    }
+    to.readings.extend(part.readings.into_iter().map(|old| Reading {
+        time: shift(old.time),
+        object: ObjectId::new(old.object.index() + objects),
+        name: names[old.name],
+        ..old
+    }));
 }
 
 /// Interns the stacks of `part` and all that they refer to, and returns their new ids.
-fn append_stacks(to: &mut Builder, part: &Profile) -> Table<StackId, StackId> {
+fn append_stacks(
+    to: &mut Builder,
+    part: &Profile,
+    classes: &Table<ClassId, ClassId>,
+) -> Table<StackId, StackId> {
     let libraries = part.libraries.map(|library| to.library(library.clone()));
-    let classes = part.classes.map(|class| to.class(class.clone()));
     let functions = part
         .functions
         .map(|old| to.function(Function { library: old.library.map(|id| libraries[id]), ..old.clone() }));

@@ -2,26 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{ProcessId, RunId};
 
 /// Where a recording's samples came from.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Source {
     /// perf events: native and Python frames.
     #[default]
     Perf,
-    /// A timer, because perf events were refused: Python frames only.
+    /// A timer, because perf events and ptrace were refused: Python frames only.
     Timer,
     /// Another tool's file, in the named format.
     Import(String),
+    /// Threads stopped with ptrace: native and Python frames.
+    Ptrace,
 }
 
 /// One recording.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Run {
-    /// Where the samples came from.
+    /// Where the samples came from; the last source, if another took over.
     pub source: Source,
     /// The machine's name.
     pub host: String,
@@ -39,11 +39,24 @@ pub struct Run {
     pub facts: BTreeMap<String, String>,
     /// Totals, by [`keys::counter`](crate::keys::counter).
     pub counters: BTreeMap<String, u64>,
+    /// The nanoseconds that the counters cover, if only a window of the run was read. It is not stored.
+    pub counted: Option<u64>,
     /// What the user should know before trusting this recording, as whole sentences.
     pub warnings: Vec<String>,
 }
 
 impl Run {
+    /// Whether a part of it is missing, because it was never closed or a thread of the recorder crashed.
+    pub fn is_broken(&self) -> bool {
+        !self.finished || self.counters.contains_key(crate::keys::counter::CRASHED)
+    }
+
+    /// The samples a second at its end.
+    pub fn lowest_frequency(&self) -> u32 {
+        let lowest = self.facts.get(crate::keys::fact::LOWEST_FREQUENCY).and_then(|it| it.parse().ok());
+        lowest.unwrap_or(self.frequency)
+    }
+
     /// Adds `warning` unless it is there already.
     pub fn warn(&mut self, warning: impl Into<String>) {
         let warning = warning.into();
@@ -60,7 +73,7 @@ impl Run {
 }
 
 /// One process, from fork to exit. An exec keeps the entry and changes its command.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Process {
     /// The recording that saw it.
     pub run: RunId,
@@ -79,7 +92,7 @@ pub struct Process {
 }
 
 /// One thread.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Thread {
     /// Its process.
     pub process: ProcessId,

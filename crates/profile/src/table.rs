@@ -41,6 +41,8 @@ ids! {
     ClassId: "classes",
     FrameId: "frames",
     StackId: "stacks",
+    ObjectId: "objects",
+    GpuId: "gpus",
 }
 
 /// A vector that only its own kind of id can index.

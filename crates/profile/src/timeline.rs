@@ -1,11 +1,9 @@
 //! What happened when: samples, waits, traced spans and gauges.
 
-use serde::{Deserialize, Serialize};
-
 use crate::{EventId, NameId, ProcessId, StackId, ThreadId};
 
 /// Why a thread was off the CPU.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Wait {
     /// It could have run, but had no core.
     Core,
@@ -39,14 +37,21 @@ impl Wait {
 }
 
 /// What the weights of an event mean.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum EventKind {
     /// CPU time, user and kernel. The sample stands for the `weight` that the thread ran before it.
     Cpu,
     /// Time off the CPU. The sample stands for the `weight` that follows its time.
     ///
-    /// Waits of 50 ms or more are exact, and a long one may come in several pieces.
-    /// Shorter ones are sampled: the time of the unseen goes to the next seen one of like length.
+    /// A block of 50 ms or more is a sample of its own, with its exact start and length. A long one may
+    /// come in several pieces, each starting exactly where the last ended. Shorter ones are sampled: the
+    /// time of the unseen goes to the next seen one of like length.
+    ///
+    /// For a thread that may be a trainer, blocks are exact from 2 ms on, and shorter ones are summed
+    /// into samples of under 2 ms near their time. An exact block that no look saw is [`Wait::Unknown`],
+    /// with no stack. This takes perf events, and lapses while the job blocks too often: see
+    /// [`SAMPLED_WAITS`](crate::keys::counter::SAMPLED_WAITS).
+    ///
     /// [`Wait::Core`] has the stack of the thread's next CPU sample. A thread's CPU and wait weights
     /// add up to its wall time.
     Wait(Wait),
@@ -55,7 +60,7 @@ pub enum EventKind {
 }
 
 /// The unit of an event's weights.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Unit {
     /// Time.
     Nanoseconds,
@@ -66,7 +71,7 @@ pub enum Unit {
 }
 
 /// Something that samples measure.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Event {
     /// `cpu`, `wait:io`, or a counter's name as perf spells it.
     pub name: String,
@@ -94,7 +99,7 @@ impl Event {
 }
 
 /// How a sample's native walk ended. Finer reasons are counted in the run's counters.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum WalkEnd {
     /// It reached the start of the process or thread.
     #[default]
@@ -106,19 +111,20 @@ pub enum WalkEnd {
 }
 
 /// Whether a sample's Python frames belong to its moment.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum PythonRead {
     /// The thread runs no Python, or none that we can read.
     #[default]
     None,
-    /// The thread stood still from the sample to the end of the read.
+    /// The thread stood still from the sample to the end of the read. The timer's reads cannot be checked:
+    /// they have this mark too, and are counted in [`UNCHECKED`](crate::keys::counter::UNCHECKED).
     Verified,
     /// It did not, or the read failed. The stack holds no Python frames, since they could be wrong.
     Unverified,
 }
 
 /// The vector width of a sampled instruction.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Isa {
     /// Not decoded: kernel time, or code that we could not read.
     #[default]
@@ -156,10 +162,13 @@ pub struct Sample {
     pub isa: Isa,
     /// Whether the sampled instruction is in a short loop around `pause`: a busy wait.
     pub spinning: bool,
+    /// How many more samples of the same stack [were summed](crate::recording::Part::room) into this one. Its
+    /// time, and for CPU time its thread, is then that of any one of them. It is not stored.
+    pub extra: u32,
 }
 
 /// What a traced span covers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum SpanKind {
     /// One call of a step, named as its row is: a transform, `Loader` or `Collation`.
     Step,
@@ -176,7 +185,7 @@ pub enum SpanKind {
 }
 
 /// The batch that a span is about.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Batch {
     /// Which loader made it, counted from zero in its trainer's process.
     pub loader: u32,
@@ -205,10 +214,12 @@ pub struct Span {
     pub name: NameId,
     /// The batch, on the three kinds that are about one.
     pub batch: Option<Box<Batch>>,
+    /// How many more spans like it [were left out](crate::recording::Part::room) in its favour. It is not stored.
+    pub extra: u32,
 }
 
 /// A reading of a level in one process, such as its private memory.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Gauge {
     /// When.
     pub time: u64,

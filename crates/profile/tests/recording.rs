@@ -19,9 +19,14 @@ fn grow(builder: &mut Builder, second: u64) {
         size: 9,
         ..Function::named(FrameKind::Native, "f")
     });
-    let python = builder.function(Function::named(FrameKind::Python, "Step.__call__"));
-    let receiver = Some(builder.class(Class { name: format!("Step{second}"), ..Class::default() }));
-    let frames = [Frame { receiver, line: 7, position: Some(1), ..Frame::of(python) }, Frame::of(native)];
+    let python =
+        builder.function(Function { generator: true, ..Function::named(FrameKind::Python, "Step.__iter__") });
+    let class = builder.class(Class { name: format!("Step{second}"), ..Class::default() });
+    let receiver = Some(class);
+    let frames = [
+        Frame { receiver, line: 7, position: Some(1), instance: Some(2), ..Frame::of(python) },
+        Frame::of(native),
+    ];
     let frames = frames.map(|frame| builder.frame(frame));
     let (stack, event, name) = (builder.stack(frames), builder.event(Event::cpu()), builder.name("Step"));
     let profile = &mut builder.profile;
@@ -40,8 +45,24 @@ fn grow(builder: &mut Builder, second: u64) {
     };
     profile.samples.extend([500, 20, 999].map(sample));
     let batch = Some(Box::new(Batch { number: second, indices: vec![3, 1], ..Batch::default() }));
-    profile.spans.push(Span { start: time, duration: 1234, thread, kind: SpanKind::Preprocess, name, batch });
+    profile.spans.push(Span {
+        start: time,
+        duration: 1234,
+        thread,
+        kind: SpanKind::Preprocess,
+        name,
+        batch,
+        extra: 0,
+    });
     profile.gauges.push(Gauge { time, process, name, value: 1 << 40 });
+    let texts = [("dataset".to_owned(), "Photos".to_owned())].into();
+    let object = profile.objects.push(Object { thread, class, instance: 2, found: time, texts });
+    profile.objects[ObjectId(0)].thread = thread;
+    profile.readings.extend([i64::MIN, 7].map(|value| Reading { time, object, name, value }));
+    let gpu = profile.gpus.push(Gpu { uuid: format!("GPU-{second}"), name: "H100".into(), ..Gpu::default() });
+    profile.gpus[GpuId(0)].processes.push(process);
+    profile.gpus[GpuId(0)].shared = second > 0;
+    profile.gpu_activity.push(GpuActivity { gpu, start: time, end: time + 900, busy: 0.3 });
     (profile.runs[RunId(0)].end, profile.runs[RunId(0)].finished) = (time + 1000, second == 2);
 }
 
@@ -102,6 +123,17 @@ fn a_file_with_any_bit_flipped_opens_up_to_the_damage() {
 }
 
 #[test]
+fn a_repeated_chunk_counts_once_and_a_missing_one_is_noticed() {
+    let (whole, bytes, lengths) = written();
+    let repeated = decode(&[&bytes[..lengths[1]], &bytes[lengths[0]..]].concat()).unwrap();
+    assert_eq!(repeated.samples, whole.samples);
+    assert_eq!(repeated.runs[RunId(0)].warnings, ["run repeats 1 of its parts; each is counted once."]);
+    let holed = decode(&[&bytes[..lengths[0]], &bytes[lengths[1]..]].concat()).unwrap();
+    assert_eq!(holed.samples, whole.samples[..3]);
+    assert!(holed.runs[RunId(0)].warnings[0].contains("lacks a part"));
+}
+
+#[test]
 fn a_newer_format_is_refused_by_name() {
     let (_, mut bytes, _) = written();
     bytes[12] = 9;
@@ -123,6 +155,26 @@ fn a_reference_to_nothing_counts_as_damage() {
 }
 
 #[test]
+fn gpu_activity_that_breaks_its_promises_counts_as_damage() {
+    let good = GpuActivity { gpu: GpuId(0), start: 900, end: 1000, busy: 1.0 };
+    let bad = [
+        GpuActivity { gpu: GpuId(1), ..good },
+        GpuActivity { start: 899, ..good },
+        GpuActivity { end: 900, ..good },
+        GpuActivity { busy: f32::NAN, ..good },
+    ];
+    for next in bad.into_iter().chain([good]) {
+        let (mut builder, mut writer) = (Builder::default(), Writer::new(Vec::new()).unwrap());
+        grow(&mut builder, 0);
+        writer.flush(&mut builder.profile).unwrap();
+        builder.profile.gpu_activity.push(next);
+        writer.flush(&mut builder.profile).unwrap();
+        let read = decode(&writer.into_inner()).unwrap();
+        assert_eq!(read.gpu_activity.len(), 1 + usize::from(next == good), "{next:?}");
+    }
+}
+
+#[test]
 fn merging_shares_code_and_keeps_each_recordings_clock_and_threads() {
     let (first, ..) = written();
     let second = Profile { origin_unix_ns: first.origin_unix_ns + 5, ..first.clone() };
@@ -131,6 +183,14 @@ fn merging_shares_code_and_keeps_each_recordings_clock_and_threads() {
     let (later, earlier) = (merged.samples[0], merged.samples[9]);
     assert_eq!((later.time - earlier.time, later.stack), (5, earlier.stack));
     assert_eq!([later, earlier].map(|sample| merged.process_of(sample.thread).run), [RunId(0), RunId(1)]);
+    let (later, earlier) = (merged.readings[0], merged.readings[6]);
+    assert_eq!((later.time - earlier.time, later.name), (5, earlier.name));
+    let objects = [later, earlier].map(|reading| &merged.objects[reading.object]);
+    assert_eq!(objects.map(|object| (object.thread, object.found)), [(ThreadId(2), 5), (ThreadId(5), 0)]);
+    let (later, earlier) = (merged.gpu_activity[0], merged.gpu_activity[3]);
+    assert_eq!((later.start - earlier.start, later.end - earlier.end), (5, 5));
+    let gpu = &merged.gpus[earlier.gpu];
+    assert_eq!((gpu.run, gpu.processes.as_slice()), (RunId(1), [3, 4, 5].map(ProcessId).as_slice()));
 }
 
 proptest! {

@@ -26,9 +26,18 @@ fn all_of_format_1() -> Profile {
             library,
             address: 0x4000,
             size: 96,
+            generator: false,
         });
         let (inlined, method) = (index == 1, methods[index]);
-        builder.frame(Frame { function, line: 13, receiver, position: Some(2), inlined, method })
+        builder.frame(Frame {
+            function,
+            line: 13,
+            receiver,
+            position: Some(2),
+            instance: None,
+            inlined,
+            method,
+        })
     });
     let stacks = [builder.stack(frames), builder.stack([frames[0], frames[2]])];
     let waits = [Wait::Core, Wait::Io, Wait::Gil, Wait::Lock, Wait::Peer, Wait::Sleep, Wait::Unknown];
@@ -53,6 +62,7 @@ fn all_of_format_1() -> Profile {
             facts: pair("cpus", "8"),
             counters: [("lost".to_owned(), 3)].into(),
             warnings: vec!["A warning.".into()],
+            counted: None,
         });
         let (command, facts) = (vec!["worker".into()], pair("rank", "1"));
         let process = Process { run, pid: 40 + run.0, parent, command, start: Some(6), end: Some(7), facts };
@@ -81,6 +91,7 @@ fn all_of_format_1() -> Profile {
             python: [PythonRead::None, PythonRead::Verified, PythonRead::Unverified][index / 2 % 3],
             isa: isas[index % 6],
             spinning: index == 4,
+            extra: 0,
         });
     }
     let about_batches = [SpanKind::Preprocess, SpanKind::Wait, SpanKind::Consume];
@@ -89,9 +100,54 @@ fn all_of_format_1() -> Profile {
         let batch = Batch { loader: 1, epoch: 2, number: 3, out_of_order: index == 4, indices: vec![9, 4] };
         let batch = about_batches.contains(&kind).then(|| batch.into());
         let (start, duration) = (1000 * index, 77 + index);
-        profile.spans.push(Span { start, duration, thread: ThreadId(1), kind, name: names[0], batch });
+        profile.spans.push(Span {
+            start,
+            duration,
+            thread: ThreadId(1),
+            kind,
+            name: names[0],
+            batch,
+            extra: 0,
+        });
     }
     profile
+}
+
+/// The same, with all that format 2 adds.
+fn all_of_format_2() -> Profile {
+    let mut profile = all_of_format_1();
+    profile.runs[RunId(1)].source = Source::Ptrace;
+    profile.functions[FunctionId(1)].generator = true;
+    profile.frames[FrameId(2)].instance = Some(17);
+    let texts = [("dataset".to_owned(), "Photos".to_owned())].into();
+    let object = profile.objects.push(Object {
+        thread: ThreadId(2),
+        class: ClassId(0),
+        instance: 17,
+        found: 31,
+        texts,
+    });
+    profile.readings.extend([(32, -4), (35, 1 << 40)].map(|(time, value)| Reading {
+        time,
+        object,
+        name: NameId(1),
+        value,
+    }));
+    profile
+}
+
+#[test]
+fn every_field_of_format_2_comes_back() {
+    assert_eq!(fixture("format-2-fields"), all_of_format_2());
+}
+
+#[test]
+fn a_real_recording_takes_about_as_many_bytes_in_format_2() {
+    let mut writer = recording::Writer::new(Vec::new()).unwrap();
+    writer.flush(&mut fixture("format-1")).unwrap();
+    let bytes = writer.into_inner();
+    assert!(bytes.len() < 32_000, "{} bytes, against 31,157 in format 1", bytes.len());
+    assert_eq!(recording::decode(Path::new("again"), &bytes).unwrap(), fixture("format-1"));
 }
 
 #[test]
@@ -107,4 +163,19 @@ fn a_real_recording_of_format_1_comes_back() {
     let counts = [profile.samples.len(), profile.spans.len(), profile.gauges.len(), profile.stacks.len()];
     assert_eq!(counts, [621, 3066, 12, 956]);
     assert!(profile.classes.values().any(|class| class.name == "RandomResizedCrop"));
+}
+
+#[test]
+fn a_repeated_chunk_of_format_1_counts_once() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+    let bytes = std::fs::read(fixtures.join("format-1").join(recording::DATA_FILE)).unwrap();
+    let (whole, mut start) = (fixture("format-1"), 20);
+    while let Some(length) = bytes[start..].first_chunk() {
+        let end = start + 8 + u32::from_le_bytes(*length) as usize;
+        let read = recording::decode(Path::new("run"), &[&bytes[..end], &bytes[start..]].concat()).unwrap();
+        assert_eq!(read.samples, whole.samples);
+        assert!(read.runs[RunId(0)].warnings.last().unwrap().contains("repeats 1 of its parts"));
+        start = end;
+    }
+    assert!(start > 20);
 }

@@ -17,6 +17,12 @@ pub enum Barrier {
     /// The kernel or sandbox has no perf events.
     #[error("this kernel or sandbox (gVisor, for one) has no perf events")]
     Unsupported,
+    /// ptrace cannot be used on any process.
+    #[error("a seccomp filter, a sandbox or a kernel older than 4.7 refuses ptrace")]
+    NoPtrace,
+    /// A debugger or another tracer has the process.
+    #[error("process {0}, a debugger perhaps, is tracing the job")]
+    Traced(u64),
     /// No ring fits in the locked memory that is left.
     #[error(
         "too little locked memory is left for the sample rings, perhaps because another profiler holds it"
@@ -36,15 +42,51 @@ pub enum Barrier {
     Other(Errno),
 }
 
+/// The kinds of container, by the capability that makes their default filter allow perf events.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Container {
+    /// Any, on a kernel without `CAP_PERFMON`: before Linux 5.8.
+    OnOldKernel,
+    /// Podman, whose filter long wanted both capabilities.
+    Podman,
+    /// Docker or containerd. Nothing inside tells their version.
+    Other,
+}
+
+impl Container {
+    /// The kind that we would be in.
+    pub fn here() -> Self {
+        Self::of(kernel_setting("cap_last_cap"), std::path::Path::new("/run/.containerenv").exists())
+    }
+
+    fn of(last_capability: Option<i64>, has_podmans_file: bool) -> Self {
+        const CAP_PERFMON: i64 = 38;
+        match last_capability {
+            Some(last) if last < CAP_PERFMON => Self::OnOldKernel,
+            _ if has_podmans_file => Self::Podman,
+            _ => Self::Other,
+        }
+    }
+
+    /// How to start it so that perf events are allowed.
+    pub fn fix(self) -> &'static str {
+        match self {
+            Self::OnOldKernel => "start the container with --cap-add SYS_ADMIN (this kernel has no PERFMON)",
+            Self::Podman => "start the container with --cap-add PERFMON --cap-add SYS_ADMIN",
+            Self::Other => "start the container with --cap-add PERFMON (before Docker 23: SYS_ADMIN)",
+        }
+    }
+}
+
 impl Barrier {
     /// The one line that would lift it.
     pub fn fix(&self) -> &'static str {
         match self {
             Self::Paranoid(_) => "sudo sysctl kernel.perf_event_paranoid=2",
-            Self::Seccomp => {
-                "start the container with --cap-add PERFMON (Kubernetes: capabilities.add: [PERFMON])"
-            }
+            Self::Seccomp => Container::here().fix(),
             Self::Unsupported => "run the job on a plain Linux kernel, such as under the runc runtime",
+            Self::NoPtrace => "start the container with --cap-add SYS_PTRACE, or allow ptrace in the filter",
+            Self::Traced(_) => "detach the debugger",
             Self::LockedMemory => "ulimit -l 8192, or stop the other profiler",
             Self::Yama(1) => {
                 "wrap the job with `feedscope record -- COMMAND`, or sudo sysctl kernel.yama.ptrace_scope=0"
@@ -105,6 +147,14 @@ impl Barrier {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn perfmon_alone_is_advised_only_where_it_can_work() {
+        let fix = |last, podman| Container::of(Some(last), podman).fix();
+        assert!(fix(37, false).contains("--cap-add SYS_ADMIN") && !fix(37, true).contains("add PERFMON"));
+        assert!(fix(40, true).contains("--cap-add PERFMON --cap-add SYS_ADMIN"));
+        assert!(fix(40, false).contains("--cap-add PERFMON (before Docker 23"));
+    }
 
     #[test]
     fn each_refusal_names_its_own_barrier() {

@@ -16,6 +16,11 @@ pub fn unix() -> u64 {
     read(ClockId::CLOCK_REALTIME).unwrap_or(0)
 }
 
+/// The CPU time of the calling thread, in nanoseconds.
+pub fn thread_cpu() -> u64 {
+    read(ClockId::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0)
+}
+
 /// The CPU time of all threads that `pid` has or had, in nanoseconds.
 pub fn process_cpu(pid: u32) -> Option<u64> {
     read(nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32)).ok()?)

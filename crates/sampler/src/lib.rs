@@ -1,4 +1,4 @@
-//! The operating system's side of profiling: perf events and their rings, launching, `/proc`, and
+//! The operating system's side of profiling: perf events and their rings, ptrace, launching, `/proc`, and
 //! reads of another process's memory. The only crate with `unsafe`.
 
 #![allow(unsafe_code)]
@@ -6,12 +6,15 @@
 pub mod barrier;
 pub mod clock;
 mod file;
+pub mod helper;
 pub mod machine;
 mod memory;
+pub mod nvml;
 pub mod perf;
 pub mod proc;
 pub mod process;
+pub mod ptrace;
 pub mod sched;
 
-pub use file::{map_file, open_mapped};
+pub use file::{map_file, mapped_candidates, mapped_identity};
 pub use memory::Remote;

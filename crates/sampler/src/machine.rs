@@ -16,6 +16,21 @@ fn parse_cpu_list(list: &str) -> Option<Vec<u32>> {
     Some(cpus)
 }
 
+/// Writes `cpus`, which are in order, in the kernel's list format.
+pub fn cpu_list(cpus: &[u32]) -> String {
+    let range = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    cpus.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
+}
+
+/// How many hyperthreads share the core of `cpu`, itself included.
+pub fn siblings(cpu: u32) -> Option<usize> {
+    let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
+    Some(parse_cpu_list(&fs::read_to_string(path).ok()?)?.len())
+}
+
 /// The online CPUs. Their numbers can have gaps.
 pub fn online_cpus() -> io::Result<Vec<u32>> {
     let listed = fs::read_to_string("/sys/devices/system/cpu/online").ok();
@@ -71,7 +86,19 @@ pub fn idle_by_cpu() -> Vec<(u32, u64)> {
 pub struct Quota {
     /// How many cores' worth of time it allows.
     pub cores: f64,
-    dir: PathBuf,
+    /// The time in which it grants them, in nanoseconds.
+    pub period: u64,
+    /// Its directory.
+    pub dir: PathBuf,
+}
+
+/// A cgroup's running totals of throttling.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Throttled {
+    /// The periods in which it ran out of quota.
+    pub periods: u64,
+    /// The nanoseconds for which it was held back, summed over its CPUs.
+    pub summed: u64,
 }
 
 impl Quota {
@@ -102,18 +129,16 @@ impl Quota {
             read("cpu.max").or_else(|| Some(read("cpu.cfs_quota_us")? + &read("cpu.cfs_period_us")?))?;
         let mut numbers = limit.split_whitespace().map(|number| number.parse::<u64>().ok());
         let (quota, period) = (numbers.next()??, numbers.next()??);
-        Some(Self { cores: quota as f64 / period.max(1) as f64, dir })
+        Some(Self { cores: quota as f64 / period.max(1) as f64, period: period.saturating_mul(1000), dir })
     }
 
-    /// For how long the group has been throttled so far, in nanoseconds.
-    pub fn throttled(&self) -> Option<u64> {
-        fs::read_to_string(self.dir.join("cpu.stat")).ok()?.lines().find_map(|line| {
-            match line.split_once(' ')? {
-                ("throttled_usec", value) => Some(value.parse::<u64>().ok()? * 1000),
-                ("throttled_time", value) => value.parse().ok(),
-                _ => None,
-            }
-        })
+    /// How much the group has been throttled so far.
+    pub fn throttled(&self) -> Option<Throttled> {
+        let text = fs::read_to_string(self.dir.join("cpu.stat")).ok()?;
+        let field = |name| text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
+        let summed =
+            field("throttled_usec").map(|micros| micros * 1000).or_else(|| field("throttled_time"))?;
+        Some(Throttled { periods: field("nr_throttled")?, summed })
     }
 }
 
@@ -125,6 +150,7 @@ mod tests {
     fn cpu_lists_keep_their_gaps() {
         assert_eq!(parse_cpu_list("0-2,8,254-255\n"), Some(vec![0, 1, 2, 8, 254, 255]));
         assert_eq!(parse_cpu_list(""), None);
+        assert_eq!(cpu_list(&[0, 1, 2, 8, 254, 255]), "0-2,8,254-255");
     }
 
     #[test]
@@ -142,7 +168,10 @@ mod tests {
             fs::write(path, text).unwrap();
         }
         let version_2 = Quota::find("0::/pod/job\n", mount.path()).unwrap();
-        assert_eq!((version_2.cores, version_2.throttled()), (1.5, Some(7000)));
+        assert_eq!(
+            (version_2.cores, version_2.throttled()),
+            (1.5, Some(Throttled { periods: 3, summed: 7000 }))
+        );
         assert_eq!(Quota::find("3:cpu,cpuacct:/docker/abc\n", mount.path()).unwrap().cores, 0.5);
         assert_eq!(Quota::find("0::/elsewhere\n", mount.path()), None);
     }

@@ -75,14 +75,46 @@ pub enum Reaped {
     NoneLeft,
 }
 
+/// What a wait could collect.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Event {
+    Ended(u32),
+    /// A traced thread has stopped, with this signal in the low byte and ptrace's event in the next.
+    Stopped(u32, i32),
+}
+
+/// Waits for any child or traced thread with `flags`, and leaves what it finds to be found again.
+pub(crate) fn peek(flags: i32) -> nix::Result<Option<Event>> {
+    // SAFETY: all zeroes are a valid `siginfo_t`, which the call fills as for a child's signal.
+    let (code, pid, status) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        nix::errno::Errno::result(libc::waitid(
+            libc::P_ALL,
+            0,
+            &mut info,
+            flags | libc::WEXITED | libc::WNOWAIT,
+        ))?;
+        (info.si_code, info.si_pid() as u32, info.si_status())
+    };
+    Ok((pid != 0).then_some(match code {
+        libc::CLD_TRAPPED | libc::CLD_STOPPED => Event::Stopped(pid, status),
+        _ => Event::Ended(pid),
+    }))
+}
+
 /// Collects one child that has ended, without waiting.
 pub fn reap() -> Reaped {
+    // A plain wait would also take the stops that another of our threads has asked for.
+    let pid = match peek(libc::WNOHANG) {
+        Ok(Some(Event::Ended(pid))) => pid,
+        Ok(_) => return Reaped::NoneYet,
+        Err(_) => return Reaped::NoneLeft,
+    };
     let mut status = 0;
     // SAFETY: `status` is a valid place for the result. nix's wrapper rejects real-time signals.
-    match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
-        0 => Reaped::NoneYet,
-        pid if pid > 0 => Reaped::Child(pid as u32, ExitStatus::from_raw(status)),
-        _ => Reaped::NoneLeft,
+    match unsafe { libc::waitpid(pid as i32, &mut status, libc::WNOHANG) } {
+        1.. => Reaped::Child(pid, ExitStatus::from_raw(status)),
+        _ => Reaped::NoneYet,
     }
 }
 
@@ -91,6 +123,17 @@ pub fn ignore(which: Signal, ignored: bool) -> bool {
     let action = if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl };
     // SAFETY: neither action runs code of ours.
     matches!(unsafe { signal::signal(which, action) }, Ok(SigHandler::SigIgn))
+}
+
+/// Sends `pid` the signal `number`, which may be a real-time one, with the `value` that it was queued with.
+pub fn signal(pid: u32, number: i32, value: Option<u64>) {
+    // SAFETY: neither call touches our memory. The value is only passed on, never used as a pointer.
+    unsafe {
+        match value {
+            Some(value) => libc::sigqueue(pid as i32, number, libc::sigval { sival_ptr: value as _ }),
+            None => libc::kill(pid as i32, number),
+        }
+    };
 }
 
 /// Dies of the signal `number`, as the job did, but leaves no core of ours.
@@ -102,6 +145,15 @@ pub fn die_of(number: i32) {
         libc::signal(number, libc::SIG_DFL);
         libc::raise(number);
     }
+}
+
+/// Gives the memory that we have freed back to the system.
+pub fn release_memory() {
+    // SAFETY: it takes no pointer, and moves no block that is in use.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
 }
 
 /// Raises our limits on descriptors and locked memory as far as they go.

@@ -1,6 +1,8 @@
 //! Scheduling of our own threads.
 
-use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 /// Room for 8,192 CPUs, the kernel's limit; libc's own set ends at 1,024.
 type Mask = [u64; 128];
@@ -76,4 +78,40 @@ pub fn wake_promptly() -> bool {
         attributes().map(|granted| granted.runtime == SLICE_NS)
     };
     set(&realtime).is_ok() || short_slice().unwrap_or(false)
+}
+
+/// The CPU that the calling thread is on.
+pub fn current_cpu() -> Option<u32> {
+    nix::sched::sched_getcpu().ok().map(|cpu| cpu as u32)
+}
+
+/// Whether a woken thread of ours takes a busy CPU at once. Where the kernel promises nothing, it is tried
+/// against a thread that spins, for some tens of milliseconds. `None` if no thread can be started.
+pub fn can_preempt() -> Option<bool> {
+    const NAP: Duration = Duration::from_millis(3);
+    const LATE: Duration = Duration::from_micros(400);
+    let is_late = |_: &u32| {
+        let began = Instant::now();
+        thread::sleep(NAP);
+        began.elapsed() > NAP + LATE
+    };
+    let trial = move || {
+        if wake_promptly() {
+            return Some(true);
+        }
+        pin(&[current_cpu()?]).ok()?;
+        let done = AtomicBool::new(false);
+        thread::scope(|scope| {
+            let spin = || {
+                while !done.load(Ordering::Relaxed) {
+                    std::hint::spin_loop();
+                }
+            };
+            thread::Builder::new().spawn_scoped(scope, spin).ok()?;
+            let is_often_late = (0..12).filter(is_late).nth(3).is_some();
+            done.store(true, Ordering::Relaxed);
+            Some(!is_often_late)
+        })
+    };
+    thread::Builder::new().spawn(trial).ok()?.join().ok()?
 }

@@ -34,9 +34,13 @@ impl Trainers {
         Self(trainers.collect())
     }
 
+    pub fn knows(&self, process: ProcessId) -> bool {
+        self.0.get(process).is_some()
+    }
+
     pub fn key(&self, profile: &Profile, span: &Span) -> Option<BatchKey> {
         let batch = span.batch.as_ref()?;
-        let trainer = self.0[profile.threads[span.thread].process];
+        let trainer = *self.0.get(profile.threads[span.thread].process)?;
         Some(BatchKey { trainer, loader: batch.loader, epoch: batch.epoch, number: batch.number })
     }
 }

@@ -11,6 +11,9 @@ pub enum Error {
          Record for longer, or raise the rate with -F"
     )]
     NoSamples,
+    /// The recording broke off before its first sample.
+    #[error("the recording has no samples, because it is not whole. {}", plain(.0))]
+    BrokenOff(String),
     /// The selection is valid but empty.
     #[error("the selection matches nothing: {0}")]
     NothingSelected(String),

@@ -11,10 +11,12 @@ use feedscope_profile::keys;
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{Options, TextTruncateDirection};
 use regex::{Captures, Regex};
+use serde_json::json;
 
 use crate::metric::{has_fact, is_imported};
+use crate::search::{self, Index};
 use crate::stacks::{Drawing, Kind, View};
-use crate::text::{plain, shorten, xml};
+use crate::text::{compact_json, plain, shorten, xml};
 use crate::tree::{Placed, Tree};
 use crate::units::{fraction, percent};
 use crate::{Error, Scope, names};
@@ -75,6 +77,7 @@ pub fn flame(scope: &Scope, drawing: &Drawing) -> Result<String, Error> {
     let canvas = Canvas {
         title: format!("{} {of}{timer}: {}", metric.title(), subject.trim()),
         legend: Kind::ALL.into_iter().filter(used).map(Kind::legend).collect(),
+        scope: Some(scope),
         tree: &tree,
         placed: &placed,
     };
@@ -116,6 +119,8 @@ pub(crate) fn place(tree: &Tree, level: bool) -> Vec<Placed> {
 pub(crate) struct Canvas<'a> {
     pub title: String,
     pub legend: Vec<(&'static str, Rgb)>,
+    /// The samples that the tree was made of, unless they are of two recordings.
+    pub scope: Option<&'a Scope<'a>>,
     pub tree: &'a Tree,
     pub placed: &'a [Placed],
 }
@@ -133,6 +138,7 @@ impl Canvas<'_> {
         });
         let tree = self.tree;
         let cut: Vec<_> = self.placed.iter().filter(|place| place.cut).map(|place| place.node).collect();
+        let holders = tree.holders(self.placed);
         let numbered = self.lay_out(colour)?;
         let mut svg = FRAME.replace_all(&numbered, |found: &Captures| {
             let number = found.get(1).and_then(|number| number.as_str().parse().ok()).unwrap_or(0);
@@ -151,10 +157,17 @@ impl Canvas<'_> {
             let room = ((fraction(node.total.weight, tree.total()) * (WIDTH - 20.0) - 4.0) / CHARACTER_WIDTH)
                 as usize;
             let text = if room < 3 { "".into() } else { shorten(&label, room) };
-            format!("<title>{} ({})</title>{}{}</text>", xml(&label), xml(&notes), &found[2], xml(&text))
+            let place = holders[number].map_or(String::new(), |at| format!(r#" data-node="{at}""#));
+            format!(
+                "<title{place}>{} ({})</title>{}{}</text>",
+                xml(&label),
+                xml(&notes),
+                &found[2],
+                xml(&text)
+            )
         });
         let end = svg.rfind("</svg>").unwrap_or(svg.len());
-        svg.to_mut().insert_str(end, &self.legend());
+        svg.to_mut().insert_str(end, &(self.legend() + &self.search()?));
         Ok(svg.into_owned())
     }
 
@@ -184,6 +197,15 @@ impl Canvas<'_> {
         let mut svg = Vec::new();
         inferno::flamegraph::from_lines(&mut options, lines.iter().rev().map(String::as_str), &mut svg)?;
         Ok(String::from_utf8(svg).map_err(std::io::Error::other)?)
+    }
+
+    /// The script that searches, with its data. The JSON has no `<`, and nothing can end the CDATA early.
+    fn search(&self) -> Result<String, Error> {
+        let own: Vec<_> = self.placed.iter().map(|place| (place.depth, place.own)).collect();
+        let graph = json!({"own": own, "index": Index::new(self.scope, self.tree, self.placed)});
+        let graph = compact_json(&graph)?.replace('>', "\\u003e");
+        let scripts = [search::SCRIPT, include_str!("flame_search.js")].concat();
+        Ok(format!("<script><![CDATA[const graph = {graph};\n{scripts}]]></script>"))
     }
 
     fn legend(&self) -> String {

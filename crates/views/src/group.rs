@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use feedscope_attribute::{Label, Operator, RowId, TimeKind, operators};
-use feedscope_profile::{FunctionId, Id, Isa, ProcessId, Profile, Sample, Table, ThreadId, keys};
+use feedscope_profile::{FrameId, FunctionId, Id, Isa, ProcessId, Profile, Sample, Table, ThreadId, keys};
 use rustc_hash::FxHashMap;
 
 use crate::Scope;
@@ -28,6 +28,8 @@ pub enum By {
     Process,
     /// Threads.
     Thread,
+    /// The lines of the user's own code, each with the library code below it.
+    Line,
 }
 
 impl By {
@@ -53,6 +55,7 @@ impl By {
             Self::Operator => "Operator",
             Self::Process => "Process",
             Self::Thread => "Thread",
+            Self::Line => "Line",
         }
     }
 }
@@ -61,7 +64,7 @@ impl By {
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Identity {
     pub name: String,
-    /// A function's library or file, or an operator's direction.
+    /// A function's library or file, an operator's direction, or a line's function.
     pub home: String,
     /// Two processes or threads may have one name.
     pub task: Option<(ProcessId, Option<ThreadId>)>,
@@ -74,6 +77,7 @@ impl Identity {
 }
 
 const NO_OPERATOR: &str = "[no operator]";
+const NO_LINE: (u32, &str) = (u32::MAX, "[library code only]");
 
 /// The vector widths, in the order of [`Group::vectors`], with their keys in JSON.
 pub(crate) const VECTORS: [(Isa, &str); 6] = [
@@ -221,7 +225,7 @@ impl<'a> Grouping<'a> {
         }
     }
 
-    /// The id of the row, function, process or thread that a sample counts for.
+    /// The id of the row, function, process, thread or frame that a sample counts for.
     fn subject(&self, sample: &Sample, label: &Label) -> u32 {
         let profile = self.scope.profile;
         match self.by {
@@ -229,6 +233,10 @@ impl<'a> Grouping<'a> {
             By::Function | By::Library => profile.frames[profile.stacks[sample.stack].frame].function.0,
             By::Process => profile.threads[sample.thread].process.0,
             By::Thread => sample.thread.0,
+            By::Line => {
+                let frame = self.scope.attribution.users_frame(label.under.unwrap_or(sample.stack));
+                frame.map_or(NO_LINE.0, |frame| frame.0)
+            }
         }
     }
 
@@ -244,6 +252,13 @@ impl<'a> Grouping<'a> {
                 Identity { home: naming.home(profile, function()), ..named(naming.function(function())) }
             }
             By::Library => named(naming.library(profile, function())),
+            By::Line if subject == NO_LINE.0 => Identity::named(NO_LINE.1),
+            By::Line => {
+                let frame = &profile.frames[FrameId(subject)];
+                let function = &profile.functions[frame.function];
+                let name = format!("{}:{}", naming.home(profile, function), frame.line);
+                Identity { home: naming.function(function), ..named(name) }
+            }
             By::Process => {
                 let process = ProcessId(subject);
                 Identity { task: Some((process, None)), ..named(self.tasks.process(process)) }
@@ -322,6 +337,7 @@ impl<'a> Grouping<'a> {
         let last = |group: &Group| match self.by {
             By::Transform => !group.is_preprocessing(self.scope),
             By::Operator => group.inclusive.is_none(),
+            By::Line => group.identity.name == NO_LINE.1,
             _ => false,
         };
         groups.sort_by(|a, b| {

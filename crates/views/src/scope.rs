@@ -3,9 +3,11 @@
 use std::hash::Hash;
 use std::ops::Range;
 
-use feedscope_attribute::{Attribution, Label, RowId};
+use feedscope_analysis::Subject;
+use feedscope_attribute::{Attribution, Label, Role, RowId};
 use feedscope_profile::{
-    EventKind, Function, FunctionId, Gauge, Profile, Sample, Span, SpanKind, StackId, Table, ThreadId,
+    EventKind, Function, FunctionId, Gauge, Profile, Run, Sample, Span, SpanKind, StackId, Table, Thread,
+    ThreadId,
 };
 use regex::Regex;
 use rustc_hash::FxHashMap;
@@ -129,7 +131,8 @@ impl<'a> Scope<'a> {
         Ok([old, new])
     }
 
-    fn unchecked(
+    /// What `selection` picks, even if the recording lacks the code that it names.
+    pub fn unchecked(
         profile: &'a Profile,
         attribution: &'a Attribution,
         selection: &Selection,
@@ -247,6 +250,16 @@ impl<'a> Scope<'a> {
         Self { rows, ..self.clone() }
     }
 
+    /// This scope without the threads that only serve others, such as a queue's feeder. They mostly idle.
+    pub(crate) fn without_helpers(&self) -> Self {
+        let leads = |(id, thread): (ThreadId, &Thread)| {
+            let is_main = thread.tid == self.profile.process_of(id).pid;
+            self.threads[id]
+                && (is_main || matches!(self.attribution.roles[id], Role::Trainer | Role::Worker))
+        };
+        Self { threads: self.profile.threads.iter().map(leads).collect(), ..self.clone() }
+    }
+
     /// The same threads and time, whatever they run.
     pub(crate) fn all_code(&self) -> Self {
         let whole = Self::whole(self.profile, self.attribution);
@@ -256,6 +269,12 @@ impl<'a> Scope<'a> {
             flags: self.flags.clone(),
             ..whole
         }
+    }
+
+    /// The selected time and threads, as the analysis takes them.
+    pub(crate) fn subject(&self) -> Subject<'_> {
+        let Self { profile, attribution, window, threads, .. } = self;
+        Subject { profile, attribution, window, threads }
     }
 
     /// The selection in the words of the command line; empty if everything is selected.
@@ -278,6 +297,34 @@ impl<'a> Scope<'a> {
         let runs = || self.profile.runs.values();
         let start = runs().map(|run| run.start).min().unwrap_or(0).max(self.window.start);
         start..runs().map(|run| run.end).max().unwrap_or(0).min(self.window.end).max(start)
+    }
+
+    /// Whether `time` is selected.
+    pub(crate) fn covers(&self, time: u64) -> bool {
+        self.window.contains(&time)
+    }
+
+    /// Whether the selection is a stretch of time without CPU samples, in which threads were seen to wait.
+    pub(crate) fn only_waits(&self, metric: &Metric) -> bool {
+        let is_window =
+            self.window != (0..u64::MAX) || self.profile.runs.values().any(|run| run.counted.is_some());
+        let waits = || {
+            Metric::choose(self.profile, Some(Metric::WAIT))
+                .is_ok_and(|it| self.samples(&it).next().is_some())
+        };
+        metric.is_cpu() && is_window && !self.tests_code() && !self.names_transforms() && waits()
+    }
+
+    /// This scope within `window`, in Unix nanoseconds, whatever time was selected before.
+    pub fn during(self, window: &Range<u64>) -> Self {
+        let origin = self.profile.origin_unix_ns;
+        Self { window: window.start.saturating_sub(origin)..window.end.saturating_sub(origin), ..self }
+    }
+
+    /// The selected part of the time that was recorded, in Unix nanoseconds, and what of it may have samples.
+    pub fn unix_times(&self) -> [Range<u64>; 2] {
+        let unix = |time: u64| time.saturating_add(self.profile.origin_unix_ns);
+        [self.period(), self.window.clone()].map(|span| unix(span.start)..unix(span.end))
     }
 
     /// Whether `thread` is selected at `time`, whatever it runs.
@@ -349,7 +396,9 @@ impl<'a> Scope<'a> {
                 sums.push((*key, Sum::default()));
                 sums.len() as u32 - 1
             });
-            sums[place as usize].1 += Sum { samples: 1, weight, variance: metric.variance(weight) };
+            let samples = 1 + u64::from(sample.extra);
+            sums[place as usize].1 +=
+                Sum { samples, weight, variance: metric.variance(weight) / samples as f64 };
         }
         sums
     }
@@ -372,6 +421,9 @@ impl<'a> Scope<'a> {
                         .into(),
                 )
             }
+            false if self.profile.runs.values().any(Run::is_broken) => Error::BrokenOff(
+                self.profile.runs.values().flat_map(|run| run.warnings.last()).cloned().collect(),
+            ),
             false if metric.is_cpu() => Error::NoSamples,
             false => Error::Unsupported(format!("the recording has no samples of {}", metric.name)),
         })

@@ -81,6 +81,8 @@ pub(crate) enum Kind {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Shown {
     pub label: String,
+    /// The label without its file and its marks.
+    pub name: String,
     pub kind: Kind,
     /// The library of native code, or the file of Python code.
     pub home: String,
@@ -103,6 +105,13 @@ pub(crate) struct Path {
     last: Option<ShownId>,
 }
 
+impl Path {
+    /// The stack that it is drawn under, if any, and its own.
+    pub fn stacks(&self) -> impl Iterator<Item = StackId> {
+        self.framing.under.into_iter().chain([self.stack])
+    }
+}
+
 /// The distinct frames that have been shown.
 #[derive(Debug, Default)]
 pub(crate) struct Palette {
@@ -119,7 +128,14 @@ impl Palette {
     }
 
     pub fn marker(&mut self, label: &str, kind: Kind) -> ShownId {
-        self.intern(Shown { label: label.into(), kind, home: String::new(), file: String::new(), line: 0 })
+        self.intern(Shown {
+            label: label.into(),
+            name: label.into(),
+            kind,
+            home: String::new(),
+            file: String::new(),
+            line: 0,
+        })
     }
 }
 
@@ -242,8 +258,14 @@ impl<'a> Painter<'a> {
             Naming::Portable => (String::new(), line),
             _ => (function.file.clone(), if line > 0 { line } else { function.first_line }),
         };
-        let shown =
-            self.palette.intern(Shown { label: format!("{name}{place}{mark}"), kind, home, file, line });
+        let shown = self.palette.intern(Shown {
+            label: format!("{name}{place}{mark}"),
+            name,
+            kind,
+            home,
+            file,
+            line,
+        });
         self.frames[id] = Some(shown);
         shown
     }

@@ -1,10 +1,11 @@
 //! Shown stacks merged into a tree.
 
+use feedscope_profile::Sample;
 use rustc_hash::FxHashMap;
 
 use crate::Scope;
 use crate::metric::{Metric, Sum};
-use crate::stacks::{Drawing, Kind, Painter, Palette, Shown, ShownId};
+use crate::stacks::{Drawing, Kind, Painter, Palette, Path, Shown, ShownId};
 
 /// One frame on top of its parent's.
 #[derive(Debug, Clone, Default)]
@@ -14,7 +15,16 @@ pub(crate) struct Node {
     pub total: Sum,
     /// The same in the recording that this one is compared with.
     pub before: Sum,
+    pub parent: usize,
     children: Vec<usize>,
+}
+
+/// The node at which the samples of one path end.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Leaf {
+    pub path: Path,
+    pub node: usize,
+    pub weight: u64,
 }
 
 /// A node at its place in a graph.
@@ -34,13 +44,18 @@ pub(crate) struct Tree {
     pub palette: Palette,
     /// The root, which stands for everything, comes first.
     pub nodes: Vec<Node>,
+    pub leaves: Vec<Leaf>,
     edges: FxHashMap<(u32, ShownId), u32>,
 }
 
 impl Tree {
     pub fn new(scope: &Scope, drawing: &Drawing, metric: &Metric) -> Self {
-        let mut tree =
-            Self { palette: Palette::default(), nodes: vec![Node::default()], edges: Default::default() };
+        let mut tree = Self {
+            palette: Palette::default(),
+            nodes: vec![Node::default()],
+            leaves: Vec::new(),
+            edges: Default::default(),
+        };
         tree.add(scope, drawing, metric, |node| &mut node.total);
         tree
     }
@@ -61,14 +76,42 @@ impl Tree {
                 at = self.child(at, frame);
                 *side(&mut self.nodes[at]) += sum;
             }
+            self.leaves.push(Leaf { path, node: at, weight: sum.weight });
         }
         self.palette = painter.palette;
+    }
+
+    /// Calls `visit` with each of the samples that made this tree, its weight and the node at which it ends.
+    pub fn each_sample(
+        &mut self,
+        scope: &Scope,
+        drawing: &Drawing,
+        metric: &Metric,
+        mut visit: impl FnMut(&Sample, u64, usize),
+    ) {
+        let painter = Painter::new(scope, drawing, std::mem::take(&mut self.palette));
+        let ends: FxHashMap<_, _> = self.leaves.iter().map(|leaf| (leaf.path, leaf.node)).collect();
+        for (sample, label, weight) in scope.samples(metric) {
+            visit(sample, weight, ends[&painter.path(sample, label)]);
+        }
+        self.palette = painter.palette;
+    }
+
+    /// For each node, the index in `placed` of the one that has its weight: itself, or else its nearest caller.
+    pub fn holders(&self, placed: &[Placed]) -> Vec<Option<usize>> {
+        let mut holders = vec![None; self.nodes.len()];
+        placed.iter().enumerate().for_each(|(at, place)| holders[place.node] = Some(at));
+        // A parent comes before its children.
+        for (node, it) in self.nodes.iter().enumerate().skip(1) {
+            holders[node] = holders[node].or(holders[it.parent]);
+        }
+        holders
     }
 
     fn child(&mut self, parent: usize, frame: ShownId) -> usize {
         *self.edges.entry((parent as u32, frame)).or_insert_with(|| {
             let child = self.nodes.len();
-            self.nodes.push(Node { frame, ..Node::default() });
+            self.nodes.push(Node { frame, parent, ..Node::default() });
             self.nodes[parent].children.push(child);
             child as u32
         }) as usize

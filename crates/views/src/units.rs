@@ -52,6 +52,14 @@ pub(crate) fn bytes(value: f64) -> String {
     }
 }
 
+/// A process's memory. It always has this unit, so that its figures can be compared at a glance.
+pub(crate) fn mebibytes(value: f64) -> String {
+    match value / f64::from(1 << 20) {
+        small @ ..1.0 => format!("{small:.3} MiB"),
+        large => format!("{large:.1} MiB"),
+    }
+}
+
 /// A weight in its event's unit.
 pub fn amount(unit: Unit, value: u64) -> String {
     match unit {

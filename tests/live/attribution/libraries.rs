@@ -42,11 +42,19 @@ fn every_torchvision_transform_gets_its_row() {
         let report = scratch.record(&FAST, &[&python, "attribution/every_transform.py", version]).report(&[]);
         let Truth(truth) = Truth::take(&scratch);
         assert!(truth.len() >= least, "{truth:?}");
-        // Each has 60 samples or more. The rest of the quickest ones is the loop and the container.
-        for (name, seconds) in &truth {
-            assert!(number(&row(&report, name)["cpu_seconds"]) > seconds / 3.0, "{version} {name}");
-        }
-        let known = |name: &str| truth.contains_key(name) || ["Compose", "Loader"].contains(&name);
+        let seen = |name: &str| number(&row(&report, name)["cpu_seconds"]);
+        let errors: Vec<_> =
+            truth.iter().map(|(name, real)| (name, (seen(name) / real - 1.0).abs())).collect();
+        let beyond = |limit: f64| errors.iter().filter(|(_, error)| *error > limit).collect::<Vec<_>>();
+        println!("{version}: off by over a tenth: {:.2?}", beyond(0.1));
+        // Each has some 60 samples. The quickest share theirs with the container, so their count varies by
+        // chance, and the container's part of the truth is only an estimate.
+        assert!(beyond(0.5).is_empty() && beyond(0.2).len() * 8 <= truth.len(), "{version}: {errors:.2?}");
+        let total = truth.keys().map(|name| seen(name)).sum::<f64>() / truth.values().sum::<f64>();
+        assert!((total - 1.0).abs() < 0.1, "{version}: {total} of the true time");
+        // The script's loop passes for a loader, so making its inputs and freeing its results have rows too.
+        let others = ["Compose", "Loader", "data_for", "picture", "pixels", "_dealloc"];
+        let known = |name: &str| truth.contains_key(name) || others.contains(&name);
         let stray = rows(&report).iter().filter(|row| row["preprocessing"] == true);
         let stray: Vec<_> =
             stray.map(|row| row["name"].as_str().unwrap()).filter(|name| !known(name)).collect();

@@ -36,7 +36,7 @@ fn check_openmp(name: &str, preload: &str) {
         (number(&pool["cpu_seconds"]) - spin, number(&row(&report, "Parallel")["spin_seconds"]))
     });
     assert!(active.1 > 0.3 && passive.1 < active.1 / 5.0, "spinning: {active:?} and {passive:?}");
-    assert!(passive.0 > 0.05 && active.0 < 2.0 * passive.0, "work: {active:?} and {passive:?}");
+    assert!(passive.0.min(active.0) > 0.05 && active.0 < 2.0 * passive.0, "work: {active:?} and {passive:?}");
 }
 
 #[test]

@@ -31,9 +31,15 @@ fn a_libtorch_pipeline_gets_rows() {
         format!("-Wl,-rpath,{home}/lib"),
     ];
     let flags = [&paths.each_ref().map(String::as_str)[..], &["-std=c++20", "-ltorch_cpu", "-lc10"]].concat();
-    for level in ["-O0", "-O2"] {
-        let program =
-            scratch.compile("attribution/libtorch.cpp", "pipeline", &[&flags[..], &[level]].concat());
+    let compile = |level| {
+        let flags = [&flags[..], &[level]].concat();
+        (level, scratch.compile("attribution/libtorch.cpp", &format!("pipeline{level}"), &flags))
+    };
+    // Side by side, since libtorch's headers make compiling the longest part of this test.
+    let programs = std::thread::scope(|scope| {
+        ["-O0", "-O2"].map(|level| scope.spawn(move || compile(level))).map(|build| build.join().unwrap())
+    });
+    for (level, program) in programs {
         let recording = scratch.record(&FAST, &[&program]);
         let report = recording.report(&[]);
         for name in ["Loader", "Gamma", "Normalize", "Collation"] {

@@ -32,6 +32,13 @@ macro_rules! torch {
     };
 }
 
+/// The same for the interpreter that also has the other loaders' libraries.
+macro_rules! loaders {
+    () => {
+        need!(feedscope_replay::loaders_python(), "the loaders' libraries, which `cargo xtask test` installs")
+    };
+}
+
 /// The path of `program` on PATH.
 pub fn which(program: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(program)).find(|path| path.is_file())

@@ -39,6 +39,12 @@ impl Truth {
     /// Asserts that each step's share of the logged steps is within 3 points, and their total within 10%.
     #[track_caller]
     pub fn assert_matches(&self, report: &Value) {
+        self.assert_within(3.0, report);
+    }
+
+    /// The same, with each share within `points`.
+    #[track_caller]
+    pub fn assert_within(&self, points: f64, report: &Value) {
         let total: f64 = self.0.values().sum();
         let seen: f64 = self.0.keys().map(|step| Self::seconds(report, step)).sum();
         let mut table = format!("total: {seen:.2} s seen, {total:.2} s true\n");
@@ -49,6 +55,6 @@ impl Truth {
             worst = worst.max((measured - real).abs());
         }
         println!("{table}worst: {worst:.2} points");
-        assert!(worst <= 3.0 && (seen / total - 1.0).abs() <= 0.1, "{table}{report:#}");
+        assert!(worst <= points && (seen / total - 1.0).abs() <= 0.1, "{table}{report:#}");
     }
 }

@@ -157,7 +157,15 @@ impl Fixture {
         batch: Option<Batch>,
     ) {
         let (name, batch) = (self.builder.name(name), batch.map(Box::new));
-        self.builder.profile.spans.push(Span { start: time.0, duration: time.1, thread, kind, name, batch });
+        self.builder.profile.spans.push(Span {
+            start: time.0,
+            duration: time.1,
+            thread,
+            kind,
+            name,
+            batch,
+            extra: 0,
+        });
     }
 
     /// Traces `batches` in each of two epochs. Each takes 10 ms, and holds two items of one `step` call.

@@ -1,12 +1,14 @@
 //! The reading commands, on recordings whose content is known exactly and on live jobs.
 
 mod compare;
+mod exploring;
 mod exports;
 mod fixture;
 mod jobs;
 mod output;
 mod page;
 mod reports;
+mod verdicts;
 
 use serde_json::Value;
 

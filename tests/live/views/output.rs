@@ -136,5 +136,8 @@ fn help_completions_and_the_manual_cover_the_commands() {
     fs::write(scratch.path("completions"), print(&["completions", "bash"])).unwrap();
     let complete = ". ./completions; COMP_WORDS=(feedscope diff --fail); COMP_CWORD=2; \
                     _feedscope feedscope --fail diff; echo ${COMPREPLY[@]}";
-    assert_eq!(text(&succeed(&mut scratch.command(&["bash", "-c", complete])).stdout), "--fail-above\n");
+    assert_eq!(
+        text(&succeed(&mut scratch.command(&["bash", "-c", complete])).stdout),
+        "--fail-above --fail-slower\n"
+    );
 }

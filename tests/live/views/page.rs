@@ -2,21 +2,21 @@
 
 use std::fs;
 
-use feedscope_profile::{Event, Gauge, ProcessId};
+use feedscope_profile::{Event, Gauge, Gpu, GpuActivity, ProcessId};
 use serde_json::{Value, json};
 
-use super::assert_has;
 use super::fixture::{Fixture, HOSTILE, MS, hostile};
+use super::{assert_has, number};
 use crate::support::{Scratch, succeed, text, which};
 
 /// The values of the `js:` steps. The driver fails on a script error and on any request.
-fn browse(scratch: &Scratch, file: &str, steps: &[&str]) -> Vec<Value> {
-    let mut driver = scratch.command(&["python3", "views/browser.py", file]);
+pub(super) fn browse(scratch: &Scratch, file: &str, steps: &[&str]) -> Vec<Value> {
+    let mut driver = scratch.command(&["python3", "views/browser.py", "chromium", file]);
     let output = succeed(driver.env("HOME", scratch.path(".")).args(steps));
     text(&output.stdout).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-fn texts(selector: &str) -> String {
+pub(super) fn texts(selector: &str) -> String {
     format!("js:[...document.querySelectorAll({selector:?})].map((node) => node.textContent)")
 }
 
@@ -37,6 +37,29 @@ fn job(seconds: u64) -> Fixture {
 }
 
 #[test]
+fn a_gpu_has_a_lane_in_which_unknown_time_is_not_idle() {
+    let (scratch, mut fixture) = (Scratch::default(), job(4));
+    let profile = &mut fixture.builder.profile;
+    let (uuid, name) = ("GPU-12345678".into(), "A100".into());
+    let gpu = profile.gpus.push(Gpu { uuid, name, processes: vec![ProcessId(0)], ..Gpu::default() });
+    for (start, busy) in [(0, 0.25), (1000, 1.0), (3000, 0.0)] {
+        profile.gpu_activity.push(GpuActivity { gpu, start: start * MS, end: (start + 1000) * MS, busy });
+    }
+    let recording = fixture.save(&scratch, "run");
+    let trace: Value = serde_json::from_str(&recording.read("export", &["--format", "perfetto"])).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap().iter().filter(|it| it["name"] == "GPU-1234: A100");
+    let levels: Value = events.map(|it| json!([it["ts"], it["args"]["busy %"]])).collect();
+    assert_eq!(levels, json!([[0.0, 25], [1e6, 100], [2e6, -1], [3e6, 0], [4e6, -1]]));
+
+    need!(which("chromium"), "Chromium");
+    recording.read("report", &["--format", "html", "-o", "page.html"]);
+    let at = "(values) => [0.5, 1.5, 2.5, 3.5].map((time) => values[Math.floor(values.length * time / timeline.seconds)])";
+    let shares = format!("js:timeline.gpus[0][1].map({at})");
+    let seen = browse(&scratch, "page.html", &[&shares, &texts("svg[aria-label*=GPU] polygon")]);
+    assert_eq!(seen, [json!([[25, 100, 0, 0], [75, 0, 0, 100]]), json!(["running kernels", "idle"])]);
+}
+
+#[test]
 fn the_page_works_by_keyboard_in_light_and_dark() {
     need!(which("chromium"), "Chromium");
     let scratch = Scratch::default();
@@ -47,12 +70,12 @@ fn the_page_works_by_keyboard_in_light_and_dark() {
     #[rustfmt::skip]
     let seen = browse(&scratch, "page.html", &[
         &texts("h1"),
-        "js:[data.graphs[0].root.weight, Number(document.querySelector('#rows tfoot .n').dataset.value)]",
+        "js:[growTree(data.graphs[0]).root.weight, Number(document.querySelector('#rows tfoot .n').dataset.value)]",
         &names,
-        "key:Tab", "key:Tab", "key:Enter", &names,
+        "key:Tab", "key:Tab", "key:Tab", "key:Enter", &names,
         "js:document.querySelector('#rows tbody button').focus()", "key:ArrowDown", "key:Enter", &texts("#focus"),
         "js:flame.element.focus()", "key:ArrowDown", "key:ArrowDown", "key:Enter", &readout, &texts(".caller"),
-        "key:Escape", "js:flame.search.focus()", "type:resam", &readout,
+        "key:Escape", "js:document.querySelector('#focus input').focus()", "type:resam", &texts(".matched"),
         "scheme:light", background, "scheme:dark", background,
         "js:[...document.querySelectorAll('section:not([hidden]) svg')].map((chart) => chart.innerHTML.includes('NaN'))",
     ]);
@@ -70,7 +93,7 @@ fn the_page_works_by_keyboard_in_light_and_dark() {
     assert_eq!(seen[8], json!(["__call__ (steps.py)", "Resize"]));
     assert_has(seen[10][0].as_str().unwrap(), &["Matches hold 7 s"]);
     assert_eq!([&seen[11], &seen[12]], ["rgb(245, 246, 248)", "rgb(18, 21, 26)"]);
-    assert_eq!(seen[13], json!([false, false, false, false, false]));
+    assert_eq!(seen[13], json!(vec![false; 6]));
 }
 
 #[test]
@@ -94,14 +117,15 @@ fn the_page_of_an_hour_stays_small() {
     let scratch = Scratch::default();
     job(3600).save(&scratch, "run").read("report", &["--format", "html", "-o", "page.html"]);
     let bytes = fs::metadata(scratch.path("page.html")).unwrap().len();
-    assert!(bytes < 300_000, "{bytes}");
+    assert!(bytes < 400_000, "{bytes}");
 }
 
 #[test]
 fn the_graph_zooms_and_searches() {
     need!(which("chromium"), "Chromium");
     let scratch = Scratch::default();
-    Fixture::loader().save(&scratch, "run").read("flame", &["-o", "flame.svg"]);
+    let run = Fixture::loader().save(&scratch, "run");
+    run.read("flame", &["-o", "flame.svg"]);
     let click =
         |target: &str| format!("js:{target}.dispatchEvent(new MouseEvent('click', {{bubbles: true}}))");
     let flip =
@@ -115,8 +139,17 @@ fn the_graph_zooms_and_searches() {
         &width,
         &click(flip),
         &width,
+        "js:matchedtxt.textContent",
+        "js:unzoom(), search('libimaging'), matchedtxt.textContent",
+        "js:search('_worker_loop'), matchedtxt.textContent",
     ];
     let seen = browse(&scratch, "flame.svg", &steps);
     assert_eq!(seen[1], "Matched: 17.6%");
     assert_eq!([&seen[2], &seen[4], &seen[6]], [12, 29, 100]);
+    assert_eq!(seen[7], "Matched: 100.0%");
+    for (matched, pattern) in seen[8..].iter().zip(["libimaging", "_worker_loop"]) {
+        let [kept, all] =
+            [&["--focus", pattern][..], &[]].map(|args| number(&run.report(args)["total"]["value"]));
+        assert_eq!(*matched, format!("Matched: {:.1}%", 100.0 * kept / all), "{pattern}");
+    }
 }

@@ -8,6 +8,6 @@ mod process;
 mod workshop;
 
 pub use capture::{Capture, Mapping, Sample};
-pub use needs::{is_root, skip, skip_for_hardware, torch_python};
+pub use needs::{is_root, loaders_python, skip, skip_for_hardware, torch_python};
 pub use process::{Binary, Knowledge, Process};
 pub use workshop::Workshop;

@@ -1,4 +1,4 @@
-"""Runs every transform of torchvision's v1 or v2 for the same time. Usage: every_transform.py v1|v2"""
+"""Runs every transform of torchvision's v1 or v2 for about the same time. Usage: every_transform.py v1|v2"""
 
 import inspect
 import sys
@@ -74,12 +74,24 @@ def main(library):
         if name in NOT_STEPS or not any("__call__" in vars(base) for base in cls.__mro__):
             continue
         pipeline, data = library.Compose([cls(*ARGUMENTS.get(name, []))]), data_for(name)
+        start, seconds, calls, modules = time.thread_time(), SECONDS, 0, len(sys.modules)
         pipeline(data)
-        start = time.thread_time()
-        while time.thread_time() < start + SECONDS:
+        # A first call that imports something is part start-up and part transform. It is left out, and a
+        # longer run makes it matter little.
+        if len(sys.modules) > modules:
+            start, seconds = time.thread_time(), 4 * SECONDS
+        while time.thread_time() < start + seconds:
             for _ in range(8):
                 pipeline(data)
-        truth.add(name, start)
+            calls += 8
+        # The loop and the container are much of the quickest transforms' time, and belong to other rows.
+        # So they are timed around a step that does nothing, and taken off.
+        hollow, middle = library.Compose([id]), time.thread_time()
+        for _ in range(calls // 8):
+            time.thread_time()
+            for _ in range(8):
+                hollow(data)
+        truth.add(name, start + 2 * (time.thread_time() - middle))
 
 
 if __name__ == "__main__":

@@ -115,7 +115,8 @@ def kornia():
     steps = [K.RandomAffine(20, p=1), K.ColorJiggle(0.2, 0.2), K.RandomGaussianBlur(5, (1, 2), p=1)]
     steps.append(K.RandomSharpness(p=1))
     pipeline = K.AugmentationSequential(*timed(steps, Tick))
-    batch = torch.rand(4, 3, 224, 224)
+    # Small, since the first call has samples but no logged truth.
+    batch = torch.rand(1, 3, 224, 224)
     repeat(lambda: pipeline(batch), SECONDS)
 
 

@@ -55,6 +55,8 @@ def opencv():
     import cv2
 
     cv2.setNumThreads(2)
+    # On some of Intel's CPUs, IPP runs this filter on one thread.
+    cv2.ipp.setUseIPP(False)
     image = pixels(512)
     return lambda: cv2.bilateralFilter(image, 9, 50, 50)
 

@@ -1,144 +1,68 @@
-"""Drives Chromium through its debugging pipe: browser.py PAGE STEP...
+"""Uses a page as a reader does: browser.py chromium|firefox PAGE STEP...
 
-Each step is `js:EXPRESSION`, whose value is printed as one line of JSON, `key:NAME`, `type:TEXT`,
-`scheme:light|dark` or `shot:FILE`. A script error or a request for anything but the page fails the run.
+    js:EXPRESSION            prints its value as one line of JSON
+    key:[Shift+]NAME         type:TEXT
+    click:TARGET             hover:TARGET
+    drag:FROM,TO,TARGET      across the target, in fractions of its width
+    back:                    reload:
+    scheme:light|dark        width:PIXELS        shot:FILE        (Chromium only)
+
+A TARGET is a selector, and may end in ` =TEXT`.
+A script error or a request for anything but the page fails the run.
 """
 
-import base64
-import fcntl
 import json
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-KEY_CODES = {
-    "Tab": 9,
-    "Enter": 13,
-    "Escape": 27,
-    "ArrowLeft": 37,
-    "ArrowUp": 38,
-    "ArrowRight": 39,
-    "ArrowDown": 40,
-}
-FLAGS = [
-    "--headless",
-    *(["--no-sandbox"] if os.geteuid() == 0 else []),
-    "--no-first-run",
-    "--disable-quic",
-    "--disable-sync",
-    "--disable-gpu",
-    "--disable-dev-shm-usage",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-    "--window-size=1280,900",
-    "--remote-debugging-pipe",
-]
+from chromium import Chromium
+from firefox import Firefox
+
+SETTLED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(() => done())))"
+BACK = "new Promise((done) => (addEventListener('popstate', () => done(), {once: true}), history.back()))"
+FIND = """((selector, text) => {
+    const node = [...document.querySelectorAll(selector)].find((node) => !text || node.textContent === text);
+    const visible = node.getBoundingClientRect();
+    if (visible.top < 0 || visible.bottom > innerHeight - 60) node.scrollIntoView({block: "center"});
+    const box = node.getBoundingClientRect();
+    return [box.left, box.width, box.top + box.height / 2];
+})"""
 
 
-class Browser:
-    def __init__(self, profile):
-        (their_input, self.input), (self.output, their_output) = os.pipe(), os.pipe()
-
-        def use_descriptors_3_and_4():
-            spare = [fcntl.fcntl(end, fcntl.F_DUPFD, 10) for end in (their_input, their_output)]
-            os.dup2(spare[0], 3)
-            os.dup2(spare[1], 4)
-
-        self.process = subprocess.Popen(
-            ["chromium", *FLAGS, f"--user-data-dir={profile}", "about:blank"],
-            preexec_fn=use_descriptors_3_and_4,
-            close_fds=False,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        os.close(their_input)
-        os.close(their_output)
-        self.buffer, self.events, self.calls, self.session = b"", [], 0, {}
-        target = self.call("Target.createTarget", url="about:blank")
-        self.session = self.call("Target.attachToTarget", flatten=True, **target)
-        for domain in ("Page", "Runtime", "Network"):
-            self.call(f"{domain}.enable")
-
-    def receive(self):
-        while b"\0" not in self.buffer:
-            more = os.read(self.output, 1 << 20)
-            assert more, "Chromium has ended"
-            self.buffer += more
-        message, self.buffer = self.buffer.split(b"\0", 1)
-        self.events.append(json.loads(message))
-        return self.events[-1]
-
-    def call(self, method, **params):
-        self.calls += 1
-        os.write(
-            self.input,
-            json.dumps({"id": self.calls, "method": method, "params": params, **self.session}).encode()
-            + b"\0",
-        )
-        while (reply := self.receive()).get("id") != self.calls:
-            pass
-        assert "error" not in reply, reply
-        return reply["result"]
-
-    def seen(self, method):
-        return [event["params"] for event in self.events if event.get("method") == method]
-
-    def open(self, url):
-        self.events.clear()
-        self.call("Page.navigate", url=url)
-        while not self.seen("Page.loadEventFired"):
-            self.receive()
-
-    def js(self, expression):
-        reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
-        assert "exceptionDetails" not in reply, reply
-        print(json.dumps(reply["result"].get("value")))
-
-    def key(self, name):
-        text = "\r" if name == "Enter" else ""
-        for kind in ("keyDown", "keyUp"):
-            self.call(
-                "Input.dispatchKeyEvent",
-                type=kind,
-                key=name,
-                text=text,
-                windowsVirtualKeyCode=KEY_CODES[name],
-            )
-
-    def type(self, text):
-        self.call("Input.insertText", text=text)
-
-    def scheme(self, name):
-        self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": name}])
-        frames = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
-        self.call("Runtime.evaluate", expression=frames, awaitPromise=True)
-
-    def shot(self, file):
-        size = self.call("Page.getLayoutMetrics")["cssContentSize"]
-        image = self.call("Page.captureScreenshot", captureBeyondViewport=True, clip={**size, "scale": 1})
-        Path(file).write_bytes(base64.b64decode(image["data"]))
-
-    def close(self):
-        self.session = {}
-        os.write(self.input, b'{"id": 0, "method": "Browser.close"}\0')
-        self.process.wait()
+def point(browser, target, start=0.5, end=0.5, press=True):
+    selector, _, text = target.partition(" =")
+    left, width, y = browser.evaluate(f"{FIND}({json.dumps(selector)}, {json.dumps(text)})")
+    browser.mouse((left + width * start, y), (left + width * end, y), press)
 
 
-def main(page, *steps):
+def take(browser, action, argument):
+    if action == "js":
+        print(json.dumps(browser.evaluate(argument)))
+    elif action == "key":
+        browser.key(argument.removeprefix("Shift+"), argument.startswith("Shift+"))
+    elif action in ("click", "hover"):
+        point(browser, argument, press=action == "click")
+    elif action == "drag":
+        start, end, target = argument.split(",", 2)
+        point(browser, target, float(start), float(end))
+    elif action == "back":
+        browser.evaluate(BACK)
+    elif action == "reload":
+        browser.reload()
+    else:
+        getattr(browser, action)(argument)
+    browser.evaluate(SETTLED)
+
+
+def main(name, page, *steps):
     url = Path(page).resolve().as_uri()
-    profile = tempfile.mkdtemp(dir=".")
-    browser = Browser(profile)
+    browser = {"chromium": Chromium, "firefox": Firefox}[name](tempfile.mkdtemp(dir=Path.cwd()))
     try:
         browser.open(url)
         for step in steps:
-            action, argument = step.split(":", 1)
-            getattr(browser, action)(argument)
-        assert not browser.seen("Runtime.exceptionThrown"), browser.seen("Runtime.exceptionThrown")
-        requests = {sent["request"]["url"] for sent in browser.seen("Network.requestWillBeSent")}
-        assert requests == {url}, requests
+            take(browser, *step.split(":", 1))
+        browser.check(url)
     finally:
         browser.close()
 

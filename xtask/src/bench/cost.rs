@@ -5,7 +5,6 @@ use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use feedscope_profile::keys::counter;
 use feedscope_profile::recording::{self, DATA_FILE};
 use feedscope_profile::{EventKind, SpanKind};
 
@@ -73,8 +72,6 @@ struct Footprint {
     bytes: f64,
     samples: f64,
     images: f64,
-    own_cpu: f64,
-    job_cpu: f64,
 }
 
 fn record_footprint(stage: &Stage, options: &[&str], seconds: &str, workers: &str) -> Result<Footprint> {
@@ -90,6 +87,7 @@ fn record_footprint(stage: &Stage, options: &[&str], seconds: &str, workers: &st
         }
     };
     ensure!(status.success(), "the job failed");
+    ensure!(memory > 0, "the recorder's memory could not be read");
     let profile = recording::open(&stage.path("footprint")).context("no recording")?;
     let is_load =
         |span: &&feedscope_profile::Span| span.kind == SpanKind::Step && profile.names[span.name] == "Loader";
@@ -98,17 +96,21 @@ fn record_footprint(stage: &Stage, options: &[&str], seconds: &str, workers: &st
         bytes: size(stage, &format!("footprint/{DATA_FILE}"))?,
         samples: profile.samples.iter().filter(|s| profile.events[s.event].kind == EventKind::Cpu).count()
             as f64,
-        own_cpu: profile.counter(counter::OWN_CPU_NS) as f64,
-        job_cpu: profile.counter(counter::OS_CPU_NS) as f64,
         images: profile.spans.iter().filter(is_load).count() as f64,
     })
 }
 
 pub fn footprint(stage: &Stage) -> Result<()> {
     let short = record_footprint(stage, &[], "12", "2")?;
-    let long = record_footprint(stage, &[], "120", "2")?;
+    let long = record_footprint(stage, &["-F", "99"], "120", "2")?;
     let crowded = record_footprint(stage, &[], "12", "32")?;
     let traced = record_footprint(stage, &["--trace"], "12", "2")?;
+    // Differences and ratios of these follow, and one below zero would meet any target.
+    ensure!(
+        long.samples > short.samples && long.bytes > short.bytes,
+        "the long run recorded no more than the short"
+    );
+    ensure!(traced.images > 0.0 && traced.bytes > short.bytes, "--trace recorded no images");
     figure(
         "Own peak memory, 12 s",
         format!("{:.0} MB", short.memory),
@@ -118,8 +120,6 @@ pub fn footprint(stage: &Stage) -> Result<()> {
         let more = 100.0 * (run.memory / short.memory - 1.0);
         figure(what, format!("{:.0} MB, {more:+.0}%", run.memory), Some(("+20% or less", more <= 20.0)));
     }
-    let own = 100.0 * (long.own_cpu - short.own_cpu) / (long.job_cpu - short.job_cpu);
-    figure("Own CPU time beside the job's, from the 12th second on", format!("{own:.2}%"), None);
     let steady = (long.bytes - short.bytes) / (long.samples - short.samples);
     figure(
         "Bytes a sample, from the 12th second on",

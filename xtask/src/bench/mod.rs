@@ -1,9 +1,13 @@
 //! The figures of `docs/benchmarks.md`, each beside its target and its peers. Run on an idle machine.
 
 mod cost;
+mod day;
+mod long;
 mod reading;
 mod slowdown;
+mod sources;
 mod trust;
+mod truth;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -22,20 +26,34 @@ pub enum Part {
     Footprint,
     /// Reading large and many recordings
     Reading,
+    /// The recorder's own CPU time while the default rate falls
+    Steady,
+    /// What profiling costs a job that switches constantly
+    Storm,
+    /// Reading a day of 128 cores, and exporting millions of spans
+    Day,
     /// Lost samples, and shares on a crowded machine
     Trust,
+    /// ptrace and the timer, where perf events are refused or their readers cannot preempt
+    Sources,
     /// Unwinding and attribution, under criterion
     Unwind,
 }
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
+    #[command(subcommand)]
+    against_truth: Option<truth::Benchmark>,
     /// Which parts to run [default: all]
     parts: Vec<Part>,
     /// The length of one round of taking turns
     #[arg(long, default_value_t = 20)]
     seconds: u32,
-    /// Measure only the slowdown of profilers whose name has this text
+    /// The program to measure [default: a new release build]
+    #[arg(long, value_name = "PATH")]
+    feedscope: Option<std::path::PathBuf>,
+    /// Of slowdown and sources, measure only the rows whose name has this text
     #[arg(long, default_value = "")]
     only: String,
 }
@@ -72,10 +90,13 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 pub fn measure(args: &Args) -> Result<()> {
+    if let Some(benchmark) = &args.against_truth {
+        return benchmark.measure();
+    }
     system::ensure(&[("perf", "linux-perf"), ("chromium", "chromium")])?;
     let bin = venv::for_tests()?;
     let stage = Stage::new(&bin)?;
-    std::fs::copy(release_binary()?, stage.path(FEEDSCOPE))?;
+    std::fs::copy(args.feedscope.clone().map_or_else(release_binary, Ok)?, stage.path(FEEDSCOPE))?;
     for part in
         Part::value_variants().iter().filter(|part| args.parts.is_empty() || args.parts.contains(part))
     {
@@ -84,7 +105,11 @@ pub fn measure(args: &Args) -> Result<()> {
             Part::Ready => cost::ready(&stage)?,
             Part::Footprint => cost::footprint(&stage)?,
             Part::Reading => reading::measure(&stage)?,
+            Part::Steady => long::cost(&stage)?,
+            Part::Storm => long::storm(&stage)?,
+            Part::Day => long::reading(&stage)?,
             Part::Trust => trust::measure(&stage)?,
+            Part::Sources => sources::measure(&stage, &bin.join("py-spy").to_string_lossy(), args)?,
             Part::Unwind => run(cargo(["bench", "--locked", "--package", "feedscope-benches"])
                 .env("FEEDSCOPE_CACHE", crate::shell::cache()?))?,
         }

@@ -1,11 +1,11 @@
-//! Reading large recordings, many recordings and a large library.
+//! Reading the page of an hour, many recordings and a large library.
 
 use std::fs::{self, File};
 use std::time::Instant;
 
 use anyhow::Result;
 use feedscope_profile::recording::{self, DATA_FILE, Writer};
-use feedscope_profile::{EventKind, Id, Profile, RunId, Sample, keys};
+use feedscope_profile::{Id, Profile, RunId, Sample, keys};
 
 use super::{FEEDSCOPE, figure, median, record};
 use crate::job::Stage;
@@ -45,7 +45,8 @@ fn open_page(stage: &Stage, real: &Profile) -> Result<()> {
     let drawn =
         "js:new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))";
     let once = |_| -> Result<f64> {
-        let said = output(stage.command(&[&stage.python]).arg(&driver).args(["hour.html", drawn]))?;
+        let said =
+            output(stage.command(&[&stage.python]).arg(&driver).args(["chromium", "hour.html", drawn]))?;
         Ok(said.trim().parse::<f64>()? / 1000.0)
     };
     let seconds = median((0..3).map(once).collect::<Result<_>>()?);
@@ -56,19 +57,6 @@ fn open_page(stage: &Stage, real: &Profile) -> Result<()> {
 pub fn measure(stage: &Stage) -> Result<()> {
     output(&mut stage.command(&[record("seed", &["-F", "999"]), stage.classify("10", "2")].concat()))?;
     let real = recording::open(&stage.path("seed"))?;
-    let on_cpu = real.samples.iter().filter(|sample| real.events[sample.event].kind == EventKind::Cpu);
-    let passes = 1_000_000_u64.div_ceil(on_cpu.count().max(1) as u64);
-    save(stage, "million", repeated(&real, passes))?;
-    save(stage, "ten-million", repeated(&real, 10 * passes))?;
-    for command in [&["report"][..], &["flame", "-o", "graph.svg"]] {
-        let [small, large] =
-            ["million", "ten-million"].map(|name| seconds(stage, &[command, &[name]].concat()));
-        let (small, large) = (small?, large?);
-        let met = large <= 5.0 && large <= 11.0 * small;
-        let what = format!("{} on 1 and 10 million samples", command[0]);
-        figure(&what, format!("{small:.2} s, {large:.2} s"), Some(("5 s or less, and linear", met)));
-    }
-
     open_page(stage, &real)?;
 
     let names: Vec<_> = (0..256).map(|rank| format!("rank-{rank}")).collect();

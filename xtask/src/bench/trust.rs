@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::{FEEDSCOPE, figure, record};
 use crate::job::{Stage, row_seconds};
 use crate::shell::output;
 
-fn percent(report: &Value, key: &str) -> f64 {
-    100.0 * report["quality"][key].as_f64().unwrap_or(f64::NAN)
+pub fn quality(report: &Value, key: &str) -> Result<f64> {
+    report["quality"][key].as_f64().with_context(|| format!("the report has no figure for {key}"))
 }
 
 /// The largest error of any step's share, in points, against the logs in `stage`, which it removes.
-fn worst_error(stage: &Stage, report: &Value) -> Result<f64> {
+pub fn worst_error(stage: &Stage, report: &Value) -> Result<f64> {
     let mut truth = BTreeMap::<String, f64>::new();
     for entry in fs::read_dir(stage.path("."))? {
         let path = entry?.path();
@@ -28,6 +28,7 @@ fn worst_error(stage: &Stage, report: &Value) -> Result<f64> {
     }
     let (total, seen): (f64, f64) =
         (truth.values().sum(), truth.keys().map(|step| row_seconds(report, step)).sum());
+    ensure!(total > 0.0 && seen > 0.0, "the steps logged {total} s, and the report has {seen} s of them");
     Ok(truth
         .iter()
         .map(|(step, real)| 100.0 * (row_seconds(report, step) / seen - real / total).abs())
@@ -37,20 +38,22 @@ fn worst_error(stage: &Stage, report: &Value) -> Result<f64> {
 pub fn measure(stage: &Stage) -> Result<()> {
     output(&mut stage.command(&[record("fast", &["-F", "999"]), stage.classify("10", "2")].concat()))?;
     let report = stage.report(&[FEEDSCOPE], "fast")?;
-    let (lost, samples) = (&report["quality"]["lost"], &report["quality"]["samples"]);
-    figure("Lost at 999 Hz, imports included", format!("{lost} of {samples}"), Some(("none", *lost == 0)));
-    let complete = percent(&report, "complete_stacks");
+    let (lost, samples) = (quality(&report, "lost")?, quality(&report, "samples")?);
+    let met = lost == 0.0 && samples > 0.0;
+    figure("Lost at 999 Hz, imports included", format!("{lost} of {samples}"), Some(("none", met)));
+    let complete = 100.0 * quality(&report, "complete_stacks")?;
     figure("Stacks that reach a root", format!("{complete:.2}%"), Some(("99% or more", complete >= 99.0)));
-    figure("Verified Python reads", format!("{:.1}%", percent(&report, "verified_python")), None);
+    figure("Verified Python reads", format!("{:.1}%", 100.0 * quality(&report, "verified_python")?), None);
 
     for workers in ["2", "8"] {
         output(stage.command(&record("shares", &[])).args([&stage.python, "steps.py", "60", workers]))?;
         let report = stage.report(&[FEEDSCOPE], "shares")?;
         let worst = worst_error(stage, &report)?;
-        let flagged = report["quality"]["warnings"].as_array().is_some_and(|warnings| !warnings.is_empty());
+        // Only this warning tells the user that the shares may be off.
+        let flagged = report["quality"]["warnings"].to_string().contains("could not be verified");
         let value = format!(
             "{worst:.1} points, {:.0}% verified{}",
-            percent(&report, "verified_python"),
+            100.0 * quality(&report, "verified_python")?,
             if flagged { ", flagged" } else { "" }
         );
         let met = worst <= 3.0 || (flagged && workers == "8");

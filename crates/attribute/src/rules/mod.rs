@@ -1,17 +1,28 @@
 //! Rules: what frames mean. All knowledge of frameworks is in the files under `rules/`.
 
+mod cause;
+mod numbers;
 mod parse;
 mod pattern;
 
+pub use cause::{Cause, During};
+use feedscope_profile::watch::Watch;
 pub use parse::RulesError;
 pub(crate) use pattern::Matcher;
 
-use crate::{Phase, TimeKind};
+use crate::{Phase, TimeKind, Waiting};
 
-const BUILTIN: [(&str, &str); 3] = [
+/// Later files win.
+const BUILTIN: &[(&str, &str)] = &[
+    ("numbers.toml", include_str!("../../rules/numbers.toml")),
     ("native.toml", include_str!("../../rules/native.toml")),
-    ("loader.toml", include_str!("../../rules/loader.toml")),
+    ("python.toml", include_str!("../../rules/python.toml")),
+    ("pytorch.toml", include_str!("../../rules/pytorch.toml")),
+    ("decoders.toml", include_str!("../../rules/decoders.toml")),
+    ("loaders.toml", include_str!("../../rules/loaders.toml")),
     ("libraries.toml", include_str!("../../rules/libraries.toml")),
+    ("gpu.toml", include_str!("../../rules/gpu.toml")),
+    ("causes.toml", include_str!("../../rules/causes.toml")),
 ];
 
 /// A frame's part in a pipeline.
@@ -19,6 +30,7 @@ const BUILTIN: [(&str, &str); 3] = [
 pub(crate) enum Shape {
     Stage,
     StartUp,
+    Shutdown,
     Wrapper,
     Container,
     Transform,
@@ -26,11 +38,13 @@ pub(crate) enum Shape {
     Dataset,
     Model,
     Helper,
+    /// An operation of a framework that serves both models and pipelines.
+    Op,
 }
 
 /// A loop that gives a thread its role.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Loop {
+pub(crate) enum Duty {
     /// The start of a child process: the frames before it are its parent's.
     Process,
     Worker,
@@ -38,11 +52,26 @@ pub(crate) enum Loop {
     PinMemory,
 }
 
+/// A frame's part in dealing with a GPU.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum GpuRule {
+    Launch,
+    Copy,
+    Wait,
+    /// A wait under it is for a copy.
+    Transfer,
+    /// A copy or a wait under it is for a result.
+    Result,
+    Collective,
+    /// Any other code of the runtime's or the driver's.
+    Runtime,
+}
+
 /// What a rule says of the frames that it matches.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Shape(Shape),
-    Loop(Loop),
+    Duty(Duty),
     Phase(Phase),
     Time(TimeKind),
     /// A busy wait that spends most of its time in the kernel.
@@ -54,12 +83,26 @@ pub(crate) enum Kind {
     /// Code for one instruction set, among which a library chooses.
     Dispatch,
     Backward,
+    Waiting(Waiting),
+    /// The frame from which an executor's or a pool's worker calls what was submitted.
+    Task,
+    /// A library's code for decoding or transforming data.
+    Data,
+    /// A function whose name says that it gets a batch.
+    Getter,
+    /// Files that are not the user's.
+    Library,
+    /// A step that makes its data smaller.
+    Shrink,
+    Cause,
+    Gpu(GpuRule),
 }
 
 /// The tables of a rules file. Where two of one file's rules disagree, the earlier kind wins.
-const KINDS: [(&str, Kind); 29] = [
+const KINDS: &[(&str, Kind)] = &[
     ("stage", Kind::Shape(Shape::Stage)),
     ("start-up", Kind::Shape(Shape::StartUp)),
+    ("shutdown", Kind::Shape(Shape::Shutdown)),
     ("wrapper", Kind::Shape(Shape::Wrapper)),
     ("container", Kind::Shape(Shape::Container)),
     ("transform", Kind::Shape(Shape::Transform)),
@@ -67,14 +110,25 @@ const KINDS: [(&str, Kind); 29] = [
     ("dataset", Kind::Shape(Shape::Dataset)),
     ("model", Kind::Shape(Shape::Model)),
     ("helper", Kind::Shape(Shape::Helper)),
-    ("process", Kind::Loop(Loop::Process)),
-    ("worker", Kind::Loop(Loop::Worker)),
-    ("feeder", Kind::Loop(Loop::Feeder)),
-    ("pin-memory", Kind::Loop(Loop::PinMemory)),
+    ("op", Kind::Shape(Shape::Op)),
+    ("process", Kind::Duty(Duty::Process)),
+    ("worker", Kind::Duty(Duty::Worker)),
+    ("feeder", Kind::Duty(Duty::Feeder)),
+    ("pin-memory", Kind::Duty(Duty::PinMemory)),
     ("epoch-start", Kind::Phase(Phase::Starting)),
     ("epoch-end", Kind::Phase(Phase::Stopping)),
     ("next-batch", Kind::Phase(Phase::Batch)),
     ("idle", Kind::Phase(Phase::Idle)),
+    ("receive", Kind::Waiting(Waiting::Receive)),
+    ("hand-over", Kind::Waiting(Waiting::HandOver)),
+    ("pause", Kind::Waiting(Waiting::Pause)),
+    ("task", Kind::Task),
+    ("data", Kind::Data),
+    ("getter", Kind::Getter),
+    ("library", Kind::Library),
+    ("shrink", Kind::Shrink),
+    ("cause", Kind::Cause),
+    ("garbage-collection", Kind::Time(TimeKind::Gc)),
     ("page-fault", Kind::Time(TimeKind::PageFault)),
     ("allocation", Kind::Time(TimeKind::Allocation)),
     ("copy", Kind::Time(TimeKind::Copy)),
@@ -87,12 +141,25 @@ const KINDS: [(&str, Kind); 29] = [
     ("plumbing", Kind::Plumbing),
     ("dispatch", Kind::Dispatch),
     ("backward", Kind::Backward),
+    ("gpu-launch", Kind::Gpu(GpuRule::Launch)),
+    ("gpu-copy", Kind::Gpu(GpuRule::Copy)),
+    ("gpu-wait", Kind::Gpu(GpuRule::Wait)),
+    ("gpu-transfer", Kind::Gpu(GpuRule::Transfer)),
+    ("gpu-result", Kind::Gpu(GpuRule::Result)),
+    ("collective", Kind::Gpu(GpuRule::Collective)),
+    ("gpu-runtime", Kind::Gpu(GpuRule::Runtime)),
 ];
+
+/// The table that is about objects, not frames.
+const NUMBERS: &str = "numbers";
 
 /// One table of a rules file.
 #[derive(Debug, Clone)]
 pub(crate) struct Rule {
     pub kind: Kind,
+    /// The file that has it, if that is a user's, and the line in it.
+    pub file: Option<String>,
+    pub line: usize,
     pub frame: Matcher,
     /// Tests on the nearest calling frame of the same language, helpers aside.
     pub caller: Option<Matcher>,
@@ -103,27 +170,41 @@ pub(crate) struct Rule {
     pub whole: bool,
     /// A pool serves only the thread that created it.
     pub owned: bool,
+    /// A fetch draws its items from an iterator, which may be any generator or function.
+    pub streams: bool,
+    /// What to set to give a pool one thread, or a loader more workers.
+    pub setting: Option<String>,
+    pub cause: Option<Box<Cause>>,
 }
 
 /// The built-in rules and any that users added, strongest first.
 #[derive(Debug, Clone)]
 pub struct Rules {
     pub(crate) list: Vec<Rule>,
+    watches: Vec<Watch>,
 }
 
 impl Rules {
     /// The rules that ship with feedscope.
     pub fn builtin() -> Self {
-        let mut rules = Self { list: Vec::new() };
+        let mut rules = Self { list: Vec::new(), watches: Vec::new() };
         for (name, text) in BUILTIN {
             rules.add_file(name, text.as_bytes()).expect("the built-in rules are valid");
         }
+        rules.list.iter_mut().for_each(|rule| rule.file = None);
         rules
     }
 
     /// Adds the rules in `text`, which win over all earlier ones. `name` is for messages.
     pub fn add_file(&mut self, name: &str, text: &[u8]) -> Result<(), RulesError> {
-        self.list.splice(..0, parse::file(name, text)?);
+        let (rules, watches) = parse::file(name, text, numbers::rule)?;
+        self.list.splice(..0, rules.into_iter().map(|rule| Rule { file: Some(name.to_owned()), ..rule }));
+        self.watches.splice(..0, watches);
         Ok(())
+    }
+
+    /// The `[[numbers]]` rules, which are for the recorder.
+    pub fn watches(&self) -> &[Watch] {
+        &self.watches
     }
 }

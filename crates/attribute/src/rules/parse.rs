@@ -1,18 +1,20 @@
 //! Reads a rules file, and says on which line it is wrong.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
+use feedscope_profile::watch::Watch;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::cause::{Cause, OF_CAUSES, cause};
 use super::pattern::{Matcher, Pattern};
-use super::{KINDS, Kind, Rule, Shape};
+use super::{KINDS, Kind, NUMBERS, Rule, Shape};
+use crate::Phase;
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_RULES: usize = 2000;
 const TESTS: [&str; 6] = ["class", "function", "file", "symbol", "library", "first_lines"];
-const SETTINGS: [&str; 5] = ["caller", "name", "in_pipeline", "whole", "owned"];
+const SETTINGS: [&str; 7] = ["caller", "name", "in_pipeline", "whole", "owned", "streams", "setting"];
 
 /// A fault in a rules file.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -27,53 +29,57 @@ pub struct RulesError {
 }
 
 /// A message about the text at a byte offset.
-type Fault = (usize, String);
-type Value<'a> = Spanned<DeValue<'a>>;
+pub(super) type Fault = (usize, String);
+pub(super) type Value<'a> = Spanned<DeValue<'a>>;
+/// Reads one `[[numbers]]` table.
+type Numbers = fn(&Value) -> Result<Watch, Fault>;
 
-fn fault<T>(span: Range<usize>, message: impl Into<String>) -> Result<T, Fault> {
+pub(super) fn fault<T>(span: Range<usize>, message: impl Into<String>) -> Result<T, Fault> {
     Err((span.start, message.into()))
 }
 
-pub(super) fn file(name: &str, bytes: &[u8]) -> Result<Vec<Rule>, RulesError> {
-    let error = |text: &[u8], (offset, message): Fault| RulesError {
+pub(super) fn file(
+    name: &str,
+    bytes: &[u8],
+    numbers: Numbers,
+) -> Result<(Vec<Rule>, Vec<Watch>), RulesError> {
+    // Editors write UTF-8 or UTF-16, and any line ending.
+    let (text, _, is_spoilt) = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(MAX_BYTES)]);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let read = match text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_spoilt) {
+        _ if bytes.len() > MAX_BYTES => {
+            fault(0..0, "a rules file may hold at most 1 MiB; is this the right file?")
+        }
+        Some(at) => fault(at..at, "this is not valid UTF-8; save the file as UTF-8"),
+        None => rules(&text, numbers),
+    };
+    read.map_err(|(offset, message)| RulesError {
         file: name.to_owned(),
-        line: 1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count(),
+        line: line_at(&text, offset),
         message,
-    };
-    let text = decode(bytes).map_err(|fault| error(bytes, fault))?;
-    rules(&text).map_err(|fault| error(text.as_bytes(), fault))
+    })
 }
 
-/// Accepts what editors write: UTF-8, or UTF-16 with its byte-order mark, and any line ending.
-fn decode(bytes: &[u8]) -> Result<String, Fault> {
-    if bytes.len() > MAX_BYTES {
-        return fault(0..0, "a rules file may hold at most 1 MiB; is this the right file?");
-    }
-    let wide = |units: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = units.as_chunks();
-        let units: Vec<_> = pairs.iter().copied().map(unit).collect();
-        let text = String::from_utf16(&units).ok().filter(|_| rest.is_empty());
-        text.map(Cow::Owned).ok_or((0, "this is not valid UTF-16; save the file as UTF-8".to_owned()))
-    };
-    let text = match bytes {
-        [0xff, 0xfe, units @ ..] => wide(units, u16::from_le_bytes)?,
-        [0xfe, 0xff, units @ ..] => wide(units, u16::from_be_bytes)?,
-        _ => Cow::Borrowed(str::from_utf8(bytes).map_err(|error| {
-            (error.valid_up_to(), "this is not valid UTF-8; save the file as UTF-8".to_owned())
-        })?),
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
 
-fn rules(text: &str) -> Result<Vec<Rule>, Fault> {
+fn rules(text: &str, numbers: Numbers) -> Result<(Vec<Rule>, Vec<Watch>), Fault> {
     let document = DeTable::parse(text).map_err(|error| {
         (error.span().map_or(0, |span| span.start), format!("this is not valid TOML: {}", error.message()))
     })?;
-    let mut rules = Vec::new();
+    let (mut rules, mut watches) = (Vec::new(), Vec::new());
     for (key, value) in document.get_ref() {
         let name = key.get_ref().as_ref();
+        if name == NUMBERS {
+            watches = one_or_many(value).iter().map(numbers).collect::<Result<_, _>>()?;
+            continue;
+        }
         let Some(rank) = KINDS.iter().position(|(known, _)| *known == name) else {
-            return fault(key.span(), unknown("kind of rule", name, KINDS.iter().map(|(name, _)| *name)));
+            return fault(
+                key.span(),
+                unknown("kind of rule", name, KINDS.iter().map(|(name, _)| *name).chain([NUMBERS])),
+            );
         };
         for table in one_or_many(value) {
             let DeValue::Table(keys) = table.get_ref() else {
@@ -85,24 +91,26 @@ fn rules(text: &str) -> Result<Vec<Rule>, Fault> {
                     format!("a file may hold at most {MAX_RULES} rules; use lists or `*`"),
                 );
             }
-            rules.push((rank, rule(KINDS[rank], keys, table.span())?));
+            let earlier = rules.iter().filter_map(|(_, rule): &(_, Rule)| rule.cause.as_deref());
+            let rule = rule(KINDS[rank], keys, table.span(), earlier)?;
+            rules.push((rank, Rule { line: line_at(text, table.span().start), ..rule }));
         }
     }
-    if rules.is_empty() {
+    if rules.is_empty() && watches.is_empty() {
         return fault(0..0, "there are no rules here; start one with a line such as [[transform]]");
     }
     rules.sort_by_key(|(rank, _)| *rank);
-    Ok(rules.into_iter().map(|(_, rule)| rule).collect())
+    Ok((rules.into_iter().map(|(_, rule)| rule).collect(), watches))
 }
 
-fn one_or_many<'a, 'i>(value: &'a Value<'i>) -> &'a [Value<'i>] {
+pub(super) fn one_or_many<'a, 'i>(value: &'a Value<'i>) -> &'a [Value<'i>] {
     match value.get_ref() {
         DeValue::Array(items) => items,
         _ => std::slice::from_ref(value),
     }
 }
 
-fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> String {
+pub(super) fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.collect();
     let distance = |other: &&&str| strsim::damerau_levenshtein(&name.to_lowercase(), other);
     match known.iter().min_by_key(distance).filter(|nearest| distance(nearest) <= 2) {
@@ -111,26 +119,54 @@ fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> 
     }
 }
 
-fn rule((table, kind): (&str, Kind), keys: &DeTable, span: Range<usize>) -> Result<Rule, Fault> {
-    let frame = Matcher::default();
-    let mut rule =
-        Rule { kind, frame, caller: None, name: None, in_pipeline: false, whole: false, owned: false };
+/// `earlier` has the causes that the file has described so far.
+fn rule<'a>(
+    (table, kind): (&str, Kind),
+    keys: &DeTable,
+    span: Range<usize>,
+    earlier: impl Iterator<Item = &'a Cause>,
+) -> Result<Rule, Fault> {
+    let mut rule = Rule {
+        kind,
+        line: 0,
+        file: None,
+        frame: Matcher::default(),
+        caller: None,
+        name: None,
+        in_pipeline: false,
+        whole: false,
+        owned: false,
+        streams: false,
+        setting: None,
+        cause: (kind == Kind::Cause).then(|| cause(keys, span.clone(), earlier).map(Box::new)).transpose()?,
+    };
+    let asks = kind == Kind::Phase(Phase::Batch);
     let needs_name = matches!(kind, Kind::Shape(Shape::Stage | Shape::Fetch) | Kind::Pool | Kind::Dispatch);
-    let takes_name =
-        needs_name || matches!(kind, Kind::Shape(Shape::Transform | Shape::Dataset | Shape::Container));
+    let takes_name = needs_name
+        || asks
+        || matches!(kind, Kind::Shape(Shape::Transform | Shape::Dataset | Shape::Container | Shape::Op));
     for (key, value) in keys {
         match key.get_ref().as_ref() {
-            "caller" if matches!(kind, Kind::Shape(_) | Kind::Phase(_)) => rule.caller = Some(caller(value)?),
+            "caller" if matches!(kind, Kind::Shape(_) | Kind::Phase(_) | Kind::Waiting(_) | Kind::Cause) => {
+                rule.caller = Some(caller(value)?)
+            }
             "name" if takes_name => rule.name = Some(text(value)?.to_owned()),
             "in_pipeline" if matches!(kind, Kind::Shape(_)) => rule.in_pipeline = flag(value)?,
             "whole" if kind == Kind::Shape(Shape::Transform) => rule.whole = flag(value)?,
             "owned" if kind == Kind::Pool => rule.owned = flag(value)?,
-            name if SETTINGS.contains(&name) => {
+            "streams" if kind == Kind::Shape(Shape::Fetch) => rule.streams = flag(value)?,
+            "setting" if asks || kind == Kind::Pool => rule.setting = Some(text(value)?.to_owned()),
+            name if kind == Kind::Cause && OF_CAUSES.contains(&name) => {}
+            name if SETTINGS.contains(&name) || OF_CAUSES.contains(&name) => {
                 return fault(key.span(), format!("{name:?} has no meaning in [[{table}]]; remove it"));
             }
             name if TESTS.contains(&name) => test(&mut rule.frame, name, value)?,
             name => {
-                return fault(key.span(), unknown("key of a rule", name, TESTS.into_iter().chain(SETTINGS)));
+                let own = OF_CAUSES.into_iter().filter(|_| kind == Kind::Cause);
+                return fault(
+                    key.span(),
+                    unknown("key of a rule", name, TESTS.into_iter().chain(SETTINGS).chain(own)),
+                );
             }
         }
     }
@@ -139,6 +175,11 @@ fn rule((table, kind): (&str, Kind), keys: &DeTable, span: Range<usize>) -> Resu
     }
     check(&rule.frame, rule.caller.is_some(), span)?;
     Ok(rule)
+}
+
+pub(super) fn count(value: &Value) -> Result<u32, Fault> {
+    let number = value.get_ref().as_integer().and_then(|n| u32::from_str_radix(n.as_str(), n.radix()).ok());
+    number.ok_or((value.span().start, "expected a count, such as 2".into()))
 }
 
 fn caller(value: &Value) -> Result<Matcher, Fault> {
@@ -169,7 +210,7 @@ fn check(matcher: &Matcher, may_be_empty: bool, span: Range<usize>) -> Result<()
     }
 }
 
-fn test(matcher: &mut Matcher, key: &str, value: &Value) -> Result<(), Fault> {
+pub(super) fn test(matcher: &mut Matcher, key: &str, value: &Value) -> Result<(), Fault> {
     let patterns = match key {
         "class" => &mut matcher.class,
         "function" => &mut matcher.function,
@@ -177,12 +218,8 @@ fn test(matcher: &mut Matcher, key: &str, value: &Value) -> Result<(), Fault> {
         "symbol" => &mut matcher.symbol,
         "library" => &mut matcher.library,
         _ => {
-            let number = value.get_ref().as_integer();
-            matcher.first_lines = number.and_then(|n| u32::from_str_radix(n.as_str(), n.radix()).ok());
-            return matcher
-                .first_lines
-                .map(drop)
-                .ok_or((value.span().start, "expected a count of lines".into()));
+            matcher.first_lines = Some(count(value)?);
+            return Ok(());
         }
     };
     for item in one_or_many(value) {
@@ -196,7 +233,7 @@ fn test(matcher: &mut Matcher, key: &str, value: &Value) -> Result<(), Fault> {
 }
 
 /// No name begins or ends with a space, so a stray one is dropped rather than left never to match.
-fn text<'a>(value: &'a Value) -> Result<&'a str, Fault> {
+pub(super) fn text<'a>(value: &'a Value) -> Result<&'a str, Fault> {
     match value.get_ref().as_str().map(str::trim) {
         Some("") => fault(value.span(), "this text is empty"),
         Some(text) => Ok(text),
@@ -204,6 +241,6 @@ fn text<'a>(value: &'a Value) -> Result<&'a str, Fault> {
     }
 }
 
-fn flag(value: &Value) -> Result<bool, Fault> {
+pub(super) fn flag(value: &Value) -> Result<bool, Fault> {
     value.get_ref().as_bool().ok_or((value.span().start, "expected true or false, without quotes".into()))
 }

@@ -33,6 +33,12 @@ impl Pattern {
                 || text.match_indices(separator).any(|(at, _)| self.matches(&text[at + 1..])))
     }
 
+    /// What precedes the shortest end of `text` that it matches, where an end follows a `separator`.
+    pub fn before_end<'a>(&self, text: &'a str, separator: char) -> Option<&'a str> {
+        let starts = text.rmatch_indices(separator).map(|(at, _)| at + 1).chain([0]);
+        starts.into_iter().find(|&at| self.matches(&text[at..])).map(|at| &text[..at])
+    }
+
     /// Where the first star begins, unless there is none or it comes first.
     pub fn first_star(&self) -> Option<usize> {
         (self.parts.len() > 1 && !self.parts[0].is_empty()).then(|| self.parts[0].len())
@@ -67,13 +73,13 @@ impl Matcher {
     /// The tests that depend on the function alone. `library` is its file's name.
     pub fn matches_function(&self, function: &Function, library: &str) -> bool {
         match function.kind {
-            FrameKind::Marker => false,
+            FrameKind::Marker if function.name != Function::COLLECTING => false,
             FrameKind::Python => {
                 !self.is_native()
                     && passes(&self.function, |pattern| pattern.matches_end(&function.name, '.'))
                     && passes(&self.file, |pattern| pattern.matches_end(&function.file, '/'))
             }
-            FrameKind::Native | FrameKind::Kernel => {
+            FrameKind::Native | FrameKind::Kernel | FrameKind::Marker => {
                 self.is_native()
                     && passes(&self.library, |pattern| pattern.matches(library))
                     && passes(&self.symbol, |pattern| pattern.matches(names::symbol(&function.name)))

@@ -2,8 +2,7 @@
 
 use feedscope_attribute::{Basis, TimeKind};
 use feedscope_profile::{Event, PythonRead, Wait, WalkEnd};
-
-use crate::job::{COMPOSE, FETCH, Job, rows};
+use feedscope_written::{COMPOSE, FETCH, Job, rows};
 
 const ROOT: &str = "clone3!libc.so.6;start_thread!libc.so.6";
 const GOMP: &str = "clone3!libc.so.6;start_thread!libc.so.6;libgomp+0x10!libgomp.so.1";
@@ -121,8 +120,6 @@ fn pool_work_follows_its_functions_rather_than_the_nearest_sample() {
     let tower = label.tower(profile, profile.samples[2].stack);
     let names: Vec<_> = tower.iter().map(|&frame| profile.function_of(frame).name.as_str()).collect();
     assert_eq!(names, ["__call__", "mm", "GOMP_parallel", "gemm_region", "pack"]);
-    let pools = job.diagnose().pools;
-    assert_eq!((pools[0].name.as_str(), pools[0].spin_seconds), ("libgomp", 0.001));
 }
 
 #[test]
@@ -151,4 +148,28 @@ fn a_pool_whose_starter_sleeps_is_charged_to_where_it_sleeps() {
     job.run(main, 1, &step("After"));
     job.run(pool, 109, &format!("{ROOT};rust_start;rayon_core::registry::ThreadBuilder::run;encode"));
     assert_eq!(rows(&job.attribute())[3], "Tokenize");
+}
+
+#[test]
+fn a_decoders_threads_work_for_the_line_that_waits_for_them() {
+    let mut job = Job::new();
+    let main = job.process(None);
+    let decoder = job.thread(main);
+    let (read, decode) = (step("ReadClip"), format!("{ROOT};frame_worker!libavcodec.so.61"));
+    job.wait(main, 100, Wait::Lock, &read);
+    job.profile().samples[0].end = WalkEnd::NotWalked;
+    job.run(main, 200, &step("Crop"));
+    job.run(decoder, 40, &decode);
+    job.run(decoder, 40, "k:[kernel]").end = WalkEnd::NotWalked;
+    // It decodes ahead while its caller crops.
+    job.run(decoder, 100, &decode);
+    job.run(decoder, 10, &decode);
+    let attribution = job.attribute();
+    assert_eq!(rows(&attribution), ["Loader", "Crop", "Loader", "Loader", "Loader", "Loader"]);
+    let profile = job.profile();
+    let tower = attribution.labels[2].tower(profile, profile.samples[2].stack);
+    let names: Vec<_> = tower.iter().map(|&frame| profile.function_of(frame).name.as_str()).collect();
+    assert_eq!(names, ["__call__", "frame_worker"]);
+    assert_eq!(attribution.labels[2].under, Some(profile.samples[0].stack));
+    assert_eq!(attribution.labels[5].under, None);
 }

@@ -1,9 +1,6 @@
-//! Attribution and diagnosis of profiles that are written out by hand.
+//! The attribution of profiles that are written out as text.
 
 mod analyses;
-mod diagnosis;
-mod job;
 mod lending;
-mod robustness;
 mod rows;
 mod rules;

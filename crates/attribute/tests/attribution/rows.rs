@@ -2,8 +2,7 @@
 
 use feedscope_attribute::{Options, Role, Rules, TimeKind, attribute};
 use feedscope_profile::{RunId, Source, WalkEnd, keys};
-
-use crate::job::{COMPOSE, FETCH, Job, MODEL, NEXT, WORKER, row_of, rows};
+use feedscope_written::{COMPOSE, FETCH, Job, MODEL, NEXT, WORKER, row_of, rows};
 
 const RESIZE: &str = "_call_impl@torch/nn/modules/module.py=torchvision.transforms.transforms.Resize";
 const DECODE: &str = "load@PIL/ImageFile.py";
@@ -33,8 +32,7 @@ fn the_outermost_transform_that_is_no_container_names_the_row() {
         (format!("{folder};read_dicom@mine.py=builtins.str"), "Loader"),
         (format!("{folder};blur@mine.py=PIL.Image.Image"), "blur"),
         (format!("{FETCH};pad_batch@mine.py=builtins.list"), "Collation"),
-        (format!("{stream}+8=f._IterableDatasetFetcher;generate@mine.py;crop@mine.py"), "crop"),
-        (format!("{stream}+18=f._IterableDatasetFetcher;pad_batch@mine.py;crop@mine.py"), "Collation"),
+        (format!("{stream}=f._IterableDatasetFetcher;*generate@mine.py;crop@mine.py"), "crop"),
         (format!("{NEXT};rebuild_storage_fd@torch/multiprocessing/reductions.py"), "Transfer"),
         (format!("{MODEL};sgemm"), "[model]"),
         (format!("{MODEL};{RESIZE}"), "Resize"),
@@ -70,7 +68,7 @@ fn instances_are_told_apart_only_on_request_and_where_there_are_several() {
     );
     job.run(thread, 10, &format!("{COMPOSE};__call__@mine.py=mine.Flip#1"));
     assert_eq!(rows(&job.attribute()), ["Resize", "Resize", "Flip"]);
-    let apart = attribute(job.profile(), &Rules::builtin(), &Options { instances: true });
+    let apart = attribute(job.profile(), &Rules::builtin(), &Options { instances: true, next_batch: None });
     assert_eq!(rows(&apart), ["Resize[0]", "Resize[2.1]", "Flip"]);
     assert_eq!(apart.nesting(job.profile().samples[1].stack), ["Compose", "Compose", "Resize"]);
     assert_eq!(apart.labels[1].entry, 2);
@@ -134,4 +132,22 @@ fn an_imported_trace_names_its_own_rows() {
         let row = &attribution.rows[attribution.labels[0].row];
         assert_eq!((row.name.as_str(), row.preprocessing), ("Outer", preprocessing));
     }
+}
+
+#[test]
+fn what_a_stream_s_fetcher_calls_after_drawing_its_items_is_collation() {
+    let mut job = feedscope_written::Job::new();
+    let thread = job.process(None);
+    for (line, callee) in
+        [(2, "*generate@mine.py"), (2, "mapped@mine.py"), (9, "pad_batch@mine.py;crop@mine.py")]
+    {
+        job.run(
+            thread,
+            10,
+            &format!(
+                "{WORKER};fetch@torch/utils/data/_utils/fetch.py+{line}=f._IterableDatasetFetcher;{callee}"
+            ),
+        );
+    }
+    assert_eq!(feedscope_written::rows(&job.attribute()), ["generate", "mapped", "Collation"]);
 }

@@ -1,8 +1,7 @@
 //! Users' rules files.
 
 use feedscope_attribute::Rules;
-
-use crate::job::{COMPOSE, row_of};
+use feedscope_written::{COMPOSE, Job, row_of};
 
 const MINE: &str = r#"# My framework
 [[container]]
@@ -61,4 +60,15 @@ fn a_fault_is_reported_with_its_line() {
         let error = Rules::builtin().add_file("mine.toml", text).unwrap_err().to_string();
         assert!(error.starts_with(&format!("mine.toml, line {line}: ")) && error.contains(part), "{error}");
     }
+}
+
+#[test]
+fn a_rule_that_matches_nothing_is_named() {
+    let callers = "[[transform]]\nfunction = 'run'\ncaller = { function = 'augment_flip' }\n";
+    let rules = with(format!("{MINE}{callers}").as_bytes());
+    let mut job = Job::new();
+    let thread = job.process(None);
+    job.run(thread, 10, "run@a.py=a.Mine<flow.Chain;augment_flip@a.py");
+    let unused = feedscope_attribute::attribute(job.profile(), &rules, &Default::default()).unused_rules;
+    assert_eq!(unused, [8, 11, 14].map(|line| ("mine.toml".to_owned(), line)));
 }

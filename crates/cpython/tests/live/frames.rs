@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use feedscope_cpython::{Frame, Interpreter};
 
 use crate::job::{Job, Stop, check_all, pythons};
+use crate::process::Remote;
 
 fn plain(scenario: &str) {
     check_all(scenario, &[], |_, _, _| {});
@@ -53,6 +54,26 @@ fn positions_in_lists_tuples_and_dictionaries() {
 #[test]
 fn threads_that_come_and_go() {
     plain("threads");
+}
+
+#[test]
+fn a_collection_belongs_to_the_thread_that_runs_it() {
+    for python in pythons() {
+        let mut job = Job::start(&python, "collections_of_garbage", &[]);
+        let mut next = job.advance();
+        let (_, mut interpreter) = next.as_ref().unwrap().discover();
+        let version = interpreter.version();
+        while let Some(stop) = next {
+            let mut collects =
+                |tid| interpreter.read(&Remote::new(stop.pid), tid).unwrap().last().unwrap().collecting;
+            let bystander = stop.truth["bystander"].as_u64();
+            // These builds run finalisers with all threads going, and keep no record of who collects.
+            let is_hidden = version.free_threaded && version.minor < 15 && bystander.is_some();
+            assert_eq!(collects(stop.tid), stop.truth["collecting"] == true && !is_hidden, "{version}");
+            assert!(bystander.is_none_or(|tid| !collects(tid as u32)), "{version}");
+            next = job.advance();
+        }
+    }
 }
 
 #[test]

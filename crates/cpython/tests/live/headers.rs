@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
+use feedscope_replay::skip;
 use serde_json::{Map, Value};
 
 use crate::job::{Job, pythons, script};
@@ -17,17 +18,25 @@ fn output(command: &mut Command) -> String {
 fn offsets_equal_the_headers() {
     let dir = tempfile::tempdir().unwrap();
     let program = dir.path().join("offsets");
-    let mut compared = 0;
+    let mut without = Vec::new();
     for python in pythons() {
         let include = output(
             Command::new(&python).args(["-c", "import sysconfig; print(sysconfig.get_path('include'))"]),
         );
         // Distributions ship the headers in a package of their own.
         if !Path::new(&include).join("Python.h").exists() {
+            without.push(python);
             continue;
         }
         let folders = ["", "/internal", "/internal/mimalloc"].map(|folder| format!("-I{include}{folder}"));
-        output(Command::new("gcc").args(folders).arg(script("offsets.c")).arg("-o").arg(&program));
+        output(
+            Command::new("gcc")
+                .arg("-DNDEBUG")
+                .args(folders)
+                .arg(script("offsets.c"))
+                .arg("-o")
+                .arg(&program),
+        );
         let truth: Map<String, Value> = serde_json::from_str(&output(&mut Command::new(&program))).unwrap();
         let mut job = Job::start(&python, "native_calls", &[]);
         let (_, interpreter) = job.advance().unwrap().discover();
@@ -39,7 +48,8 @@ fn offsets_equal_the_headers() {
             truth.iter().all(|(name, offset)| ours.get(name) == Some(offset)) && ours.len() == truth.len(),
             "{python:?}: {ours:?} against {truth:?}"
         );
-        compared += 1;
     }
-    assert!(compared > 0, "no interpreter has its headers: install python3-dev");
+    if !without.is_empty() {
+        skip(&format!("the headers of {without:?}, which python3-dev has"));
+    }
 }

@@ -99,7 +99,7 @@ impl Stop {
             let class = frame.receiver.as_ref().map(|class| json!([class.module, class.name, class.bases]));
             let code = &frame.code;
             assert_eq!(
-                &json!([code.name, code.file, code.first_line, frame.line, class]),
+                &json!([code.name, code.file, code.first_line, frame.line, class, code.generator]),
                 truth,
                 "{version}"
             );

@@ -8,4 +8,5 @@ mod discovery;
 mod frames;
 mod headers;
 mod job;
+mod numbers;
 mod process;

@@ -1,15 +1,24 @@
 //! `feedscope export`: the formats of other tools.
 
-use std::io::IsTerminal;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{IsTerminal, Write};
+use std::ops::Range;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use feedscope_profile::recording::Part;
+use feedscope_views::report::Quality;
 use feedscope_views::{Scope, export};
 
 use super::output;
-use super::reading::{Attributing, Selecting, Stacking};
+use super::reading::{Attributing, Opened, Selecting, Stacking};
+
+/// A timeline is written from so many samples and spans at a time, or from this many nanoseconds of them.
+const SLICE: usize = 400_000;
+const SHORTEST_SLICE: u64 = 1_000_000_000;
 
 /// Write recordings in another tool's format
 #[derive(clap::Args)]
@@ -69,38 +78,108 @@ pub fn run(args: Args) -> Result<ExitCode> {
         args.format != Format::Pprof || destination.is_some() || !std::io::stdout().is_terminal(),
         "pprof's format is binary: give -o FILE, or redirect the output"
     );
-    let opened = args.attributing.open(&args.recordings)?;
+    let is_timeline = matches!(args.format, Format::Perfetto | Format::LotusTrace);
+    let opened = match is_timeline {
+        true => args.open_slice(args.selecting.period.window(&args.recordings)?, SLICE)?,
+        false => args.attributing.open(&args.recordings, &args.selecting.period)?,
+    };
     let scope = opened.select(&args.selecting)?;
     let deliver = |bytes: &[u8]| output::deliver(destination, bytes);
     match args.format {
         Format::Folded => deliver(export::folded(&scope, &drawing)?.as_bytes()),
         Format::Pprof => deliver(&export::pprof(&scope, &drawing)?),
         Format::Speedscope => deliver(export::speedscope(&scope, &drawing)?.as_bytes()),
-        Format::Perfetto => deliver(export::perfetto(&scope)?.as_bytes()),
+        Format::Perfetto => output::stream(destination, |out| {
+            let mut trace = export::Perfetto::new(&scope, out)?;
+            args.each_slice(&scope, |slice| Ok(trace.add(slice)?))?;
+            Ok(trace.finish()?)
+        }),
         Format::LotusMap => {
             deliver(export::lotus_map(&scope, drawing.event.as_deref(), drawing.naming)?.as_bytes())
         }
-        Format::LotusTrace => lotus_logs(&scope, destination),
+        Format::LotusTrace => lotus_logs(&args, &scope),
     }?;
-    opened.warn();
+    // A timeline has had every sample, even if they did not fit at once.
+    opened.warn_unless(|warning| is_timeline && warning == Quality::SUMMED);
     Ok(ExitCode::SUCCESS)
 }
 
-fn lotus_logs(scope: &Scope, directory: Option<&Path>) -> Result<()> {
-    let logs = export::lotus_trace(scope)?;
-    let directory = directory.context("lotus-trace is one file per process: give a directory with -o DIR")?;
+impl Args {
+    fn open_slice(&self, window: Option<Range<u64>>, room: usize) -> Result<Opened> {
+        self.attributing.open_part(&self.recordings, &Part { window, room, cuts: false })
+    }
+
+    /// Gives `write` all of `whole`, in stretches of time that are short enough to hold every sample and span.
+    fn each_slice(&self, whole: &Scope, mut write: impl FnMut(&Scope) -> Result<()>) -> Result<()> {
+        let profile = whole.profile;
+        if !profile.is_summed() {
+            return write(whole);
+        }
+        let extras = profile.samples.iter().map(|it| it.extra).chain(profile.spans.iter().map(|it| it.extra));
+        let slices = 2 * extras.map(|extra| 1 + u64::from(extra)).sum::<u64>().div_ceil(SLICE as u64);
+        let [recorded, wanted] = whole.unix_times();
+        let (mut start, mut length) = (recorded.start, (recorded.end - recorded.start) / slices + 1);
+        let rules = self.attributing.rules()?;
+        while start < recorded.end {
+            // The first and the last also take what lies just outside the runs.
+            let end = start.saturating_add(length);
+            let window = if start == recorded.start { wanted.start } else { start }..if end < recorded.end {
+                end
+            } else {
+                wanted.end
+            };
+            // Samples are read with a margin of time around them, which no shorter slice would avoid.
+            let room = if length > SHORTEST_SLICE { SLICE } else { usize::MAX };
+            let part = Part { window: Some(window.clone()), room, cuts: true };
+            let opened = self.attributing.open_with(&rules, &self.recordings, &part)?;
+            let is_whole = match profile.spans.is_empty() {
+                true => !opened.profile.is_summed(),
+                false => opened.profile.spans.iter().all(|span| span.extra == 0),
+            };
+            if is_whole {
+                write(
+                    &Scope::unchecked(&opened.profile, &opened.attribution, &self.selecting.selection())?
+                        .during(&window),
+                )?;
+                start = end;
+            } else {
+                length /= 2;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn lotus_logs(args: &Args, scope: &Scope) -> Result<()> {
+    let trace = export::LotusTrace::new(scope)?;
+    let directory = args
+        .output
+        .as_deref()
+        .context("lotus-trace is one file per process: give a directory with -o DIR")?;
     let cannot = || format!("cannot use {} as a directory", directory.display());
     ensure!(!directory.is_symlink(), "{}: it is a symlink", cannot());
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory).with_context(cannot)?;
+    let draft = tempfile::Builder::new().prefix(".feedscope-").tempdir_in(directory).with_context(cannot)?;
+    let mut names = BTreeSet::new();
+    args.each_slice(scope, |slice| {
+        for (name, lines) in trace.lines(slice) {
+            let log = File::options().append(true).create(true).mode(0o600).open(draft.path().join(&name));
+            log.and_then(|mut log| log.write_all(lines.as_bytes())).with_context(cannot)?;
+            names.insert(name);
+        }
+        Ok(())
+    })?;
     // Lotus reads every log in a directory, so another run's would be taken for this one's.
     for entry in directory.read_dir().with_context(cannot)? {
         let name = entry?.file_name().to_string_lossy().into_owned();
-        let stale = name.starts_with("lotustrace_log_") && logs.iter().all(|(own, _)| *own != name);
         ensure!(
-            !stale,
+            !name.starts_with("lotustrace_log_") || names.contains(&name),
             "{} holds the logs of another run: give a new or empty directory",
             directory.display()
         );
     }
-    logs.iter().try_for_each(|(name, log)| output::save(&directory.join(name), log.as_bytes()))
+    names
+        .iter()
+        .try_for_each(|name| std::fs::rename(draft.path().join(name), directory.join(name)))
+        .with_context(cannot)
 }

@@ -34,7 +34,7 @@ pub struct Args {
 
 /// Runs the command.
 pub fn run(args: Args) -> Result<ExitCode> {
-    let opened = args.attributing.open(&args.recordings)?;
+    let opened = args.attributing.open(&args.recordings, &args.selecting.period)?;
     let svg = feedscope_views::flame(&opened.select(&args.selecting)?, &args.stacking.drawing())?;
     opened.warn();
     if args.output.is_none() && std::io::stdout().is_terminal() {

@@ -16,11 +16,12 @@ use crate::destination::Destination;
 /// Turn another tool's file into a recording for report, flame, diff and export
 #[derive(clap::Args)]
 #[command(after_help = "\
-The format is recognised by content: folded stacks, callgrind.out, PyTorch's instruction counts,
-LotusTrace logs, or an msMemScope dump.
+The format is recognised by content: folded stacks, the output of perf script, callgrind.out,
+PyTorch's instruction counts, LotusTrace logs, or an msMemScope dump.
 
 Examples:
   feedscope import py-spy.folded -o run                          folded stacks
+  perf script | feedscope import - -o run                        perf's samples
   feedscope import counts.json --select before --denoise -o old  one run of a count list
   feedscope import lotus-logs/ -o run                            the trainer's and every worker's log")]
 pub struct Args {

@@ -1,12 +1,15 @@
 //! Where results go: standard output, or a private file.
 
-use std::io::{self, IsTerminal, Write};
-use std::os::unix::fs::FileTypeExt;
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, anyhow, bail};
 use feedscope_profile::recording::DATA_FILE;
 use feedscope_views::Style;
+
+const PRIVATE: u32 = 0o600;
 
 /// Whether `stream` is a terminal whose user wants colours.
 pub fn wants_colour(stream: &impl IsTerminal) -> bool {
@@ -20,13 +23,9 @@ pub fn style(destination: Option<&Path>, limit: usize, wide: bool) -> Style {
     Style { colour, limit: if limit == 0 { usize::MAX } else { limit }, wide }
 }
 
-/// Writes to standard output. A reader that has seen enough, as `head` has, is no failure.
+/// Writes to standard output.
 pub fn print(bytes: &[u8]) -> Result<()> {
-    let mut out = io::stdout().lock();
-    match out.write_all(bytes).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write to standard output"),
-    }
+    deliver(None, bytes)
 }
 
 /// Says something beside the result, on standard error.
@@ -37,15 +36,42 @@ pub fn note(message: &str) {
 
 /// Writes to `destination`; none, or `-`, is standard output.
 pub fn deliver(destination: Option<&Path>, bytes: &[u8]) -> Result<()> {
-    match destination {
-        Some(path) if path != Path::new("-") && path != Path::new("/dev/stdout") => match is_stream(path) {
-            true => std::fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display())),
-            false if path.file_name() == Some(DATA_FILE.as_ref()) => {
-                bail!("{} is the name of the file that holds a recording: choose another", path.display())
-            }
-            false => save(path, bytes),
+    stream(destination, |out| Ok(out.write_all(bytes)?))
+}
+
+/// The same for what `write` makes piece by piece. A reader that has seen enough, as `head` has, is no failure.
+pub fn stream(destination: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    match destination.filter(|path| *path != Path::new("-") && *path != Path::new("/dev/stdout")) {
+        Some(path) if is_stream(path) => {
+            let file = File::create(path).map_err(anyhow::Error::from);
+            file.and_then(|file| buffered(file, write)).map_err(|error| blame(error, &path.display()))
+        }
+        Some(path) if path.file_name() == Some(DATA_FILE.as_ref()) => {
+            bail!("{} is the name of the file that holds a recording: choose another", path.display())
+        }
+        Some(path) => replace(path, PRIVATE, write),
+        None => match buffered(io::stdout().lock(), write) {
+            Err(error) if cause(&error).is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) => Ok(()),
+            written => written.map_err(|error| blame(error, &"to standard output")),
         },
-        _ => print(bytes),
+    }
+}
+
+fn buffered(out: impl Write, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    write(&mut out)?;
+    Ok(out.flush()?)
+}
+
+fn cause(error: &anyhow::Error) -> Option<&io::Error> {
+    error.chain().find_map(|link| link.downcast_ref())
+}
+
+/// Names the destination in an error of writing, and leaves any other as it is.
+fn blame(error: anyhow::Error, place: &dyn std::fmt::Display) -> anyhow::Error {
+    match cause(&error) {
+        Some(cause) => anyhow!("cannot write {place}: {cause}"),
+        None => error,
     }
 }
 
@@ -57,17 +83,25 @@ fn is_stream(path: &Path) -> bool {
 }
 
 /// Makes `path` a file that holds `bytes` and that only its owner can read.
+pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
+    replace(path, PRIVATE, |out| Ok(out.write_all(bytes)?))
+}
+
+/// Makes `path` a file with the permissions `mode` that holds what `write` makes.
 ///
 /// The file is written under another name and then renamed, so a symlink at `path` is replaced and
 /// not followed, and a failure leaves what was there.
-pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || -> io::Result<()> {
+pub fn replace(path: &Path, mode: u32, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let written = || -> Result<()> {
         let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         // The cause alone: the temporary name would only confuse.
         let bare = |error: io::Error| io::Error::from(error.kind());
         let mut file = tempfile::Builder::new().prefix(".feedscope-").tempfile_in(parent).map_err(bare)?;
-        file.as_file_mut().write_all(bytes)?;
-        file.persist(path).map(drop).map_err(|failure| failure.error)
+        buffered(file.as_file_mut(), write)?;
+        if mode != PRIVATE {
+            file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        }
+        Ok(file.persist(path).map(drop).map_err(|failure| failure.error)?)
     };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    written().map_err(|error| blame(error, &path.display()))
 }

@@ -2,19 +2,26 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use feedscope_attribute::{Attribution, Options, Rules, attribute};
-use feedscope_profile::{Profile, recording};
+use feedscope_profile::Profile;
+use feedscope_profile::recording::{self, Part};
 use feedscope_views::{Naming, Scope, Selection, View};
 use regex::Regex;
 
 /// Far above any real rules file; it keeps a mistaken path, such as a device, from being read for ever.
 const MOST_RULE_BYTES: u64 = 64 << 20;
 
+/// The samples that are held as they were recorded. A longer recording's are summed.
+const ROOM: usize = 2_000_000;
+/// The least for each of many recordings.
+const LEAST_ROOM: usize = 30_000;
+
 /// How samples become rows.
-#[derive(clap::Args, Default)]
+#[derive(Debug, clap::Args, Default)]
 #[command(next_help_heading = "Attribution")]
 pub struct Attributing {
     /// Add the rules in FILE to the built-in ones; may be repeated
@@ -23,6 +30,16 @@ pub struct Attributing {
     /// Give each instance of a transform class its own row
     #[arg(long)]
     instances: bool,
+    /// The line of the training loop that gets a batch, where feedscope cannot tell
+    #[arg(long, value_name = "FILE:LINE", value_parser = file_and_line)]
+    next_batch: Option<(String, u32)>,
+}
+
+fn file_and_line(text: &str) -> Result<(String, u32), &'static str> {
+    let parts = text.rsplit_once(':').and_then(|(file, line)| Some((file.to_owned(), line.parse().ok()?)));
+    parts
+        .filter(|(file, line)| !file.is_empty() && *line > 0)
+        .ok_or("give a file and a line, such as train.py:42")
 }
 
 impl Attributing {
@@ -41,16 +58,37 @@ impl Attributing {
 
     /// The choices that change the rows.
     pub fn options(&self) -> Options {
-        Options { instances: self.instances }
+        Options { instances: self.instances, next_batch: self.next_batch.clone() }
     }
 
-    /// Opens, merges and attributes the recordings at `paths`.
-    pub fn open(&self, paths: &[PathBuf]) -> Result<Opened> {
-        let rules = self.rules()?;
-        let parts = paths.iter().map(|path| recording::open(path)).collect::<Result<Vec<_>, _>>()?;
+    /// Opens, merges and attributes the recordings at `paths`, for a look at `period`.
+    pub fn open(&self, paths: &[PathBuf], period: &Period) -> Result<Opened> {
+        self.open_part(paths, &Part { window: period.window(paths)?, room: ROOM, cuts: false })
+    }
+
+    /// The same for any `part`. Its room is for all of them together.
+    pub fn open_part(&self, paths: &[PathBuf], part: &Part) -> Result<Opened> {
+        let opened = self.open_with(&self.rules()?, paths, part)?;
+        self.missing_line(&opened).map_or(Ok(opened), |message| Err(anyhow!(message)))
+    }
+
+    /// What is wrong with `--next-batch`, if it names code that `opened` never shows to run.
+    pub fn missing_line(&self, opened: &Opened) -> Option<String> {
+        let (file, line) = self.next_batch.as_ref()?;
+        self.options().named_line(&opened.profile).is_none().then(|| {
+            format!("--next-batch {file}:{line} is in no loop that was seen to run: `feedscope report --by line` lists the lines that were")
+        })
+    }
+
+    /// The same, with the [`rules`](Self::rules) read already.
+    pub fn open_with(&self, rules: &Rules, paths: &[PathBuf], part: &Part) -> Result<Opened> {
+        let each = Part { room: (part.room / paths.len().max(1)).max(LEAST_ROOM), ..part.clone() };
+        let parts =
+            paths.iter().map(|path| recording::open_part(path, &each)).collect::<Result<Vec<_>, _>>()?;
         check_mergeable(paths, &parts)?;
         let profile = Profile::merge(parts);
-        Ok(Opened { attribution: attribute(&profile, &rules, &self.options()), profile })
+        check_totals(&profile)?;
+        Ok(Opened { attribution: attribute(&profile, rules, &self.options()), profile })
     }
 }
 
@@ -75,6 +113,17 @@ fn check_mergeable(paths: &[PathBuf], parts: &[Profile]) -> Result<()> {
     Ok(())
 }
 
+fn check_totals(profile: &Profile) -> Result<()> {
+    let mut totals = profile.events.map(|_| 0_u64);
+    for sample in &profile.samples {
+        totals[sample.event] = totals[sample.event].checked_add(sample.weight).with_context(|| {
+            let name = &profile.events[sample.event].name;
+            format!("the weights of {name:?} add up to more than 64 bits can hold: read fewer recordings at a time")
+        })?;
+    }
+    Ok(())
+}
+
 /// A profile with its attribution.
 pub struct Opened {
     /// The merged recordings.
@@ -91,9 +140,39 @@ impl Opened {
 
     /// Passes on the recordings' warnings, for outputs that have no room for them.
     pub fn warn(&self) {
-        for warning in feedscope_views::report::Quality::new(&self.profile, &self.attribution).warnings {
+        self.warn_unless(|_| false);
+    }
+
+    /// The same, less those that do not apply.
+    pub fn warn_unless(&self, is_moot: impl Fn(&str) -> bool) {
+        let scope = Scope::whole(&self.profile, &self.attribution);
+        for warning in feedscope_views::report::Quality::new(&scope).warnings.iter().filter(|it| !is_moot(it))
+        {
             super::output::note(&format!("warning: {warning}"));
         }
+    }
+}
+
+/// Which part of the recorded time to read.
+#[derive(clap::Args, Default)]
+pub struct Period {
+    /// Start this many seconds into the recording
+    #[arg(long, value_name = "SECONDS", value_parser = non_negative)]
+    pub from: Option<f64>,
+    /// End this many seconds into the recording
+    #[arg(long, value_name = "SECONDS", value_parser = non_negative)]
+    pub to: Option<f64>,
+}
+
+impl Period {
+    /// The same in Unix nanoseconds, for the recordings at `paths`; `None` for all of their time.
+    pub fn window(&self, paths: &[PathBuf]) -> Result<Option<Range<u64>>> {
+        if self.from.is_none() && self.to.is_none() {
+            return Ok(None);
+        }
+        let starts = paths.iter().map(|path| recording::start_of(path)).collect::<Result<Vec<_>, _>>()?;
+        let at = |offset: f64| starts.iter().min().unwrap_or(&0).saturating_add((offset * 1e9) as u64);
+        Ok(Some(self.from.map_or(0, at)..self.to.map_or(u64::MAX, at)))
     }
 }
 
@@ -113,12 +192,8 @@ pub struct Selecting {
     /// Leave out stacks with a function, library, file or transform that matches
     #[arg(long, value_name = "REGEX")]
     ignore: Option<Regex>,
-    /// Start this many seconds into the recording
-    #[arg(long, value_name = "SECONDS", value_parser = non_negative)]
-    from: Option<f64>,
-    /// End this many seconds into the recording
-    #[arg(long, value_name = "SECONDS", value_parser = non_negative)]
-    to: Option<f64>,
+    #[command(flatten)]
+    pub period: Period,
     /// Only these processes, by id or role (trainer, worker)
     #[arg(long, value_name = "PID|ROLE", value_delimiter = ',')]
     process: Vec<String>,
@@ -134,8 +209,8 @@ impl Selecting {
     /// The same choices, as views take them.
     pub fn selection(&self) -> Selection {
         Selection {
-            from: self.from,
-            to: self.to,
+            from: self.period.from,
+            to: self.period.to,
             processes: self.process.clone(),
             ranks: self.rank.clone(),
             threads: self.thread.clone(),

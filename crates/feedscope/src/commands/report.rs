@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use feedscope_views::By;
 use feedscope_views::report::{Question, Report};
 
-use super::output;
 use super::reading::{Attributing, Measuring, Selecting};
+use super::table::{Grouping, Writing};
 
 /// Print the verdict and a ranked table of one or more recordings
 #[derive(clap::Args)]
@@ -17,24 +17,20 @@ Examples:
   feedscope report run                                     which transform costs what
   feedscope report run --transform Resize --by function    the kernels of one transform
   feedscope report run --function ImagingCopy              the transforms that share a function
+  feedscope report run --by line                           the costly lines of your own code
   feedscope report run --from 30 --format json             after the warm-up, for a script
   feedscope report node-* --format html -o report.html     one page for all nodes")]
 pub struct Args {
     /// Recordings; several are merged
     #[arg(required = true, value_name = "DIR")]
     recordings: Vec<PathBuf>,
-    /// What the rows are [default: transform; function for imported stacks]
-    #[arg(long, value_enum)]
-    by: Option<Rows>,
+    #[command(flatten)]
+    grouping: Grouping,
     /// How to write it; json and csv hold every row, and html is the page
     #[arg(long, value_enum, default_value_t)]
     format: Format,
-    /// Write to FILE instead of standard output
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-    /// The most rows in a table; 0 lists all
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 30)]
-    limit: usize,
+    #[command(flatten)]
+    writing: Writing,
     /// How functions and operators are ranked
     #[arg(long, value_enum, default_value_t)]
     sort: Sort,
@@ -44,16 +40,6 @@ pub struct Args {
     selecting: Selecting,
     #[command(flatten)]
     attributing: Attributing,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Rows {
-    Transform,
-    Function,
-    Library,
-    Operator,
-    Process,
-    Thread,
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -75,16 +61,9 @@ enum Sort {
 
 /// Runs the command.
 pub fn run(args: Args) -> Result<ExitCode> {
-    let opened = args.attributing.open(&args.recordings)?;
+    let opened = args.attributing.open(&args.recordings, &args.selecting.period)?;
     let scope = opened.select(&args.selecting)?;
-    let by = args.by.map_or(By::usual(&opened.profile), |rows| match rows {
-        Rows::Transform => By::Transform,
-        Rows::Function => By::Function,
-        Rows::Library => By::Library,
-        Rows::Operator => By::Operator,
-        Rows::Process => By::Process,
-        Rows::Thread => By::Thread,
-    });
+    let by = args.grouping.by().unwrap_or(By::usual(&opened.profile));
     let inclusive = args.sort == Sort::Inclusive;
     ensure!(!inclusive || by.has_callees(), "--sort inclusive needs --by function or --by operator");
     let question = Question {
@@ -94,9 +73,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         inclusive,
     };
     let report = || Report::new(&scope, &question);
-    let destination = args.output.as_deref();
     let text = match args.format {
-        Format::Table => report()?.text(output::style(destination, args.limit, args.measuring.full_names)),
+        Format::Table => report()?.text(args.writing.style(args.measuring.full_names)),
         Format::Json => report()?.json()?,
         Format::Html => {
             ensure!(by == By::usual(&opened.profile), "the page has its own tables: drop --by");
@@ -104,6 +82,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         Format::Csv => report()?.csv().inspect(|_| opened.warn())?,
     };
-    output::deliver(destination, text.as_bytes())?;
+    args.writing.deliver(&text)?;
     Ok(ExitCode::SUCCESS)
 }

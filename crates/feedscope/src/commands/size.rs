@@ -12,6 +12,7 @@ use feedscope_views::size::{Binary, By, Change, Hot, Listing, Rank, Sheet, Size}
 
 use super::output;
 use super::reading::{Attributing, Selecting};
+use super::table::Writing;
 
 /// Show a library's size by section and symbol, compare two, or show how much of one runs
 #[derive(clap::Args)]
@@ -21,6 +22,7 @@ Examples:
   feedscope size old.so new.so                       what grew
   feedscope size libtorch_cpu.so run                 the bytes of it that each transform runs
   feedscope size run --transform Resize --by symbol  the functions of one transform, in any library")]
+#[command(mut_arg("limit", |limit| limit.visible_alias("top").default_value("20")))]
 pub struct Args {
     /// One ELF file, or an old and a new one; a recording's directory selects the code that ran
     #[arg(required = true, value_name = "FILE|DIR")]
@@ -31,12 +33,8 @@ pub struct Args {
     /// How to write it; JSON and CSV hold every row
     #[arg(long, value_enum, default_value_t)]
     format: Format,
-    /// Write to FILE instead of standard output
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-    /// The most rows in a table; 0 lists all
-    #[arg(short = 'n', long, visible_alias = "top", value_name = "N", default_value_t = 20)]
-    limit: usize,
+    #[command(flatten)]
+    writing: Writing,
     /// Which size ranks a file's rows [default: the larger]
     #[arg(long, value_enum)]
     sort: Option<Sort>,
@@ -74,7 +72,7 @@ enum Sort {
 pub fn run(args: Args) -> Result<ExitCode> {
     let (recordings, files): (Vec<_>, Vec<_>) = args.paths.iter().cloned().partition(|path| path.is_dir());
     let text = if recordings.is_empty() { args.whole(&files)? } else { args.hot(&files, &recordings)? };
-    output::deliver(args.output.as_deref(), text.as_bytes())?;
+    args.writing.deliver(&text)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -132,7 +130,7 @@ impl Args {
             Ok(Binary { path, build_id: elf.build_id().into(), code_bytes: sizes.code_bytes() })
         };
         let file = files.first().map(binary).transpose()?;
-        let opened = self.attributing.open(recordings)?;
+        let opened = self.attributing.open(recordings, &self.selecting.period)?;
         opened.warn();
         let naming = if self.full_names { Naming::Full } else { Naming::Short };
         self.render(&Hot::new(&opened.select(&self.selecting)?, file, by, naming)?)
@@ -146,7 +144,7 @@ impl Args {
 
     fn render(&self, sheet: &impl Sheet) -> Result<String> {
         Ok(match self.format {
-            Format::Table => sheet.text(output::style(self.output.as_deref(), self.limit, self.full_names)),
+            Format::Table => sheet.text(self.writing.style(self.full_names)),
             Format::Json => sheet.json()?,
             Format::Csv => sheet.csv()?,
         })

@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
+use feedscope_attribute::Rules;
+use feedscope_profile::recording::Part;
 use feedscope_views::report::{Question, Report};
 use feedscope_views::text::plain;
 use feedscope_views::{Drawing, Error, Scope, Style};
@@ -13,13 +15,15 @@ use super::reading::Attributing;
 /// The name of a recording's flame graph.
 pub const GRAPH: &str = "flame.svg";
 const PAGE: &str = "report.html";
+/// Fewer samples than `report` holds, since the recorder lives within the job's limit on memory.
+const ROOM: usize = 200_000;
 
 /// Writes the graph and the page into the recording `dir`, and returns its summary.
 ///
 /// A run without samples has neither, and its summary says so. A file that cannot be written, as on a
 /// full disk, is named in the summary too.
-pub fn finish(dir: &Path, colour: bool) -> Result<String> {
-    let opened = Attributing::default().open(&[dir.to_owned()])?;
+pub fn finish(dir: &Path, attributing: &Attributing, rules: &Rules, colour: bool) -> Result<String> {
+    let opened = attributing.open_with(rules, &[dir.to_owned()], &Part { room: ROOM, ..Part::WHOLE })?;
     let scope = Scope::whole(&opened.profile, &opened.attribution);
     let report = match Report::new(&scope, &Question::default()) {
         Err(error @ Error::NoSamples) => {
@@ -29,7 +33,8 @@ pub fn finish(dir: &Path, colour: bool) -> Result<String> {
         }
         report => report?,
     };
-    let mut files = String::new();
+    let missing = attributing.missing_line(&opened);
+    let mut files = missing.map_or(String::new(), |message| format!("Warning: {}.\n", plain(&message)));
     let (graph, page) =
         (feedscope_views::flame(&scope, &Drawing::default()), feedscope_views::page(&scope, &report));
     for (name, content) in [(GRAPH, graph), (PAGE, page)] {

@@ -17,7 +17,11 @@ pub(crate) fn is_header(line: &str) -> bool {
 
 pub(crate) fn read(input: Input, options: &Options, draft: &mut Draft) -> Result<()> {
     let mut parser = Parser { positions: 1, ..Parser::default() };
-    input.lines().each(draft, |line, _| parser.line(line))?;
+    let mut lines = input.lines();
+    lines.each(draft, |line, _| parser.line(line))?;
+    if parser.stated_total.is_none() {
+        lines.warn_of_cut(draft);
+    }
     parser.check(draft)?;
     parser.write(options, draft)
 }
@@ -40,10 +44,16 @@ impl Abbreviations {
             .cloned()
             .ok_or_else(|| Problem::new(format!("the name ({id}) is used but never given")))
     }
+
+    /// The same for objects and callees, which Callgrind itself may leave without a name.
+    fn expand_or_keep(&mut self, text: &str) -> String {
+        self.expand(text).unwrap_or_else(|_| text.to_owned())
+    }
 }
 
+/// What tells one function from another: its name alone does not.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-struct Place {
+struct FunctionKey {
     object: String,
     file: String,
     function: String,
@@ -51,7 +61,7 @@ struct Place {
 
 /// One function's counts, by event.
 struct Costs {
-    place: Place,
+    key: FunctionKey,
     own: Vec<u64>,
     calls: Vec<u64>,
 }
@@ -74,12 +84,12 @@ struct Parser {
     objects: Abbreviations,
     files: Abbreviations,
     names: Abbreviations,
-    here: Place,
+    here: FunctionKey,
     callee: String,
     callee_object: Option<String>,
     next: Next,
     functions: Vec<Costs>,
-    known: FxHashMap<Place, usize>,
+    known: FxHashMap<FunctionKey, usize>,
     current: Option<usize>,
     /// The sum of each event, and what the `totals:` lines say of the first.
     sums: Vec<u64>,
@@ -132,17 +142,17 @@ impl Parser {
 
     fn position(&mut self, key: &str, value: &str) -> Result<()> {
         match key {
-            "ob" => self.here.object = self.objects.expand(value)?,
+            "ob" => self.here.object = self.objects.expand_or_keep(value),
             // Code that was inlined from another file still counts for the function that holds it.
             "fl" | "fi" | "fe" => self.here.file = self.files.expand(value)?,
             "fn" => {
                 self.here.function = self.names.expand(value)?;
                 self.enter()?;
             }
-            "cob" => self.callee_object = Some(self.objects.expand(value)?),
-            "cfn" => self.callee = self.names.expand(value)?,
-            "cfi" | "cfl" | "jfi" => _ = self.files.expand(value)?,
-            "jfn" | "frfn" => _ = self.names.expand(value)?,
+            "cob" => self.callee_object = Some(self.objects.expand_or_keep(value)),
+            "cfn" => self.callee = self.names.expand_or_keep(value),
+            "cfi" | "cfl" | "jfi" => _ = self.files.expand_or_keep(value),
+            "jfn" | "frfn" => _ = self.names.expand_or_keep(value),
             "calls" => {
                 let same_object = self.callee_object.take().is_none_or(|object| object == self.here.object);
                 self.next = if same_object && self.callee == self.here.function {
@@ -164,7 +174,7 @@ impl Parser {
         let index = *self.known.entry(self.here.clone()).or_insert(self.functions.len());
         if index == self.functions.len() {
             let zeros = vec![0; self.events.len()];
-            self.functions.push(Costs { place: self.here.clone(), own: zeros.clone(), calls: zeros });
+            self.functions.push(Costs { key: self.here.clone(), own: zeros.clone(), calls: zeros });
         }
         self.current = Some(index);
         check_records(self.functions.len() * self.events.len())
@@ -210,14 +220,14 @@ impl Parser {
     fn write(self, options: &Options, draft: &mut Draft) -> Result<()> {
         let events: Vec<_> = self.events.iter().map(|name| super::events(name, draft)).collect();
         let thread = draft.thread(self.pid, self.pid);
-        for Costs { place, own, calls } in &self.functions {
-            if options.denoise && super::is_noise(&format!("{}:{}", place.file, place.function)) {
+        for Costs { key, own, calls } in &self.functions {
+            if options.denoise && super::is_noise(&format!("{}:{}", key.file, key.function)) {
                 continue;
             }
             let known = |name: &'_ str| if name == "???" { String::new() } else { name.to_owned() };
-            let library = draft.library(&known(&place.object));
-            let function = Function::named(FrameKind::Native, &place.function);
-            let frame = draft.frame(Function { file: known(&place.file), library, ..function }, 0);
+            let library = draft.library(&known(&key.object));
+            let function = Function::named(FrameKind::Native, &key.function);
+            let frame = draft.frame(Function { file: known(&key.file), library, ..function }, 0);
             let stack = draft.builder.push(None, frame);
             for (event, [own_event, inclusive_event]) in events.iter().enumerate() {
                 // Functions that call each other in a circle count the same work again on every round.

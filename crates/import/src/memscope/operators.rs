@@ -56,6 +56,7 @@ impl Operators {
             kind: SpanKind::Operator,
             name,
             batch: None,
+            extra: 0,
         });
         let event = draft.event("time", Unit::Nanoseconds);
         draft.add(event, thread, start, stack, duration - inner)

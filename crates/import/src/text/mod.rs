@@ -1,10 +1,11 @@
-//! The one place that reads input: byte-order marks, line endings, limits and numbers.
+//! The one place that reads input: encodings, line endings, limits and numbers.
 
 mod number;
 mod records;
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 pub(crate) use number::{Timestamps, integer};
 pub(crate) use records::{Record, Records, split_roughly};
 
@@ -14,7 +15,6 @@ use crate::limit;
 
 /// How much of a file's start is looked at to recognise it.
 const HEAD_BYTES: u64 = 256 << 10;
-const BOM: &[u8] = b"\xef\xbb\xbf";
 
 /// A stream whose start has been read ahead.
 pub(crate) struct Input<'a> {
@@ -23,12 +23,10 @@ pub(crate) struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    pub fn new(mut reader: impl Read + 'a) -> Result<Self> {
+    pub fn new(reader: impl Read + 'a) -> Result<Self> {
+        let mut reader = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader);
         let mut head = Vec::new();
         reader.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
-        if head.starts_with(BOM) {
-            head.drain(..BOM.len());
-        }
         Ok(Self { head, rest: Box::new(reader) })
     }
 
@@ -42,7 +40,7 @@ impl<'a> Input<'a> {
 
     pub fn lines(self) -> Lines<'a> {
         let reader = BufReader::with_capacity(64 << 10, Box::new(self.into_reader()) as Box<dyn Read>);
-        Lines { reader, line: String::new(), number: 0, bytes: 0, first_invalid: None }
+        Lines { reader, line: String::new(), number: 0, bytes: 0, first_invalid: None, open_number: None }
     }
 }
 
@@ -53,6 +51,8 @@ pub(crate) struct Lines<'a> {
     number: u64,
     bytes: u64,
     first_invalid: Option<u64>,
+    /// The last line, if the file ends within a number.
+    open_number: Option<u64>,
 }
 
 impl Lines<'_> {
@@ -78,7 +78,7 @@ impl Lines<'_> {
 
     /// Calls `read` with each line that is not blank, trimmed, and gives its error the line's number.
     pub fn each(
-        mut self,
+        &mut self,
         draft: &mut Draft,
         mut read: impl FnMut(&str, &mut Draft) -> Result<()>,
     ) -> Result<()> {
@@ -87,11 +87,21 @@ impl Lines<'_> {
                 read(line.trim(), draft).map_err(|problem| problem.at(number))?;
             }
         }
-        self.finish(draft);
+        self.warn_of_encoding(draft);
         Ok(())
     }
 
-    pub fn finish(self, draft: &mut Draft) {
+    /// For formats whose lines end in a number, and that have no total to check it by.
+    pub fn warn_of_cut(&self, draft: &mut Draft) {
+        if let Some(line) = self.open_number {
+            draft.warn(format!(
+                "The file ends within line {line}, with no line break. If it was cut off there, its last number is \
+                 too small."
+            ));
+        }
+    }
+
+    pub fn warn_of_encoding(&self, draft: &mut Draft) {
         if let Some(line) = self.first_invalid {
             draft.warn(format!(
                 "The file is not valid UTF-8, first in line {line}: names show \u{fffd} for such bytes."
@@ -103,6 +113,9 @@ impl Lines<'_> {
         loop {
             let buffer = self.reader.fill_buf()?;
             if buffer.is_empty() {
+                if line.last().is_some_and(u8::is_ascii_digit) {
+                    self.open_number = Some(self.number);
+                }
                 return Ok(!line.is_empty());
             }
             let length = buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r')).unwrap_or(buffer.len());

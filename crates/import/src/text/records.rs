@@ -57,7 +57,8 @@ impl<'a> Records<'a> {
                 read(Record { line, cells }, draft).map_err(|problem| problem.at(line))?;
             }
         }
-        self.lines.finish(draft);
+        self.lines.warn_of_encoding(draft);
+        self.lines.warn_of_cut(draft);
         Ok(())
     }
 

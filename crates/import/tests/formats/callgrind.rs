@@ -71,3 +71,9 @@ fn a_doubtful_list_is_refused() {
     assert_refused(r#"{"x_inclusive": ["1 f"]}"#, None, "no total");
     assert_refused("{\"x_exclusive\":\n[\"1 f\",]}", None, "line 2");
 }
+
+#[test]
+fn a_callees_object_needs_no_name() {
+    let text = "events: Ir\nob=(1) a.out\nfn=(1) main\n1 5\ncob=(8)\ncfi=(3)\ncfn=(2) help\ncalls=1 0\n1 7\n";
+    assert_weights(&import(text), "Ir", &[("main", 5)]);
+}

@@ -6,9 +6,16 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-fn samples() -> [(&'static str, Options); 5] {
+fn samples() -> [(&'static str, Options); 6] {
     let plain = |text| (text, Options::default());
-    [plain(FOLDED), plain(CALLGRIND), (COUNTS, selecting("before")), plain(LOTUS), plain(MEMSCOPE)]
+    [
+        plain(FOLDED),
+        plain(CALLGRIND),
+        (COUNTS, selecting("before")),
+        plain(LOTUS),
+        plain(MEMSCOPE),
+        plain(PERF_SCRIPT),
+    ]
 }
 
 #[test]
@@ -18,19 +25,35 @@ fn editors_change_nothing() {
         let variants = [
             text.replace('\n', "\r\n"),
             text.replace('\n', "\r"),
-            text.replace('\n', "\n\n"),
+            // In perf's text a blank line ends a sample.
+            text.replace('\n', if text == PERF_SCRIPT { " \n" } else { "\n\n" }),
             format!("\u{feff}{text}"),
-            format!("\n  \n{}", text.trim_end()),
+            format!("\n  \n{text}"),
         ];
         for variant in variants {
             assert_eq!(import_with(&variant, &options).unwrap(), expected, "{variant:?}");
         }
+        let units: Vec<_> = format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().collect();
+        for bytes_of in [u16::to_le_bytes, u16::to_be_bytes] {
+            let wide: Vec<_> = units.iter().copied().flat_map(bytes_of).collect();
+            assert_eq!(import_with(wide, &options).unwrap(), expected);
+        }
+        assert_eq!(import_with(text.trim_end(), &options).unwrap().samples, expected.samples);
     }
 }
 
 #[test]
+fn a_file_that_ends_within_a_number_gets_a_warning() {
+    for text in ["main;a 31\nmain;b 1200\n", LOTUS] {
+        assert!(!warnings(&import(text)).contains("cut off"));
+        assert!(warnings(&import(&text[..text.len() - 2])).contains("cut off"), "{text}");
+    }
+    assert_eq!(import(CALLGRIND.trim_end()), import(CALLGRIND));
+}
+
+#[test]
 fn spreadsheets_that_keep_the_digits_change_nothing() {
-    let quoted = format!("\"{}\"", LOTUS.trim_end().replace(',', "\",\"").replace('\n', "\"\n\""));
+    let quoted = format!("\"{}\"\n", LOTUS.trim_end().replace(',', "\",\"").replace('\n', "\"\n\""));
     let headed = format!("sep=,\nName,Start,Duration\n{LOTUS},,\n");
     for variant in
         [LOTUS.replace(',', ";"), LOTUS.replace(',', "\t"), LOTUS.replace('\n', ",,\n"), quoted, headed]
@@ -56,9 +79,9 @@ fn times_that_a_spreadsheet_rounded_are_refused() {
 fn other_files_are_refused_by_cause() {
     assert_refused("", None, "empty");
     assert_refused("Dear reader,\nhello.\n", None, "none of the known formats");
-    assert_refused(b"\xff\xfea\0 \x001\0", None, "UTF-16");
+    assert_refused(b"a\0 \x001\0", None, "UTF-16");
     assert_refused(b"\x1f\x8b\x08", None, "gzip");
-    assert_refused("PERFILE2", None, "fold it first");
+    assert_refused("PERFILE2", None, "perf script -i");
     assert_refused(r#"{"op_to_func": {}}"#, None, "no weights");
     assert!(import_with(FOLDED, &selecting("x")).unwrap_err().cause.contains("--select does not apply"));
     assert!(warnings(&import(b"a 1\ncaf\xe9 2\n")).contains("line 2"));
@@ -83,7 +106,7 @@ proptest! {
     /// Whatever is accepted must be a profile that the recording format can hold.
     #[test]
     fn damage_gives_an_error_or_a_sound_profile(
-        which in 0..5_usize,
+        which in 0..6_usize,
         edits in prop::collection::vec((any::<prop::sample::Index>(), 0..40_usize, "[0-9]{0,20}|[\n\r\",;:=(){} é]"), 1..4),
     ) {
         let (text, options) = &samples()[which];

@@ -5,6 +5,7 @@ mod damaged;
 mod folded;
 mod lotus;
 mod memscope;
+mod perf_script;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,6 +14,7 @@ use feedscope_import::{Error, Options, from_reader};
 use feedscope_profile::Profile;
 
 const FOLDED: &str = include_str!("../fixtures/stacks.folded");
+const PERF_SCRIPT: &str = include_str!("../fixtures/perf-script.txt");
 const CALLGRIND: &str = include_str!("../fixtures/callgrind.out");
 const COUNTS: &str = include_str!("../fixtures/counts.json");
 const LOTUS: &str = include_str!("../fixtures/lotus/log_worker_pid_11");

@@ -1,12 +1,12 @@
 //! The bulky parts of a chunk, column by column and as differences, which compress far better than
-//! rows do.
+//! rows do. Like [`rows`](super::rows), these layouts never change once released.
+
+use std::mem::replace;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Batch, EventId, FrameId, Isa, NameId, PythonRead, Sample, Span, SpanKind, StackId, StackNode, ThreadId,
-    WalkEnd,
-};
+use super::rows::{Batch, Isa, PythonRead, SpanKind, WalkEnd};
+use crate::{EventId, FrameId, NameId, ObjectId, Reading, Sample, Span, StackId, StackNode, ThreadId};
 
 /// Integers as multiples of the largest power of ten that divides them all.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -80,16 +80,14 @@ impl SampleColumns {
     pub fn encode(samples: &[Sample]) -> Self {
         let mut time = 0;
         Self {
-            times: Scaled::new(
-                samples.iter().map(|s| s.time.wrapping_sub(std::mem::replace(&mut time, s.time))),
-            ),
+            times: Scaled::new(samples.iter().map(|s| s.time.wrapping_sub(replace(&mut time, s.time)))),
             weights: Scaled::new(samples.iter().map(|s| s.weight)),
             stacks: samples.iter().map(|s| s.stack).collect(),
             threads: samples.iter().map(|s| s.thread).collect(),
             events: samples.iter().map(|s| s.event).collect(),
-            ends: samples.iter().map(|s| s.end).collect(),
-            reads: samples.iter().map(|s| s.python).collect(),
-            isas: samples.iter().map(|s| s.isa).collect(),
+            ends: samples.iter().map(|s| s.end.into()).collect(),
+            reads: samples.iter().map(|s| s.python.into()).collect(),
+            isas: samples.iter().map(|s| s.isa.into()).collect(),
             spinning: samples.iter().map(|s| s.spinning).collect(),
         }
     }
@@ -106,10 +104,11 @@ impl SampleColumns {
                 thread: *self.threads.get(index)?,
                 stack,
                 event: *self.events.get(index)?,
-                end: *self.ends.get(index)?,
-                python: *self.reads.get(index)?,
-                isa: *self.isas.get(index)?,
+                end: self.ends.get(index)?.clone().into(),
+                python: self.reads.get(index)?.clone().into(),
+                isa: self.isas.get(index)?.clone().into(),
                 spinning: *self.spinning.get(index)?,
+                extra: 0,
             });
         }
         Some(())
@@ -130,27 +129,59 @@ pub(super) struct SpanColumns {
 impl SpanColumns {
     pub fn encode(spans: &[Span]) -> Self {
         let mut end = 0;
-        let gap =
-            |s: &Span| s.start.wrapping_sub(std::mem::replace(&mut end, s.start.wrapping_add(s.duration)));
+        let gap = |s: &Span| s.start.wrapping_sub(replace(&mut end, s.start.wrapping_add(s.duration)));
         Self {
             gaps: Scaled::new(spans.iter().map(gap)),
             durations: Scaled::new(spans.iter().map(|s| s.duration)),
             threads: spans.iter().map(|s| s.thread).collect(),
-            kinds: spans.iter().map(|s| s.kind).collect(),
+            kinds: spans.iter().map(|s| s.kind.into()).collect(),
             names: spans.iter().map(|s| s.name).collect(),
-            batches: spans.iter().map(|s| s.batch.clone()).collect(),
+            batches: spans.iter().map(|s| s.batch.clone().map(|batch| Box::new((*batch).into()))).collect(),
         }
     }
 
     pub fn decode(self) -> Option<Vec<Span>> {
         let mut end = 0u64;
-        let decode = |(index, batch)| {
+        let decode = |(index, batch): (usize, Option<Box<Batch>>)| {
+            let batch = batch.map(|batch| Box::new((*batch).into()));
             let start = end.wrapping_add(self.gaps.get(index)?);
             let duration = self.durations.get(index)?;
             end = start.wrapping_add(duration);
-            let (thread, kind) = (*self.threads.get(index)?, *self.kinds.get(index)?);
-            Some(Span { start, duration, thread, kind, name: *self.names.get(index)?, batch })
+            let (thread, kind) = (*self.threads.get(index)?, self.kinds.get(index)?.clone().into());
+            Some(Span { start, duration, thread, kind, name: *self.names.get(index)?, batch, extra: 0 })
         };
         self.batches.into_iter().enumerate().map(decode).collect()
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct ReadingColumns {
+    /// The difference from the reading before.
+    times: Scaled,
+    objects: Vec<ObjectId>,
+    names: Vec<NameId>,
+    /// The difference from the reading before, which is most often of the same count.
+    values: Vec<i64>,
+}
+
+impl ReadingColumns {
+    pub fn encode(readings: &[Reading]) -> Self {
+        let (mut time, mut value) = (0, 0);
+        Self {
+            times: Scaled::new(readings.iter().map(|r| r.time.wrapping_sub(replace(&mut time, r.time)))),
+            objects: readings.iter().map(|r| r.object).collect(),
+            names: readings.iter().map(|r| r.name).collect(),
+            values: readings.iter().map(|r| r.value.wrapping_sub(replace(&mut value, r.value))).collect(),
+        }
+    }
+
+    pub fn decode(self) -> Option<Vec<Reading>> {
+        let (mut time, mut value) = (0u64, 0i64);
+        let decode = |(index, &object)| {
+            time = time.wrapping_add(self.times.get(index)?);
+            value = value.wrapping_add(*self.values.get(index)?);
+            Some(Reading { time, object, name: *self.names.get(index)?, value })
+        };
+        self.objects.iter().enumerate().map(decode).collect()
     }
 }

@@ -4,19 +4,24 @@
 
 mod chunk;
 mod columns;
+mod format1;
+mod format2;
 mod read;
+mod rows;
+mod stream;
+mod summing;
 mod write;
 
 use std::io;
 use std::path::PathBuf;
 
-pub use read::{decode, open};
+pub use read::{Part, decode, decode_part, open, open_part, start_of};
 pub use write::Writer;
 
 /// The name of the data file in a recording's directory.
 pub const DATA_FILE: &str = "profile.fsr";
 /// The format version that this build writes, and the newest that it reads.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 const MAGIC: &[u8; 12] = b"feedscope\0\r\n";
 /// The magic, the version and a checksum of both.

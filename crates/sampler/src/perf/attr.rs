@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::*;
 
-use super::{Config, Counter};
+use super::{Access, Config, Counter};
 use crate::barrier::Barrier;
 
 /// ax, bx, cx, dx, si, di, bp, sp and ip, then r8 to r15.
@@ -13,15 +13,6 @@ const REGISTERS: u64 = 0x00ff_01ff;
 
 /// The fields that every record carries.
 const IDENTITY: u64 = (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME) as u64;
-
-/// What perf events may see here.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    /// Ticks that fall in the kernel are dropped.
-    User,
-    /// Kernel stacks too.
-    Kernel,
-}
 
 fn base(kind: u32, config: u64, access: Access) -> perf_event_attr {
     let mut attr =
@@ -46,6 +37,15 @@ pub(super) fn renames() -> perf_event_attr {
     attr.sample_type = IDENTITY;
     attr.set_sample_id_all(1);
     attr.set_comm(1);
+    attr
+}
+
+/// An event that only reports its thread's switches, and signals its ring after each `bytes` of them.
+pub(super) fn switches(bytes: u32) -> perf_event_attr {
+    let mut attr = base(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into(), Access::User);
+    attr.set_context_switch(1);
+    attr.set_watermark(1);
+    attr.__bindgen_anon_2.wakeup_watermark = bytes;
     attr
 }
 
@@ -118,7 +118,8 @@ pub fn has_hardware_counters(access: Access) -> bool {
 ///
 /// Threads that inherited the same events trade them on a context switch, to save work, and the
 /// clock's phase goes along. Switches follow samples, so threads that share a CPU would be sampled
-/// most just one period into whichever step they stopped before. Attaching any event to a thread, however briefly, ends that for good.
+/// most just one period into whichever step they stopped before. Attaching any event to a thread,
+/// however briefly, ends that for good.
 pub fn separate_clock(tid: u32) {
     let _ = open(dummy(), tid, None);
 }

@@ -9,29 +9,28 @@ use perf_event_open_sys::ioctls;
 use rustc_hash::FxHashMap;
 
 use super::keeper::Keeper;
-use super::{Access, Counter, Ring, attr};
+use super::{Config, Ring, attr};
 
-/// What to sample.
-#[derive(Debug, Clone)]
-pub struct Config {
-    /// Nanoseconds of CPU time per sample.
-    pub period: u64,
-    /// Further events.
-    pub counters: Vec<Counter>,
-    /// Whether to sample the kernel.
-    pub access: Access,
-    /// How much stack the kernel copies per sample: a multiple of 8.
-    pub stack_bytes: u32,
+/// Tells readers what the event with a record's id samples.
+#[derive(Debug, Clone, Default)]
+pub struct EventIds(Arc<RwLock<Ids>>);
+
+#[derive(Debug, Default)]
+struct Ids {
+    counters: FxHashMap<u64, usize>,
+    /// The first id of each period of the clock, and that period. The kernel's ids only grow.
+    periods: Vec<(u64, u64)>,
 }
 
-/// Tells readers which counter a record's id belongs to.
-#[derive(Debug, Clone, Default)]
-pub struct CounterIds(Arc<RwLock<FxHashMap<u64, usize>>>);
-
-impl CounterIds {
+impl EventIds {
     /// The index in [`Config::counters`] of the event `id`; `None` for the clock.
-    pub fn get(&self, id: u64) -> Option<usize> {
-        self.0.read().ok()?.get(&id).copied()
+    pub fn counter(&self, id: u64) -> Option<usize> {
+        self.0.read().ok()?.counters.get(&id).copied()
+    }
+
+    /// The period of the clock `id`.
+    pub fn period(&self, id: u64) -> Option<u64> {
+        self.0.read().ok()?.periods.iter().rfind(|(first, _)| *first <= id).map(|(_, period)| *period)
     }
 }
 
@@ -43,17 +42,22 @@ struct Order {
     cpu: u32,
     ring: RawFd,
     counter: Option<usize>,
-    ids: CounterIds,
+    period: u64,
+    ids: EventIds,
 }
 
 impl Order {
     fn open(self) -> nix::Result<(usize, OwnedFd)> {
         let fd = attr::open(self.attr, self.tid, Some(self.cpu))?;
-        if let (Some(counter), Ok(mut ids)) = (self.counter, self.ids.0.write()) {
-            let mut id = 0;
-            // SAFETY: the request writes one u64.
-            Errno::result(unsafe { ioctls::ID(fd.as_raw_fd(), &mut id) })?;
-            ids.insert(id, counter);
+        let mut id = 0;
+        // SAFETY: the request writes one u64.
+        Errno::result(unsafe { ioctls::ID(fd.as_raw_fd(), &mut id) })?;
+        match (self.counter, self.ids.0.write()) {
+            (Some(counter), Ok(mut ids)) => _ = ids.counters.insert(id, counter),
+            (None, Ok(mut ids)) if ids.periods.last().is_none_or(|last| last.1 != self.period) => {
+                ids.periods.push((id, self.period))
+            }
+            _ => {}
         }
         attr::redirect(&fd, self.ring)?;
         Ok((self.counter.map_or(0, |index| index + 1), fd))
@@ -65,18 +69,25 @@ pub struct Events {
     config: Config,
     rings: Vec<(u32, RawFd)>,
     keepers: Vec<Keeper>,
-    ids: CounterIds,
+    ids: EventIds,
 }
 
 impl Events {
     /// Events that will write into `rings`, which must stay open while more are added.
     pub fn new(config: Config, rings: &[Ring]) -> Self {
         let rings = rings.iter().map(|ring| (ring.cpu, ring.as_fd().as_raw_fd())).collect();
-        Self { config, rings, keepers: Vec::new(), ids: CounterIds::default() }
+        Self { config, rings, keepers: Vec::new(), ids: EventIds::default() }
     }
 
-    /// What readers need to tell the counters apart.
-    pub fn counter_ids(&self) -> CounterIds {
+    /// Events like these for the same rings, but with another `period`. An open event's period cannot be changed
+    /// for the threads that have inherited it.
+    pub fn with_period(&self, period: u64) -> Self {
+        let config = Config { period, ..self.config.clone() };
+        Self { config, rings: self.rings.clone(), keepers: Vec::new(), ids: self.ids.clone() }
+    }
+
+    /// What readers need to tell the events apart.
+    pub fn ids(&self) -> EventIds {
         self.ids.clone()
     }
 
@@ -88,7 +99,8 @@ impl Events {
         );
         let mut orders = Vec::new();
         for (counter, attr) in events {
-            let order = |&(cpu, ring)| Order { attr, tid, cpu, ring, counter, ids: self.ids.clone() };
+            let period = self.config.period;
+            let order = |&(cpu, ring)| Order { attr, tid, cpu, ring, counter, period, ids: self.ids.clone() };
             orders.extend(self.rings.iter().map(order));
         }
         let mut full = self.keepers.is_empty();

@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
 use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
 use super::attr;
 use crate::barrier::Barrier;
+use crate::machine::kernel_setting;
 
 const PAGE: usize = 4096;
 const SMALLEST: usize = 2 * PAGE;
@@ -21,19 +23,33 @@ const SMALLEST: usize = 2 * PAGE;
 pub struct Ring {
     /// The CPU whose records it holds.
     pub cpu: u32,
-    fd: OwnedFd,
+    buffer: Buffer,
+}
+
+/// The memory into which an event writes its records.
+#[derive(Debug)]
+pub(super) struct Buffer {
+    pub fd: OwnedFd,
     map: MmapRaw,
     /// Holds a record that wraps around the ring's end.
     joined: Vec<u8>,
 }
 
-/// Makes one ring per CPU with `make`, all of the largest size for which locked memory suffices.
+/// A ring of this size is enough at any usual rate. Every user may lock it, and a page, for each CPU.
+pub const FULL_RING: usize = 512 << 10;
+
+/// Makes one ring per CPU with `make`, all of the largest size for which locked memory suffices. Together
+/// they take no more than `share` bytes, unless they are as small as they can be.
 pub fn plan_rings<R>(
     cpus: &[u32],
+    share: usize,
     mut make: impl FnMut(u32, usize) -> nix::Result<R>,
 ) -> Result<Vec<R>, Barrier> {
-    // Every user may lock 512 KiB and a page per CPU; small machines can afford more than that.
-    let mut bytes = ((4 << 20) / cpus.len().max(1)).next_power_of_two().clamp(512 << 10, 2 << 20);
+    // Small machines can afford more.
+    let mut bytes = ((4 << 20) / cpus.len().max(1)).next_power_of_two().clamp(FULL_RING, 2 << 20);
+    while bytes > SMALLEST && (bytes + PAGE) * cpus.len() > share {
+        bytes /= 2;
+    }
     loop {
         match cpus.iter().map(|&cpu| make(cpu, bytes)).collect() {
             Ok(rings) => return Ok(rings),
@@ -44,23 +60,64 @@ pub fn plan_rings<R>(
     }
 }
 
+/// How many bytes of rings one of `recorders` should take, so that the last to start gets as much as the
+/// first. The kernel's allowance is per user, and only what goes beyond it counts against `ulimit -l`.
+pub fn fair_share(recorders: usize, online_cpus: usize) -> usize {
+    if recorders <= 1 || nix::unistd::geteuid().is_root() {
+        return usize::MAX;
+    }
+    let per_cpu = kernel_setting("perf_event_mlock_kb").map_or(FULL_RING + PAGE, |kib| (kib as usize) << 10);
+    let own = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |(soft, _)| soft as usize);
+    share_of(per_cpu.saturating_mul(online_cpus), own, recorders)
+}
+
+/// The allowance is used up first, so an early recorder leaves none of it, whatever its own limit is. Either
+/// each gets by on its part of the allowance, or each on its own limit.
+fn share_of(allowance: usize, own_limit: usize, recorders: usize) -> usize {
+    (allowance / recorders).max(own_limit)
+}
+
 impl Ring {
     /// A ring of `bytes`, a power of two. The calling thread must outlive it.
     pub fn new(cpu: u32, bytes: usize) -> nix::Result<Self> {
-        let fd = attr::open(attr::dummy(), 0, Some(cpu))?;
-        let map = MmapOptions::new().len(PAGE + bytes).map_raw(fd.as_raw_fd());
-        let map = map.map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(libc::ENOMEM)))?;
-        Ok(Self { cpu, fd, map, joined: Vec::new() })
+        Ok(Self { cpu, buffer: Buffer::map(attr::open(attr::dummy(), 0, Some(cpu))?, bytes)? })
     }
 
     /// How many bytes it holds.
     pub fn capacity(&self) -> usize {
-        self.map.len() - PAGE
+        self.buffer.capacity()
     }
 
     /// Hands each waiting record to `visit`, header included, then frees their room. After a full
     /// ring, one record of our own process may come.
-    pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) {
+    pub fn drain(&mut self, visit: impl FnMut(&[u8])) {
+        if self.buffer.drain(visit) > self.capacity() / 4 * 3 {
+            let _ = self.provoke_loss_record();
+        }
+    }
+
+    /// The kernel reports a loss only with the ring's next record, which never comes if the job has left
+    /// this CPU. So the calling thread, which is on it, writes one by renaming itself.
+    fn provoke_loss_record(&self) -> nix::Result<()> {
+        let event = attr::open(attr::renames(), 0, Some(self.cpu))?;
+        attr::redirect(&event, self.buffer.fd.as_raw_fd())?;
+        prctl::set_name(&prctl::get_name()?)
+    }
+}
+
+impl Buffer {
+    pub fn map(fd: OwnedFd, bytes: usize) -> nix::Result<Self> {
+        let map = MmapOptions::new().len(PAGE + bytes).map_raw(fd.as_raw_fd());
+        let map = map.map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(libc::ENOMEM)))?;
+        Ok(Self { fd, map, joined: Vec::new() })
+    }
+
+    fn capacity(&self) -> usize {
+        self.map.len() - PAGE
+    }
+
+    /// Hands each waiting record to `visit`, frees their room, and returns how many bytes they took.
+    pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) -> usize {
         let (page, capacity) = (self.map.as_mut_ptr().cast::<perf_event_mmap_page>(), self.capacity());
         // SAFETY: the mapping starts with this structure, whose two aligned words the kernel and we
         // access only atomically.
@@ -81,23 +138,13 @@ impl Ring {
         };
         split_records(first, second, &mut self.joined, &mut visit);
         tail.store(end, Ordering::Release);
-        if length > capacity / 4 * 3 {
-            let _ = self.provoke_loss_record();
-        }
-    }
-
-    /// The kernel reports a loss only with the ring's next record, which never comes if the job has left
-    /// this CPU. So the calling thread, which is on it, writes one by renaming itself.
-    fn provoke_loss_record(&self) -> nix::Result<()> {
-        let event = attr::open(attr::renames(), 0, Some(self.cpu))?;
-        attr::redirect(&event, self.fd.as_raw_fd())?;
-        prctl::set_name(&prctl::get_name()?)
+        length
     }
 }
 
 impl AsFd for Ring {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
+        self.buffer.fd.as_fd()
     }
 }
 
@@ -156,10 +203,27 @@ mod tests {
                 true => Ok(bytes),
                 false => Err(Errno::EPERM),
             };
-            plan_rings(&cpus, make).map(|rings| (rings.len(), rings[0]))
+            plan_rings(&cpus, usize::MAX, make).map(|rings| (rings.len(), rings[0]))
         };
         assert_eq!(within(256 * (516 << 10)), Ok((256, 512 << 10)));
         assert_eq!(within(8 << 20), Ok((256, 16 << 10)));
         assert_eq!(within(64 << 10), Err(Barrier::LockedMemory));
+    }
+
+    #[test]
+    fn eight_recorders_of_one_user_get_equal_rings() {
+        let (cpus, allowance): (Vec<u32>, _) = ((0..64).collect(), 64 * (516 << 10));
+        for (own_limit, expected) in [(64 << 10, 32 << 10), (8 << 20, 64 << 10), (usize::MAX, 512 << 10)] {
+            let mut left = allowance;
+            for _ in 0..8 {
+                let make = |cpu: u32, bytes| {
+                    let fits = (cpu as usize + 1) * (bytes + PAGE) <= own_limit.saturating_add(left);
+                    fits.then_some(bytes).ok_or(Errno::EPERM)
+                };
+                let rings = plan_rings(&cpus, share_of(allowance, own_limit, 8), make).unwrap();
+                assert_eq!(rings[0], expected);
+                left = left.saturating_sub(64 * (rings[0] + PAGE));
+            }
+        }
     }
 }

@@ -35,12 +35,23 @@ pub fn maps(pid: u32) -> io::Result<Vec<Mapping>> {
     Ok(text.split(|&byte| byte == b'\n').filter_map(parse).collect())
 }
 
+/// Our own mapping that begins at `start`, executable or not.
+pub(crate) fn own_mapping(start: u64) -> Option<Mapping> {
+    let (text, range) = (std::fs::read("/proc/self/maps").ok()?, format!("{start:08x}-"));
+    let line = text.split(|&byte| byte == b'\n').find(|line| line.starts_with(range.as_bytes()))?;
+    parse_with(line, 'r')
+}
+
 fn parse(line: &[u8]) -> Option<Mapping> {
+    parse_with(line, 'x')
+}
+
+fn parse_with(line: &[u8], permission: char) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut word = || str::from_utf8(fields.next()?).ok();
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
     let (start, end) = word()?.split_once('-')?;
-    word().filter(|permissions| permissions.contains('x'))?;
+    word().filter(|permissions| permissions.contains(permission))?;
     let (offset, (major, minor), inode) = (word()?, word()?.split_once(':')?, word()?);
     Some(Mapping {
         start: hex(start)?,

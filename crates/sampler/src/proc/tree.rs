@@ -14,6 +14,12 @@ pub fn threads(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
 }
 
+/// A live thread of `pid`. Once the main thread has exited, only the others show the process's memory and files.
+pub fn live_thread(pid: u32) -> u32 {
+    let is_live = |tid: &u32| Stat::of_thread(*tid).is_some_and(|stat| !matches!(stat.state, 'Z' | 'X'));
+    Some(pid).filter(is_live).or_else(|| threads(pid).into_iter().find(is_live)).unwrap_or(pid)
+}
+
 /// Every live process below `root`, parents first, each with its parent.
 ///
 /// The calling process is left out, in case it is one of them.

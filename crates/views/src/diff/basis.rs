@@ -112,7 +112,10 @@ fn per_item(scopes: [&Scope; 2]) -> Option<Footing> {
     }
     MEASURES.iter().find_map(|&(per, kind, measure)| {
         let [old, new] = scopes.map(|scope| {
-            let mut counts = scope.spans().filter(|span| span.kind == kind).map(measure);
+            let mut counts = scope
+                .spans()
+                .filter(|span| span.kind == kind)
+                .map(|span| measure(span) * (1 + u64::from(span.extra)));
             counts.try_fold(0, |sum, count| (count > 0).then_some(sum + count)).filter(|&sum| sum > 0)
         });
         let (old, new) = old.zip(new)?;

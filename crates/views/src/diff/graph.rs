@@ -33,6 +33,7 @@ impl Diff<'_> {
             title: format!("Change in {}{per}; widths are old and new together", self.metrics[0].title()),
             legend: vec![("costs more", MORE), ("costs less", LESS), ("within noise", SAME)],
             placed: &flame::place(&tree, view == View::Transforms),
+            scope: None,
             tree: &tree,
         };
         canvas.draw(

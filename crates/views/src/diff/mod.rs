@@ -2,6 +2,7 @@
 
 mod basis;
 mod graph;
+mod pace;
 mod table;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 pub use basis::Basis;
 use basis::Footing;
 use feedscope_profile::Unit;
+use pace::Pace;
 use serde::Serialize;
 use serde_json::{Number, json};
 
@@ -63,6 +65,7 @@ pub struct Diff<'a> {
     metrics: [Metric; 2],
     by: By,
     footing: Footing,
+    pace: Pace,
     preprocessing_only: bool,
     rows: Vec<Change>,
     total: Change,
@@ -106,6 +109,7 @@ impl<'a> Diff<'a> {
         let total = change(Identity::named("Total"), totals);
         Ok(Self {
             warnings: warnings([old, new]),
+            pace: Pace::new([old, new]),
             scopes,
             metrics,
             by,
@@ -114,6 +118,11 @@ impl<'a> Diff<'a> {
             rows,
             total,
         })
+    }
+
+    /// New throughput over old, if batches could be counted in both recordings.
+    pub fn speedup(&self) -> Option<f64> {
+        self.pace.speedup()
     }
 
     /// The rows that grew by more than the noise and by more than `fraction` of their old cost.
@@ -157,6 +166,8 @@ impl<'a> Diff<'a> {
         let unit = self.metrics[0].unit;
         Ok(text::json(&json!({
             "schema": SCHEMA,
+            "speedup": self.speedup(),
+            "loader": {"old": self.pace.0[0], "new": self.pace.0[1]},
             "by": self.by,
             "event": self.metrics[0].name,
             "unit": if unit == Unit::Nanoseconds { "seconds" } else { units::name(unit) },
@@ -244,7 +255,7 @@ fn metrics(scopes: [&Scope; 2], event: Option<&str>) -> Result<[Metric; 2], Erro
 }
 
 fn warnings(scopes: [&Scope; 2]) -> Vec<String> {
-    let [old, new] = scopes.map(|scope| Quality::new(scope.profile, scope.attribution));
+    let [old, new] = scopes.map(|scope| Quality::new(scope));
     let mut warnings = Vec::new();
     if old.source != new.source {
         warnings.push(format!(

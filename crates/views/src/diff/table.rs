@@ -12,7 +12,10 @@ impl Diff<'_> {
     pub fn table(&self, style: Style) -> String {
         let per = self.footing.per.map_or(String::new(), |per| format!(" per {per}"));
         let part = if self.preprocessing_only { " of preprocessing" } else { "" };
-        let mut out = style
+        let pace = self.pace.sentences();
+        let mut out =
+            pace.as_ref().map_or(String::new(), |it| style.paint(Tone::Strong, &wrap("", it)) + "\n");
+        out += &style
             .paint(Tone::Strong, &wrap("", &format!("{}{part}{per}, old and new", self.metrics[0].title())));
         out += &wrap("", &self.footing.explanation);
 
@@ -36,11 +39,9 @@ impl Diff<'_> {
         out += &format!("\n{}", grid.render(style));
 
         if !self.rows.iter().any(Change::is_real) {
-            out += if self.metrics[0].is_exact() {
-                "\nNothing changed.\n"
-            } else {
-                "\nNothing changed beyond sampling noise.\n"
-            };
+            let what = if pace.is_some() { "No row's cost" } else { "Nothing" };
+            let beyond = if self.metrics[0].is_exact() { "" } else { " beyond sampling noise" };
+            out += &format!("\n{what} changed{beyond}.\n");
         }
         for warning in &self.warnings {
             out += &style.paint(Tone::Warning, &wrap("Warning: ", warning));

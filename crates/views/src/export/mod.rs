@@ -4,12 +4,14 @@ mod folded;
 mod lotus;
 mod perfetto;
 mod pprof;
+mod prometheus;
 mod speedscope;
 
 pub use folded::folded;
-pub use lotus::{lotus_map, lotus_trace};
-pub use perfetto::perfetto;
+pub use lotus::{LotusTrace, lotus_map};
+pub use perfetto::Perfetto;
 pub use pprof::pprof;
+pub use prometheus::prometheus;
 pub use speedscope::speedscope;
 
 use crate::{Error, Scope};

@@ -13,6 +13,7 @@ function fill(node, attributes, children) {
   return node;
 }
 
+const byId = (id) => document.getElementById(id);
 const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
 const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
@@ -41,4 +42,10 @@ function amount(unit, value) {
 function legend(entries) {
   const entry = ([name, paint]) => html("span", {}, html("i", { style: `background:${paint}` }), name);
   return html("div", { class: "legend" }, entries.map(entry));
+}
+
+// Shows a section, and adds to its charts if it has a place for those.
+function reveal(id, ...content) {
+  byId(id).hidden = false;
+  fill(byId(id).querySelector(".charts") ?? byId(id), {}, content);
 }

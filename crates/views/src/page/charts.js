@@ -1,16 +1,22 @@
 // The charts. They share one width and one left margin, so that their time axes line up.
 
-const WIDTH = 1160;
-const LEFT = 160;
-const PLOT = WIDTH - LEFT - 24;
+let [WIDTH, LEFT, PLOT] = [0, 0, 0];
 const STATES = [
   ["running", "#47b07a"], ["no core", "#f0b63c"], ["waiting for a batch", "#e2645c"],
   ["waiting for work", "#aeb6c2"], ["blocked on IO, a lock or a sleep", "#9d7ad6"],
 ];
 const timeline = data.timeline;
 const atTime = (seconds) => LEFT + (PLOT * Math.min(seconds, timeline.seconds)) / timeline.seconds;
-const clip = (name) => (name.length > 23 ? name.slice(0, 22) + "…" : name);
+const clip = (name, most = Math.floor((LEFT - 8) / 6.4)) => (name.length > most ? name.slice(0, most - 1) + "…" : name);
 const rowLabel = (y, name) => svg("text", { x: LEFT - 8, y, "text-anchor": "end" }, clip(name), svg("title", {}, name));
+
+// Sets the charts' width in pixels. Returns whether that changed it.
+function fitCharts(width) {
+  const changed = width !== WIDTH;
+  [WIDTH, LEFT] = [width, width < 700 ? 92 : 160];
+  PLOT = Math.max(1, WIDTH - LEFT - 16);
+  return changed;
+}
 
 function roundStep(range, count) {
   const power = 10 ** Math.floor(Math.log10(range / count));
@@ -27,13 +33,13 @@ function chart(label, height, ticks, ...marks) {
 
 function timeChart(label, height, ...marks) {
   const minutes = timeline.seconds > 600 ? 60 : 1;
-  const step = minutes * roundStep(timeline.seconds / minutes, 12);
+  const step = minutes * roundStep(timeline.seconds / minutes, Math.max(2, PLOT / 70));
   const ticks = [];
   for (let n = Math.ceil(timeline.start / step); n * step <= timeline.start + timeline.seconds; n++) {
     const text = minutes > 1 ? brief((n * step) / 60) + " min" : duration(n * step);
     ticks.push([atTime(n * step - timeline.start), text]);
   }
-  return chart(label, height, ticks, marks);
+  return choosable(chart(label, height, ticks, marks), height);
 }
 
 // A linear axis from zero, in round multiples of `unit`. Returns its scale and its marks.
@@ -93,6 +99,15 @@ function laneChart() {
   ];
 }
 
+function gpuChart() {
+  const states = [["running kernels", STATES[0][1]], ["idle", STATES[2][1]]];
+  const marks = timeline.gpus.map(([name, shares], index) => {
+    const series = shares.map((values, state) => ({ values, name: states[state][0], paint: states[state][1] }));
+    return [rowLabel(28 * index + 14, name), bands(series, (level) => 28 * index + 20 - Math.min(level, 100) / 5)];
+  });
+  return [timeChart("How busy each GPU was over time", 28 * marks.length, marks), legend(states)];
+}
+
 function batchChart() {
   const [scale, axis] = valueAxis(150, Math.max(...timeline.batches.flatMap((batch) => batch.slice(1))), duration);
   const dots = (column, paint) => timeline.batches.filter((batch) => batch[column] !== null).map((batch) =>
@@ -109,7 +124,8 @@ function callChart() {
   const logs = timeline.calls.flatMap(([, times]) => times).map((time) => Math.log10(Math.max(time, 1e-7)));
   const [low, high] = [Math.floor(Math.min(...logs)), Math.floor(Math.max(...logs)) + 1];
   const x = (time) => LEFT + (PLOT * (Math.log10(Math.max(time, 1e-7)) - low)) / (high - low);
-  const ticks = Array.from({ length: high - low + 1 }, (_, n) => [x(10 ** (low + n)), duration(10 ** (low + n))]);
+  const ticks = Array.from({ length: high - low + 1 }, (_, n) => [x(10 ** (low + n)), duration(10 ** (low + n))])
+    .filter((_, n) => n % Math.ceil((50 * (high - low)) / PLOT) === 0);
   const marks = timeline.calls.map(([name, [least, median, p90, p99, most]], index) => {
     const y = 20 * index + 9;
     const stretch = (from, to, size, paint) =>
@@ -128,7 +144,7 @@ function callChart() {
 
 function memoryChart() {
   const most = Math.max(...timeline.memory.flatMap(([, points]) => points.map(([, level]) => level)));
-  const [scale, axis] = valueAxis(170, most, bytes, 1024 ** Math.floor(Math.log2(most || 1) / 10));
+  const [scale, axis] = valueAxis(170, most, (level) => brief(level / 2 ** 20) + " MiB", 2 ** 20);
   const curves = timeline.memory.map(([name, points], index) => {
     const steps = points.map(([time, level], n) => (n ? `H${atTime(time)}V` : `M${atTime(time)},`) + scale(level));
     const look = { fill: "none", stroke: colour(name, index), "stroke-width": 2 };

@@ -1,10 +1,13 @@
 //! `report.html`: one file that works offline.
 //!
-//! The verdict, the tables and the trust figures are plain HTML. The script adds sorting, and draws
-//! graphs from data whose size is bounded however long the recording is.
+//! The verdict, the tables and the trust figures are plain HTML. The script adds sorting and ranges
+//! of time, and draws graphs from data whose size is bounded however long the recording is.
 
 mod graphs;
+mod slices;
 mod timeline;
+mod trust;
+mod what_if;
 
 use std::fmt::Write;
 
@@ -18,31 +21,53 @@ use crate::units::{amount, count, duration, percent};
 use crate::{By, Error, Scope};
 
 const STYLE: &str = include_str!("page.css");
-const SCRIPTS: [&str; 4] =
-    [include_str!("base.js"), include_str!("flame.js"), include_str!("charts.js"), include_str!("page.js")];
+const SCRIPTS: [&str; 10] = [
+    include_str!("base.js"),
+    crate::search::SCRIPT,
+    include_str!("state.js"),
+    include_str!("charts.js"),
+    include_str!("range.js"),
+    include_str!("table.js"),
+    include_str!("flame.js"),
+    include_str!("focus.js"),
+    include_str!("what_if.js"),
+    include_str!("page.js"),
+];
 /// The most rows of any table on the page.
 const ROWS: usize = 300;
 
 /// The page of `report`, which must be `scope`'s usual table.
 pub fn page(scope: &Scope, report: &Report) -> Result<String, Error> {
     let rows = &report.rows[..report.rows.len().min(ROWS)];
+    let slices = slices::Slices::new(scope, report);
     let data = json!({
+        "lost": report.judgement.loader.lost_share,
+        "slices": slices.summary(scope, report, rows),
+        "what_if": what_if::table(scope, report),
         "unit": crate::units::name(report.metric.unit),
         "total": report.total.value,
         "offered": report.offered(),
         "rows": rows.iter().zip(graphs::hot_lines(scope, report, rows)).map(|(row, lines)| about(row, lines)).collect::<Vec<_>>(),
-        "graphs": graphs::all(scope, report),
+        "graphs": graphs::all(scope, report, &slices),
         "timeline": timeline::Timeline::new(scope, report),
     });
-    let time = [report.wall_time(ROWS), report.ranks(ROWS), report.pools()];
+    let time = [
+        report.stalls(ROWS),
+        report.loaders(ROWS),
+        report.gpus(ROWS),
+        report.wall_time(ROWS),
+        report.ranks(ROWS),
+        report.pools(),
+    ];
     let sections = [
         verdict(report),
         format!(r#"<section><h2>{}s</h2>{}</section>"#, report.row_heading(), table(report, rows)),
-        r#"<section id="focus" hidden></section><section id="usage" hidden></section>"#.into(),
+        r#"<section id="focus" hidden></section><section id="what-if" hidden></section>"#.into(),
+        section("usage", "CPU over time", []),
         section("threads", "Trainer and workers", time),
         section("batches", "Calls and batches", [report.calls(ROWS), report.slowest()]),
         section("memory", "Memory", [report.memory(ROWS)]),
-        trust(report),
+        trust::section(report),
     ];
     let title = xml(&report.title());
     Ok(format!(
@@ -52,7 +77,7 @@ pub fn page(scope: &Scope, report: &Report) -> Result<String, Error> {
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
 <title>{title}</title><style>{STYLE}</style></head>
 <body><header><b>feedscope</b><span>{title}</span><button id="theme" type="button">Light / dark</button></header>
-<main>{}</main>
+<div id="range" hidden></div><main>{}</main>
 <script id="data" type="application/json">{}</script>
 <script>"use strict";{}</script></body></html>
 "#,
@@ -74,6 +99,7 @@ fn about(row: &Row, lines: Vec<(String, u64)>) -> serde_json::Value {
     json!({
         "name": plain(&row.name),
         "value": row.value,
+        "preprocessing": row.preprocessing == Some(true),
         "kinds": row.kinds.0.iter().copied().map(named).collect::<Vec<_>>(),
         "vectors": row.vectors.known().map(named).collect::<Vec<_>>(),
         "functions": row.functions.iter().map(function).collect::<Vec<_>>(),
@@ -84,24 +110,30 @@ fn about(row: &Row, lines: Vec<(String, u64)>) -> serde_json::Value {
 }
 
 fn verdict(report: &Report) -> String {
-    let diagnosis = &report.diagnosis;
+    let judgement = &report.judgement;
     let mut out = String::from(r#"<section id="verdict">"#);
-    _ = write!(out, "<h1>{}</h1>", xml(diagnosis.verdict.as_ref().unwrap_or(&report.title())));
-    if let Some(share) = diagnosis.loader.wait_share {
+    _ = write!(out, "<h1>{}</h1>", xml(judgement.opening().unwrap_or(&report.title())));
+    out.extend(report.undecided(ROWS).map(|lines| lines.grid.html()));
+    if let Some(share) = judgement.loader.lost_share {
         let (width, waiting, rest) = (share * 100.0, percent(share), percent(1.0 - share));
         _ = write!(
             out,
             r#"<div class="meter"><i style="width:{width:.2}%"></i></div>
-<p class="ends"><span>{waiting} getting batches</span><span>{rest} training</span></p>"#
+<p class="ends"><span><b>{waiting}</b> lost to input</span><span><b>{rest}</b> in the trainer's step</span></p>"#
         );
     }
+    out += r#"<div class="charts"></div>"#;
+    out.extend(judgement.events.sentences().map(|it| format!(r#"<p class="note">{}</p>"#, xml(it))));
     for warning in report.timer_label().into_iter().chain(report.quality.warnings.iter().map(String::as_str))
     {
         _ = write!(out, r#"<p class="warning" role="note">{}</p>"#, xml(warning));
     }
-    for finding in &diagnosis.findings {
-        let (id, evidence, advice) = (xml(finding.id), xml(&finding.evidence), xml(&finding.advice));
-        _ = write!(out, r#"<article><h3>{id}</h3><p>{evidence}</p><p class="advice">{advice}</p></article>"#);
+    for finding in &judgement.findings {
+        let (title, evidence, advice) = (xml(&finding.title()), xml(&finding.evidence), xml(&finding.advice));
+        _ = write!(
+            out,
+            r#"<article><h3>{title}</h3><p>{evidence}</p><p class="advice">{advice}</p></article>"#
+        );
     }
     out + "</section>"
 }
@@ -120,11 +152,15 @@ fn columns(report: &Report) -> Vec<Column<'_>> {
         column("±", |row| {
             (row.share_error > 0.0).then(|| (row.share_error, format!("{:.1}", row.share_error * 100.0)))
         }),
-        column("Of preprocessing", |row| row.preprocessing_share.map(|share| (share, percent(share)))),
+        column(OF_PREPROCESSING, |row| row.preprocessing_share.map(|share| (share, percent(share)))),
+        column(&format!("Per {}", report.unit_of_work()), |row| {
+            report.cost(row).map(|cost| (cost, duration(cost)))
+        }),
         column("Inclusive", move |row| row.inclusive.as_ref().map(|all| weight(all.inclusive_value))),
         column("Spinning", |row| {
             row.spin_seconds.filter(|&spin| spin > 0.0 && report.spins).map(|spin| (spin, duration(spin)))
         }),
+        column("Blocked", |row| row.blocked_seconds.map(|time| (time, duration(time)))),
         column("Calls", |row| row.calls.map(|calls| (calls as f64, count(calls)))),
     ];
     for Metric { name, unit, .. } in &report.counters {
@@ -139,17 +175,29 @@ fn columns(report: &Report) -> Vec<Column<'_>> {
     all
 }
 
+const OF_PREPROCESSING: &str = "Of preprocessing";
+
+/// Marks the columns that the script can work out for a range of time.
+fn in_ranges(column: usize, head: &str) -> &'static str {
+    match (column, head) {
+        (0, _) => r#" data-figure="value""#,
+        (1, _) => r#" data-figure="share""#,
+        (_, OF_PREPROCESSING) => r#" data-figure="part""#,
+        _ => "",
+    }
+}
+
 fn table(report: &Report, rows: &[Row]) -> String {
     let columns = columns(report);
     // Where there is preprocessing, the bars are for that alone: imports would dwarf it.
     let has_bar = |row: &&Row| row.preprocessing == rows[0].preprocessing;
     let most = rows.iter().filter(has_bar).map(|row| row.value).max().unwrap_or(0).max(1);
     let cells = |row: &Row| -> String {
-        let cell = |(_, cell): &Column| {
+        let cell = |(at, (head, cell)): (usize, &Column)| {
             let (value, text) = cell(row).unwrap_or_default();
-            format!(r#"<td class="n" data-value="{value}">{}</td>"#, xml(&text))
+            format!(r#"<td class="n"{} data-value="{value}">{}</td>"#, in_ranges(at, head), xml(&text))
         };
-        columns.iter().map(cell).collect()
+        columns.iter().enumerate().map(cell).collect()
     };
     let line = |(index, row): (usize, &Row)| {
         let name = xml(&row.name);
@@ -172,14 +220,18 @@ fn table(report: &Report, rows: &[Row]) -> String {
     };
     let sum = |row: &Row| {
         format!(
-            r#"<tr class="strong"><th scope="row">{}</th><td></td>{}<td></td></tr>"#,
+            r#"<tr class="strong" data-sum="{0}"><th scope="row">{0}</th><td class="bar"></td>{1}<td></td></tr>"#,
             row.name,
             cells(row)
         )
     };
     let head =
         |class: &str, text: &str| format!(r#"<th{class}><button type="button">{}</button></th>"#, xml(text));
-    let heads: String = columns.iter().map(|(text, _)| head(r#" class="n""#, text)).collect();
+    let heads: String = columns
+        .iter()
+        .enumerate()
+        .map(|(at, (text, _))| head(&format!(r#" class="n"{}"#, in_ranges(at, text)), text))
+        .collect();
     let part = |wanted: bool| -> String {
         rows.iter()
             .enumerate()
@@ -196,7 +248,7 @@ fn table(report: &Report, rows: &[Row]) -> String {
         ),
     };
     format!(
-        r#"<div class="scroll"><table id="rows"><thead><tr>{}<td></td>{heads}<th>{}</th></tr></thead>
+        r#"<div class="scroll"><table id="rows"><thead><tr>{}<td class="bar"></td>{heads}<th>{}</th></tr></thead>
 <tbody class="sortable">{first}</tbody><tbody>{}</tbody><tbody class="sortable rest">{rest}</tbody>
 <tfoot>{}</tfoot></table></div>{note}"#,
         head("", report.row_heading()),
@@ -212,16 +264,4 @@ fn section<const N: usize>(id: &str, title: &str, details: [Option<Detail>; N]) 
     let tables: String = details.into_iter().flatten().map(html).collect();
     let hidden = if tables.is_empty() { " hidden" } else { "" };
     format!(r#"<section id="{id}"{hidden}><h2>{title}</h2><div class="charts"></div>{tables}</section>"#)
-}
-
-fn trust(report: &Report) -> String {
-    let figures: String =
-        report.quality.phrases().iter().map(|phrase| format!("<li>{}</li>", xml(phrase))).collect();
-    match figures.is_empty() {
-        true => String::new(),
-        false => format!(
-            r#"<section id="trust"><h2>How far to trust this</h2><ul>{figures}</ul>
-<p class="note">± is the sampling error of a share in percentage points, at 95% confidence.</p></section>"#
-        ),
-    }
 }

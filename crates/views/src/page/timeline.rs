@@ -8,12 +8,12 @@ use feedscope_profile::keys::gauge;
 use feedscope_profile::{EventKind, SpanKind, Table, ThreadId, Wait};
 use serde::Serialize;
 
-use crate::Scope;
 use crate::metric::is_imported;
 use crate::names::{self, Tasks};
 use crate::report::Report;
 use crate::text::plain;
 use crate::units::seconds;
+use crate::{Scope, gpu_lanes};
 
 /// Rows with a colour of their own in the chart of CPU use.
 const SERIES: usize = 8;
@@ -42,13 +42,18 @@ impl Bins {
 
     /// Adds to each of `totals` the part of it that `time` covers.
     fn spread(&self, totals: &mut [f32], time: Range<u64>) {
+        self.spread_part(totals, time, 1.0);
+    }
+
+    /// The same for something that takes only `part` of that time.
+    fn spread_part(&self, totals: &mut [f32], time: Range<u64>, part: f32) {
         for (index, total) in
             totals.iter_mut().enumerate().take(self.index(time.end) + 1).skip(self.index(time.start))
         {
             let start = self.period.start.saturating_add(index as u64 * self.width);
             let covered =
                 time.end.min(start.saturating_add(self.width)).saturating_sub(time.start.max(start));
-            *total += covered as f32 / self.width as f32;
+            *total += part * covered as f32 / self.width as f32;
         }
     }
 }
@@ -65,6 +70,8 @@ pub(super) struct Timeline {
     seconds: f64,
     /// Hundredths of a core by row.
     usage: Vec<(String, Vec<u32>)>,
+    /// Hundredths of each bin in which a GPU was busy, and in which it idled. The rest is unknown.
+    gpus: Vec<(String, [Vec<u32>; 2])>,
     lanes: Vec<Lane>,
     lanes_left_out: usize,
     /// Start, making and wait.
@@ -123,6 +130,7 @@ impl Timeline {
             start: seconds(period.start - whole.start),
             seconds: since(period.end),
             usage: usage(scope, report, &Bins::new(period.clone(), 150, 200_000_000)),
+            gpus: gpus(scope, &Bins::new(period.clone(), 400, 30_000_000)),
             lanes,
             lanes_left_out,
             batches: batches.collect(),
@@ -215,6 +223,18 @@ fn lanes(scope: &Scope, bins: &Bins) -> (Vec<Lane>, usize) {
         batches: if batches.len() <= bins.count.max(300) { batches } else { Vec::new() },
     });
     (lanes.collect(), left_out)
+}
+
+fn gpus(scope: &Scope, bins: &Bins) -> Vec<(String, [Vec<u32>; 2])> {
+    let lane = |lane: gpu_lanes::Lane| {
+        let [mut busy, mut idle] = [vec![0.0; bins.count], vec![0.0; bins.count]];
+        for it in &lane.activity {
+            bins.spread_part(&mut busy, it.start..it.end, it.busy);
+            bins.spread_part(&mut idle, it.start..it.end, 1.0 - it.busy);
+        }
+        (lane.name, [hundredths(&busy), hundredths(&idle)])
+    };
+    gpu_lanes::of(scope).into_iter().take(MOST_LANES).map(lane).collect()
 }
 
 /// The highest reading in each bin, for the processes or pools that reach highest.

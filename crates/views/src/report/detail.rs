@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use feedscope_attribute::{BatchRecord, Pattern, Spread, WallTime};
+use feedscope_analysis::{BatchRecord, Pattern, Spread, WallTime};
 
 use super::{Report, Row, Split};
 use crate::grid::{Grid, Tone};
 use crate::group::By;
-use crate::units::{bytes, count, duration, percent, seconds};
+use crate::units::{count, duration, mebibytes, percent, seconds};
 
 /// A row with fewer samples than this has no split worth reading.
 const LEAST_SAMPLES: u64 = 5;
@@ -22,11 +22,11 @@ pub(crate) struct Detail {
 }
 
 impl Detail {
-    fn of(grid: Grid) -> Option<Self> {
+    pub fn of(grid: Grid) -> Option<Self> {
         Self::noted(grid, String::new())
     }
 
-    fn noted(grid: Grid, note: String) -> Option<Self> {
+    pub fn noted(grid: Grid, note: String) -> Option<Self> {
         (!grid.is_empty()).then_some(Self { grid, note })
     }
 }
@@ -39,6 +39,7 @@ pub(crate) fn heading(key: &str) -> &str {
         "avx512" => "AVX-512",
         "amx" => "AMX",
         "page_fault" => "page faults",
+        "gc" => "garbage",
         other => other,
     }
 }
@@ -65,7 +66,7 @@ fn line(first: impl IntoIterator<Item = String>, rest: impl IntoIterator<Item = 
 }
 
 /// Several threads' time as one.
-fn together<'a>(times: impl IntoIterator<Item = &'a WallTime>) -> [(&'static str, f64); 8] {
+fn together<'a>(times: impl IntoIterator<Item = &'a WallTime>) -> [(&'static str, f64); 9] {
     let mut parts = WallTime::default().parts();
     for time in times {
         parts.iter_mut().zip(time.parts()).for_each(|(total, part)| total.1 += part.1);
@@ -79,7 +80,10 @@ impl Report {
     }
 
     pub(super) fn kinds(&self, limit: usize) -> Option<Detail> {
-        if self.by != By::Transform || self.quality.source != "perf" || !self.metric.is_cpu() {
+        if self.by != By::Transform
+            || !matches!(self.quality.source, "perf" | "ptrace")
+            || !self.metric.is_cpu()
+        {
             return None;
         }
         let mut grid = Grid::new(
@@ -126,11 +130,11 @@ impl Report {
         const MOST_THREADS: usize = 10;
         let mut grid =
             Grid::new(["<Wall time", "total"].into_iter().chain(together([]).map(|(head, _)| head)));
-        let mut push = |name: String, parts: [(&str, f64); 8]| {
+        let mut push = |name: String, parts: [(&str, f64); 9]| {
             let total = duration(parts.iter().map(|(_, part)| part).sum());
             grid.push(Tone::Normal, line([name, total], shares(parts.into_iter())));
         };
-        let threads = &self.diagnosis.threads;
+        let threads = &self.judgement.threads;
         if threads.len() <= MOST_THREADS || limit == usize::MAX {
             self.thread_names
                 .iter()
@@ -149,7 +153,7 @@ impl Report {
         let listed =
             |name: &String| self.by != By::Transform || self.rows.iter().any(|row| row.name == *name);
         for row in self
-            .diagnosis
+            .judgement
             .transforms
             .iter()
             .filter(|row| self.selection.is_empty() || listed(&row.name))
@@ -157,19 +161,19 @@ impl Report {
         {
             push(format!("in {}", row.name), row.time.parts());
         }
-        let loader = &self.diagnosis.loader;
+        let loader = &self.judgement.loader;
         let note = loader.wait_share.map_or(String::new(), |_| {
             let (start, stop) = (duration(loader.startup_seconds), duration(loader.shutdown_seconds));
             let epochs =
                 if loader.epochs == 1 { "the epoch".into() } else { format!("{} epochs", loader.epochs) };
-            format!("Starting {epochs} took {start} and stopping {stop}; the verdict leaves both out.")
+            format!("This is from the first batch to the last, as the verdict is. In all, starting {epochs} took {start} and stopping {stop}.")
         });
         Detail::noted(grid, note)
     }
 
     pub(crate) fn pools(&self) -> Option<Detail> {
         let mut grid = Grid::new(["<Thread pool", "threads", "CPU", "spinning", "", "caller in doubt"]);
-        for pool in &self.diagnosis.pools {
+        for pool in &self.judgement.pools {
             let doubt =
                 if pool.ambiguous_seconds > 0.0 { duration(pool.ambiguous_seconds) } else { String::new() };
             let (cpu, spin) = (pool.cpu_seconds, pool.spin_seconds);
@@ -182,14 +186,14 @@ impl Report {
 
     /// The ranks that wait most for data, and always the straggler.
     pub(crate) fn ranks(&self, limit: usize) -> Option<Detail> {
-        let straggler = self.diagnosis.straggler.as_ref().map(|straggler| straggler.rank);
-        let mut ranks: Vec<_> = self.diagnosis.ranks.iter().collect();
+        let straggler = self.judgement.straggler.as_ref().map(|straggler| straggler.rank);
+        let mut ranks: Vec<_> = self.judgement.ranks.iter().collect();
         ranks.sort_by(|a, b| {
             (Some(b.rank) == straggler)
                 .cmp(&(Some(a.rank) == straggler))
                 .then(b.wait_share.total_cmp(&a.wait_share))
         });
-        let mut grid = Grid::new(["<Rank", "<host", "waits for data", "blocked in the model", "<"]);
+        let mut grid = Grid::new(["<Rank", "<host", "waits for data", "waits in the model", "<"]);
         for rank in ranks.iter().take(limit).filter(|_| ranks.len() > 1) {
             let (tone, mark) =
                 if Some(rank.rank) == straggler { (Tone::Bad, "straggles") } else { (Tone::Normal, "") };
@@ -254,10 +258,10 @@ impl Report {
         let mut grid =
             Grid::new(["<Memory", "peak", "faulted in", "per minute", "per batch", "<pattern", "<mostly in"]);
         for it in processes.iter().take(limit) {
-            let growth = |rate: f64| if rate > 0.0 { format!("+{}", bytes(rate)) } else { String::new() };
+            let growth = |rate: f64| if rate > 0.0 { format!("+{}", mebibytes(rate)) } else { String::new() };
             let figures = [
-                bytes(it.peak_bytes as f64),
-                bytes(it.faulted_bytes as f64),
+                mebibytes(it.peak_bytes as f64),
+                mebibytes(it.faulted_bytes as f64),
                 growth(it.growth_bytes_per_minute),
                 growth(it.growth_bytes_per_batch.unwrap_or(0.0)),
                 it.pattern.name().into(),
@@ -266,7 +270,14 @@ impl Report {
             let tone = if it.pattern == Pattern::Leak { Tone::Bad } else { Tone::Normal };
             grid.push(tone, line([format!("{} {}", it.role, it.pid)], figures));
         }
-        let note = format!("Peaks are of private memory. {}", left_out(processes.len(), limit));
+        let longer = processes.iter().filter_map(|it| it.needs_seconds).reduce(f64::max).map(|seconds| {
+            format!("To tell a pattern, record a process for {seconds:.0} s of work or more; workers that are restarted sooner need persistent_workers=True. ")
+        });
+        let note = format!(
+            "Peaks are of private memory. {}{}",
+            longer.unwrap_or_default(),
+            left_out(processes.len(), limit)
+        );
         Detail::noted(grid, note.trim_end().into())
     }
 }

@@ -2,6 +2,10 @@
 
 mod counters;
 pub(crate) mod detail;
+mod events;
+mod gpus;
+mod judgement;
+mod loaders;
 mod memory_pools;
 mod quality;
 mod row;
@@ -9,12 +13,14 @@ mod table;
 mod trace;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::panic::resume_unwind;
 use std::thread;
 
-use feedscope_attribute::{Diagnosis, Memory, diagnose, memory};
+use feedscope_analysis::{Diagnosis, Memory, diagnose};
 use feedscope_profile::keys::fact;
-use feedscope_profile::{Profile, Run};
+use feedscope_profile::{EventKind, Profile, Run, Wait};
+pub use judgement::Judgement;
 pub use quality::Quality;
 pub(crate) use quality::is_timed;
 use row::Context;
@@ -57,13 +63,15 @@ pub struct Report {
     pub total: Row,
     /// The verdict and its grounds, for the selected time and processes, whatever code is selected.
     #[serde(flatten)]
-    pub diagnosis: Diagnosis,
+    pub judgement: Judgement,
     pub(crate) trace: Option<Trace>,
     pub(crate) memory: Option<Memory>,
     memory_pools: Vec<memory_pools::MemoryPool>,
     /// How far to trust the recording.
     pub quality: Quality,
     recordings: Vec<Recording>,
+    #[serde(skip)]
+    pub(crate) diagnosis: Diagnosis,
     #[serde(skip)]
     pub(crate) metric: Metric,
     #[serde(skip)]
@@ -73,7 +81,7 @@ pub struct Report {
     /// Whether spinning deserves a column: one for a few stray samples would only be in the way.
     #[serde(skip)]
     pub(crate) spins: bool,
-    /// Those of the diagnosis's threads.
+    /// Those of the judgement's threads.
     #[serde(skip)]
     thread_names: Vec<String>,
     #[serde(skip)]
@@ -89,6 +97,7 @@ struct Recording {
     start_unix_seconds: f64,
     wall_seconds: f64,
     frequency: u32,
+    lowest_frequency: u32,
     cpu_model: Option<String>,
     cpu_vectors: Vec<String>,
 }
@@ -96,7 +105,7 @@ struct Recording {
 impl Report {
     /// Sums `scope` into the table that `question` asks for.
     pub fn new(scope: &Scope, question: &Question) -> Result<Self, Error> {
-        let diagnosis = || diagnose(scope.profile, scope.attribution, &seen(scope));
+        let diagnosis = || diagnose(scope.subject());
         thread::scope(|threads| {
             let started = thread::Builder::new().spawn_scoped(threads, diagnosis);
             Self::sum(scope, question, || match started {
@@ -110,11 +119,16 @@ impl Report {
     fn sum(scope: &Scope, question: &Question, diagnosis: impl FnOnce() -> Diagnosis) -> Result<Self, Error> {
         let (profile, attribution) = (scope.profile, scope.attribution);
         let metric = Metric::choose(profile, question.event.as_deref())?;
-        scope.require_samples(&metric)?;
+        // Inside a stall nothing runs, and the waits are the answer.
+        scope
+            .require_samples(&metric)
+            .or_else(|error| scope.only_waits(&metric).then_some(()).ok_or(error))?;
         let by = question.by.unwrap_or(By::usual(profile));
         let counters = counters::others(profile, &metric);
         let trace = Trace::new(scope);
-        let groups = groups(scope, &metric, &counters, by, question, trace.as_ref())?;
+        let blocked =
+            if by == By::Transform && metric.is_cpu() { blocked_steps(scope) } else { BTreeMap::new() };
+        let groups = groups(scope, &metric, &counters, by, question, trace.as_ref(), &blocked)?;
 
         let total = Group::sum("Total", &groups);
         let pipeline = groups.iter().filter(|group| by == By::Transform && group.is_preprocessing(scope));
@@ -127,10 +141,20 @@ impl Report {
             context.look_inside(&mut rows, question.naming);
             rows.iter_mut()
                 .for_each(|row| row.calls = trace.as_ref().and_then(|trace| trace.calls(&row.name)));
+            rows.iter_mut()
+                .for_each(|row| row.blocked_seconds = blocked.get(row.name.as_str()).copied().map(seconds));
         }
 
-        let (tasks, quality) = (Tasks::new(profile, attribution), Quality::new(profile, attribution));
+        let (tasks, quality) = (Tasks::new(profile, attribution), Quality::new(scope));
         let diagnosis = diagnosis();
+        // These are of whole rows, so they would not fit the part that a function or a pattern selects.
+        if by == By::Transform && metric.is_cpu() && !scope.tests_code() {
+            for row in rows.iter_mut().filter(|row| row.preprocessing == Some(true)) {
+                let Some(id) = attribution.row_named(&row.name) else { continue };
+                let costs = [&diagnosis.per_item, &diagnosis.per_batch];
+                [row.ms_per_item, row.ms_per_batch] = costs.map(|all| all.get(&id).map(|cost| cost * 1e3));
+            }
+        }
         Ok(Self {
             schema: SCHEMA,
             by,
@@ -141,10 +165,9 @@ impl Report {
             preprocessing: (by == By::Transform).then(|| context.figures(&pipeline)),
             total: context.figures(&total),
             thread_names: diagnosis.threads.iter().map(|time| tasks.thread(time.thread)).collect(),
-            diagnosis,
+            memory: (!profile.gauges.is_empty() && !is_imported(profile)).then(|| diagnosis.memory.clone()),
+            judgement: Judgement::new(scope, &diagnosis),
             trace,
-            memory: (!profile.gauges.is_empty() && !is_imported(profile))
-                .then(|| memory(profile, attribution, &seen(scope))),
             memory_pools: memory_pools::memory_pools(scope),
             quality,
             recordings: profile.runs.values().map(|run| Recording::new(profile, run)).collect(),
@@ -155,6 +178,7 @@ impl Report {
             one_transform: total.rows.len() == 1,
             counters,
             metric,
+            diagnosis,
         })
     }
 
@@ -169,9 +193,40 @@ impl Report {
     }
 }
 
-/// Tells by its index whether a sample is of the selected time and threads.
-fn seen(scope: &Scope) -> impl Fn(usize) -> bool {
-    |index| scope.sees(scope.profile.samples[index].thread, scope.profile.samples[index].time)
+/// The steps that are blocked for much of the loader's time, and for longer than they run, with that time.
+/// A table of CPU time alone would leave out a step that sleeps or waits for storage.
+fn blocked_steps<'a>(scope: &Scope<'a>) -> BTreeMap<&'a str, u64> {
+    let (profile, attribution) = (scope.profile, scope.attribution);
+    let mut times = attribution.rows.map(|_| [0_u64; 2]);
+    for metric in [None, Some(Metric::WAIT)].into_iter().filter_map(|name| Metric::choose(profile, name).ok())
+    {
+        for (sample, label, weight) in scope.samples(&metric) {
+            let place = match profile.events[sample.event].kind {
+                EventKind::Cpu => 0,
+                EventKind::Wait(Wait::Core | Wait::Gil) => continue,
+                // Waiting for another thread of the pipeline is that thread's cost.
+                _ if attribution.waiting(sample.stack).is_some()
+                    || Some(label.row) == attribution.transfer =>
+                {
+                    continue;
+                }
+                _ => 1,
+            };
+            times[label.row][place] = times[label.row][place].saturating_add(weight);
+        }
+    }
+    let steps = || {
+        attribution
+            .rows
+            .iter()
+            .filter(|(_, row)| row.preprocessing)
+            .map(|(id, row)| (row.name.as_str(), times[id]))
+    };
+    let whole = steps().flat_map(|(_, times)| times).fold(0, u64::saturating_add);
+    steps()
+        .filter(|(_, [cpu, blocked])| blocked / 2 > *cpu && *blocked > whole / 10)
+        .map(|(name, [_, blocked])| (name, blocked))
+        .collect()
 }
 
 fn groups(
@@ -181,6 +236,7 @@ fn groups(
     by: By,
     question: &Question,
     trace: Option<&Trace>,
+    blocked: &BTreeMap<&str, u64>,
 ) -> Result<Vec<Group>, Error> {
     let mut grouping = Grouping::new(scope, metric, by, question.naming);
     counters.iter().for_each(|counter| grouping.count(counter));
@@ -199,7 +255,14 @@ fn groups(
         }
         _ => {}
     }
+    blocked.keys().for_each(|name| _ = grouping.place_of(Identity::named(*name)));
     let mut groups = grouping.finish();
+    if !blocked.is_empty() {
+        let cost = |it: &Group| {
+            it.own.weight.saturating_add(blocked.get(it.identity.name.as_str()).copied().unwrap_or(0))
+        };
+        groups.sort_by_key(|it| Reverse(it.is_preprocessing(scope).then(|| cost(it))));
+    }
     if by == By::Operator && groups.iter().all(|group| group.inclusive.is_none()) {
         let message = "no selected sample is inside an ATen operator: operators are named from the native \
                        frames of libtorch. Try --by function";
@@ -220,6 +283,7 @@ impl Recording {
             start_unix_seconds: seconds(profile.origin_unix_ns.saturating_add(run.start)),
             wall_seconds: seconds(run.end.saturating_sub(run.start)),
             frequency: run.frequency,
+            lowest_frequency: run.lowest_frequency(),
             cpu_model: run.facts.get(fact::CPU_MODEL).cloned(),
             cpu_vectors: vectors.split_whitespace().map(String::from).collect(),
         }

@@ -1,10 +1,11 @@
 //! How far to trust a recording.
 
-use feedscope_attribute::{Attribution, Basis};
+use feedscope_attribute::Basis;
 use feedscope_profile::keys::{counter, fact};
-use feedscope_profile::{EventKind, Profile, PythonRead, Source, WalkEnd};
+use feedscope_profile::{EventKind, Profile, PythonRead, Run, Source, WalkEnd};
 use serde::Serialize;
 
+use crate::Scope;
 use crate::metric::is_imported;
 use crate::units::{count, duration, fraction, percent, seconds};
 
@@ -13,22 +14,24 @@ const TRUSTED: f64 = 0.9;
 /// With fewer samples than this, a share of a half is known to no better than ten points.
 const FEW_SAMPLES: u64 = 100;
 
-/// The trust figures of a whole recording, whatever is selected.
+/// The trust figures of the selected time, whatever else is selected.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Quality {
-    /// `perf`, `timer` or `import`.
+    /// `perf`, `ptrace`, `timer` or `import`.
     pub source: &'static str,
     /// Samples of the main event.
     pub samples: u64,
     /// Records that the kernel or a full channel dropped.
     pub lost: u64,
+    /// Whether a recording broke off or lost a thread of its recorder, so that more may be missing than `lost`.
+    pub broken: bool,
     /// Times that the kernel throttled sampling.
     pub throttled: u64,
     /// Traced spans that were dropped.
     pub lost_spans: u64,
     /// The share of the native walks that reached a root; nothing if none was made.
     pub complete_stacks: Option<f64>,
-    /// The share of the reads of Python frames that were verified; nothing if none was made.
+    /// The share of the reads of Python frames that were verified; nothing if none was made, or could be checked.
     pub verified_python: Option<f64>,
     /// The share of the CPU time whose row was taken from other samples.
     pub inferred: f64,
@@ -44,9 +47,20 @@ pub struct Quality {
     pub warnings: Vec<String>,
 }
 
-/// Whether a timer stood in for perf events in some recording.
+/// Whether the timer was the source of some recording, or stood in for ptrace throughout.
 pub(crate) fn is_timed(profile: &Profile) -> bool {
+    let is_unwalked = || profile.samples.iter().all(|sample| sample.end == WalkEnd::NotWalked);
     profile.runs.values().any(|run| run.source == Source::Timer)
+        || (profile.counter(counter::UNCHECKED) > 0 && is_unwalked())
+}
+
+/// The poorest source of any recording.
+fn source(profile: &Profile) -> &'static str {
+    match profile.runs.values().any(|run| run.source == Source::Ptrace) {
+        _ if is_timed(profile) => "timer",
+        true => "ptrace",
+        false => "perf",
+    }
 }
 
 #[derive(Default)]
@@ -62,16 +76,18 @@ struct Tally {
 }
 
 impl Tally {
-    fn of(profile: &Profile, attribution: &Attribution) -> Self {
+    fn of(scope: &Scope) -> Self {
+        let (profile, attribution) = (scope.profile, scope.attribution);
         let (mut tally, main) = (Self::default(), profile.main_event());
         let all = profile.samples.iter().zip(&attribution.labels);
-        for (sample, label) in all.filter(|(sample, _)| Some(sample.event) == main) {
+        for (sample, label) in all.filter(|(it, _)| Some(it.event) == main && scope.covers(it.time)) {
             let add = |total: &mut u64| *total = total.saturating_add(sample.weight);
-            tally.samples += 1;
-            tally.walked += u64::from(sample.end != WalkEnd::NotWalked);
-            tally.complete += u64::from(sample.end == WalkEnd::Root);
-            tally.read += u64::from(sample.python != PythonRead::None);
-            tally.verified += u64::from(sample.python == PythonRead::Verified);
+            let count = 1 + u64::from(sample.extra);
+            tally.samples += count;
+            tally.walked += count * u64::from(sample.end != WalkEnd::NotWalked);
+            tally.complete += count * u64::from(sample.end == WalkEnd::Root);
+            tally.read += count * u64::from(sample.python != PythonRead::None);
+            tally.verified += count * u64::from(sample.python == PythonRead::Verified);
             add(&mut tally.weight);
             match label.basis {
                 Basis::Inferred => add(&mut tally.inferred),
@@ -84,29 +100,42 @@ impl Tally {
 }
 
 impl Quality {
+    /// The warning about a recording that did not fit into memory.
+    pub const SUMMED: &str = "The recording is long, so its samples are summed: each stack's total is exact, but \
+        figures by time or thread, and those of traced calls, are estimates. A window (--from, --to) has every sample.";
+
     /// Counts the figures.
-    pub fn new(profile: &Profile, attribution: &Attribution) -> Self {
-        let tally = Tally::of(profile, attribution);
+    pub fn new(scope: &Scope) -> Self {
+        let (profile, attribution, tally) = (scope.profile, scope.attribution, Tally::of(scope));
         let mut warnings: Vec<String> = Vec::new();
         for warning in profile.runs.values().flat_map(|run| &run.warnings) {
             if !warnings.contains(warning) {
                 warnings.push(warning.clone());
             }
         }
+        warnings.extend(attribution.unused_rules.iter().map(|(file, line)| {
+            format!(
+                "The rule in {file}, line {line}, matches nothing that was sampled. `feedscope report --by function` \
+                 lists the names that were."
+            )
+        }));
         if is_imported(profile) {
             return Self { source: "import", samples: tally.samples, warnings, ..Self::default() };
         }
         let share = |part, whole| (whole > 0).then(|| fraction(part, whole));
         let is_cpu = profile.main_event().is_some_and(|event| profile.events[event].kind == EventKind::Cpu);
         let accounted = profile.runs.values().all(|run| run.counters.contains_key(counter::OS_CPU_NS));
+        let source = source(profile);
+        let verified = tally.verified.saturating_sub(profile.counter(counter::UNCHECKED));
         let mut quality = Self {
-            source: if is_timed(profile) { "timer" } else { "perf" },
+            source,
             samples: tally.samples,
             lost: profile.counter(counter::LOST),
+            broken: profile.runs.values().any(Run::is_broken),
             throttled: profile.counter(counter::THROTTLED),
             lost_spans: profile.counter(counter::LOST_SPANS),
             complete_stacks: share(tally.complete, tally.walked),
-            verified_python: share(tally.verified, tally.read),
+            verified_python: share(verified, tally.read).filter(|_| source != "timer"),
             inferred: fraction(tally.inferred, tally.weight),
             ambiguous_pool: fraction(tally.ambiguous, tally.weight),
             cpu_seconds: if is_cpu { seconds(tally.weight) } else { 0.0 },
@@ -130,7 +159,17 @@ impl Quality {
                 commonest(profile, counter::TRUNCATED)
             ));
         }
-        if let Some(verified) = self.verified_python.filter(|&share| share < TRUSTED) {
+        let unchecked = fraction(profile.counter(counter::UNCHECKED), self.samples);
+        if self.source != "timer" && unchecked > 0.01 {
+            doubts.push(format!(
+                "{} of the samples have Python frames only, unverified: their threads could not be stopped, \
+                 as under a debugger.",
+                percent(unchecked)
+            ));
+        }
+        if let Some(verified) =
+            self.verified_python.map(|share| share + unchecked).filter(|&share| share < TRUSTED)
+        {
             doubts.push(format!(
                 "{} of the Python stacks could not be verified{}. Those samples are inferred or \
                  [unattributed], so shares may be off by more than their sampling error.",
@@ -159,6 +198,9 @@ impl Quality {
                 duration(os - self.cpu_seconds)
             ));
         }
+        if profile.is_summed() {
+            doubts.push(Self::SUMMED.into());
+        }
         if (1..FEW_SAMPLES).contains(&self.samples) {
             doubts.push(
                 "There are few samples, so the shares are rough. Record for longer, or raise -F.".into(),
@@ -177,10 +219,11 @@ impl Quality {
             Some(os) => format!("{} of CPU seen, {} by the OS", duration(self.cpu_seconds), duration(os)),
             None => format!("{} of CPU seen", duration(self.cpu_seconds)),
         };
-        let timer = if self.source == "timer" { "timer " } else { "" };
+        let source = if self.source == "perf" { String::new() } else { format!("{} ", self.source) };
         let phrases = [
-            Some(format!("{} {timer}samples", count(self.samples))),
-            Some(format!("{} lost", count(self.lost))),
+            Some(format!("{} {source}samples", count(self.samples))),
+            (self.lost > 0 || !self.broken).then(|| format!("{} lost", count(self.lost))),
+            self.broken.then(|| "not whole".to_owned()),
             (self.throttled > 0).then(|| format!("throttled {} times", count(self.throttled))),
             self.complete_stacks.map(|share| format!("{} complete stacks", percent(share))),
             self.verified_python.map(|share| format!("{} verified Python reads", percent(share))),

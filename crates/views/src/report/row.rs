@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use feedscope_attribute::{RowId, TimeKind, breakdown};
-use feedscope_profile::{FrameKind, FunctionId, StackId, Table};
+use feedscope_attribute::{Label, RowId, TimeKind, breakdown};
+use feedscope_profile::{FrameKind, Function, FunctionId, Sample, StackId, Table};
 use serde::{Serialize, Serializer};
 
 use super::counters;
@@ -36,6 +36,9 @@ pub struct Row {
     /// The part of `cpu_seconds` that was spent waiting busily.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spin_seconds: Option<f64>,
+    /// For a step that is mostly off the CPU, the time for which it is blocked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked_seconds: Option<f64>,
     /// How often a traced step was called.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calls: Option<u64>,
@@ -77,6 +80,15 @@ pub struct Row {
     /// The containers around a transform and the transforms inside it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nestings: Vec<Part>,
+    /// The function that a line is in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    /// A step's CPU time for one item, where items were counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ms_per_item: Option<f64>,
+    /// The same for one batch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ms_per_batch: Option<f64>,
 }
 
 /// A weight with callees.
@@ -196,6 +208,7 @@ impl Context<'_> {
             direction: (self.by == By::Operator)
                 .then(|| group.identity.home.clone())
                 .filter(|home| !home.is_empty()),
+            function: (self.by == By::Line).then(|| group.identity.home.clone()),
             preprocessing,
             preprocessing_share: (preprocessing == Some(true)).then_some(share),
             inclusive: group.inclusive.map(|weight| Inclusive {
@@ -264,7 +277,7 @@ impl Context<'_> {
 
     /// Each transform's weight by the innermost function that a user could look up: one with a name,
     /// outside the kernel and the interpreter. `jpeg_read_scanlines` says more than the stripped code
-    /// which it calls.
+    /// which it calls. A garbage collection counts for itself, whichever function set it off.
     fn functions(&self, naming: Naming) -> Table<RowId, BTreeMap<(String, String), u64>> {
         let profile = self.scope.profile;
         let is_python = |id: FunctionId| profile.functions[id].kind == FrameKind::Python;
@@ -283,12 +296,14 @@ impl Context<'_> {
                 .push(outer.filter(|&outer| (named[outer] && !named[own]) || serves(outer)).unwrap_or(own));
         }
         let mut rows = self.scope.attribution.rows.map(|_| BTreeMap::<_, u64>::new());
-        for ((row, id), sum) in
-            self.scope.sum_by(self.metric, |sample, label| (label.row, innermost[sample.stack]))
-        {
-            let function = &profile.functions[id];
+        let key = |sample: &Sample, label: &Label| {
+            (label.row, (label.kind != TimeKind::Gc).then(|| innermost[sample.stack]))
+        };
+        for ((row, id), sum) in self.scope.sum_by(self.metric, key) {
+            let function = id.map(|id| &profile.functions[id]);
+            let name = function.map(|it| (naming.function(it), naming.home(profile, it)));
             let weight =
-                rows[row].entry((naming.function(function), naming.home(profile, function))).or_default();
+                rows[row].entry(name.unwrap_or((Function::COLLECTING.into(), String::new()))).or_default();
             *weight = weight.saturating_add(sum.weight);
         }
         rows

@@ -1,6 +1,7 @@
-//! A report as text: the verdict first, then the table, and the trust figures last.
+//! A report as text: the verdict, the first finding, the table, the rest, and last the trust figures.
 
 use super::detail::Detail;
+use super::judgement::Finding;
 use super::{Report, Row};
 use crate::grid::{Grid, Style, Tone, bar};
 use crate::group::By;
@@ -14,6 +15,9 @@ impl Report {
         let limit = style.limit;
         let details = match self.by {
             By::Transform if self.metric.is_cpu() || self.quality.source == "import" => vec![
+                self.stalls(limit),
+                self.loaders(limit),
+                self.gpus(limit),
                 self.kinds(limit),
                 self.vectors(limit),
                 self.wall_time(limit),
@@ -28,32 +32,51 @@ impl Report {
             By::Function => vec![self.vectors(limit.min(10))],
             By::Process => vec![self.ranks(limit), self.memory(limit)],
             By::Thread => vec![self.wall_time(limit), self.pools()],
-            By::Library | By::Operator => Vec::new(),
+            By::Library | By::Operator | By::Line => Vec::new(),
         };
-        self.compose(style, details, "")
+        self.compose(style, details, true, "")
     }
 
-    /// The report with no further tables but those that the user recorded for, and with `remark`
-    /// before the trust figures.
+    /// The report on one screen: a shorter table, later findings by their titles, and no further tables
+    /// but those that the user recorded for. `remark` stands before the trust figures.
     pub fn summary(&self, style: Style, remark: &str) -> String {
         let few = 8;
-        self.compose(style, vec![self.ranks(few), self.calls(style.limit), self.memory(few)], remark)
+        let several = self.judgement.loaders.iter().filter(|it| it.leads).count() > 1;
+        let loaders = self.loaders(few).filter(|_| several);
+        let details = vec![
+            self.stalls(3),
+            loaders,
+            self.gpus(few),
+            self.ranks(few),
+            self.calls(style.limit),
+            self.memory(few),
+        ];
+        self.compose(Style { limit: style.limit.min(12), ..style }, details, false, remark)
     }
 
-    fn compose(&self, style: Style, details: Vec<Option<Detail>>, remark: &str) -> String {
+    fn compose(&self, style: Style, details: Vec<Option<Detail>>, in_full: bool, remark: &str) -> String {
         let overview = self.by == By::Transform;
-        let verdict = self.diagnosis.verdict.iter().filter(|_| overview);
-        let mut parts: Vec<_> =
-            verdict.map(|verdict| style.paint(Tone::Strong, &wrap("", verdict))).collect();
-        parts.push(self.heading(style) + &self.table(style));
-        for Detail { grid, note } in details.into_iter().flatten() {
+        let findings = if overview { &self.judgement.findings[..] } else { &[] };
+        let finding = |it: &Finding| {
+            let title = style.paint(Tone::Warning, &wrap("Finding: ", &it.title()));
+            title + &wrap("  ", &it.evidence) + &wrap("  → ", &it.advice)
+        };
+        let detail = |Detail { grid, note }| {
             let note = if note.is_empty() { note } else { style.paint(Tone::Faint, &wrap("", &note)) };
-            parts.push(grid.render(style) + &note);
-        }
-        for finding in self.diagnosis.findings.iter().filter(|_| overview) {
-            let title = style.paint(Tone::Warning, &format!("Finding: {}\n", finding.id));
-            parts.push(title + &wrap("  ", &finding.evidence) + &wrap("  → ", &finding.advice));
-        }
+            grid.render(style) + &note
+        };
+        let opening = self.judgement.opening().filter(|_| overview);
+        let mut parts: Vec<_> = opening.iter().map(|it| style.paint(Tone::Strong, &wrap("", it))).collect();
+        parts.extend(self.undecided(style.limit).filter(|_| overview).map(detail));
+        parts.extend(findings.first().map(finding));
+        parts.push(self.heading(style) + &self.table(style));
+        // Growing memory ends a job, so it is worth its words wherever it ranks.
+        let (whole, brief): (Vec<_>, Vec<_>) =
+            findings.iter().skip(1).partition(|it| in_full || it.speedup.is_none());
+        parts.push(brief.iter().map(|it| style.paint(Tone::Warning, &wrap("Also: ", &it.title()))).collect());
+        parts.push(self.judgement.events.sentences().filter(|_| overview).map(|it| wrap("", it)).collect());
+        parts.extend(whole.into_iter().map(finding));
+        parts.extend(details.into_iter().flatten().map(detail));
         parts.extend([remark.to_owned(), self.trust(style)]);
         parts.retain(|part| !part.is_empty());
         parts.join("\n")
@@ -77,10 +100,20 @@ impl Report {
         if self.quality.source == "import" && !transforms { "Step" } else { self.by.heading() }
     }
 
-    /// The label of a recording that lacks native frames because perf events were refused.
+    /// The label of a recording that lacks native frames because perf events and ptrace were refused.
     pub(crate) fn timer_label(&self) -> Option<&'static str> {
         let label = "Timer recording: Python frames only, weighted by each thread's CPU time.";
         (self.quality.source == "timer").then_some(label)
+    }
+
+    /// What [`Report::cost`] is for.
+    pub(crate) fn unit_of_work(&self) -> &'static str {
+        if self.rows.iter().any(|row| row.ms_per_item.is_some()) { "item" } else { "batch" }
+    }
+
+    /// The CPU seconds of `row` for an item, or for a batch where items were not counted.
+    pub(crate) fn cost(&self, row: &Row) -> Option<f64> {
+        (if self.unit_of_work() == "item" { row.ms_per_item } else { row.ms_per_batch }).map(|ms| ms / 1e3)
     }
 
     fn heading(&self, style: Style) -> String {
@@ -103,7 +136,22 @@ impl Report {
             _ => "<Under",
         };
         let place = if self.by == By::Operator { "<Pass" } else { "<In" };
-        let heads = [&name, place, own, "Share", "±", "Of prep.", "<", "Inclusive", "Share", "Spin", "Calls"];
+        let each = format!("Per {}", self.unit_of_work());
+        let heads = [
+            &name,
+            place,
+            own,
+            "Share",
+            "±",
+            "Of prep.",
+            "<",
+            &each,
+            "Inclusive",
+            "Share",
+            "Spin",
+            "Blocked",
+            "Calls",
+        ];
         let rates = self.total.rates.keys().map(|key| key.replace('_', " "));
         let counters = self.counters.iter().map(|counter| counter.name.clone()).chain(rates);
         let mut grid = Grid::new(heads.map(String::from).into_iter().chain(counters).chain([last.into()]));
@@ -152,15 +200,18 @@ impl Report {
             row.library
                 .as_ref()
                 .or(row.direction.as_ref())
+                .or(row.function.as_ref())
                 .map(|library| shorten(&portable_library(library), 24).into_owned()),
             Some(amount(unit, row.value)),
             Some(percent(row.share)),
             (row.share_error > 0.0).then(|| format!("{:.1}", row.share_error * 100.0)),
             row.preprocessing_share.filter(|_| !is_whole).map(percent),
             None,
+            self.cost(row).map(duration),
             inclusive.map(|inclusive| amount(unit, inclusive.inclusive_value)),
             inclusive.map(|inclusive| percent(inclusive.inclusive_share)),
             row.spin_seconds.filter(|&spin| spin > 0.0 && self.spins).map(duration),
+            row.blocked_seconds.map(duration),
             row.calls.map(count),
         ];
         let counters = self

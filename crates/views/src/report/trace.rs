@@ -1,6 +1,6 @@
 //! The part of a report that traced spans give.
 
-use feedscope_attribute::{BatchRecord, Spread, Step, span_statistics};
+use feedscope_analysis::{BatchRecord, Spread, Step, span_statistics};
 use serde::Serialize;
 
 use crate::Scope;

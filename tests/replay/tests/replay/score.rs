@@ -64,6 +64,7 @@ impl Score {
     /// Fails unless at most `share` of the samples are `bad`.
     #[track_caller]
     pub fn assert_at_most(&self, share: f64, bad: impl Fn(&Outcome) -> bool) {
+        assert!(!self.0.is_empty(), "nothing was captured");
         let found: Vec<_> = self.0.iter().filter(|outcome| bad(outcome)).collect();
         let examples: String =
             found.iter().step_by(found.len() / 12 + 1).map(|outcome| format!("\n{outcome}")).collect();

@@ -11,6 +11,10 @@
 #elif SINCE(11)
 #include <internal/pycore_frame.h>
 #endif
+#if SINCE(11)
+#include <internal/pycore_dict.h>
+#include <internal/pycore_object.h>
+#endif
 
 #define VALUE(name, value) printf("\"" #name "\": %zu, ", (size_t)(value))
 #define MEMBER(name, type, member) VALUE(name, offsetof(type, member))
@@ -72,6 +76,8 @@ static void frames(void) {
 }
 
 static void code(void) {
+    MEMBER(code_flags, PyCodeObject, co_flags);
+    MEMBER(function_code, PyFunctionObject, func_code);
     MEMBER(code_arguments, PyCodeObject, co_argcount);
     MEMBER(code_stack, PyCodeObject, co_stacksize);
     MEMBER(code_first_line, PyCodeObject, co_firstlineno);
@@ -118,11 +124,66 @@ static void objects(void) {
     MEMBER(list_items, PyListObject, ob_item);
 }
 
+static void collector(void) {
+    MEMBER(interpreter_gc, PyInterpreterState, gc);
+    MEMBER(gc_collecting, struct _gc_runtime_state, collecting);
+#if SINCE(15)
+    MEMBER(gc_frame, struct _gc_runtime_state, frame);
+#elif defined(Py_GIL_DISABLED)
+    MEMBER(thread_attachment, PyThreadState, state);
+#endif
+#if SINCE(12)
+    MEMBER(thread_status, PyThreadState, _status);
+#else
+    MEMBER(runtime_holder, _PyRuntimeState, gilstate.tstate_current);
+#endif
+}
+
+static void instances(void) {
+    MEMBER(type_instance_size, PyTypeObject, tp_basicsize);
+    MEMBER(type_dict_offset, PyTypeObject, tp_dictoffset);
+    MEMBER(dict_values, PyDictObject, ma_values);
+#ifdef Py_GIL_DISABLED
+    MEMBER(object_count, PyObject, ob_ref_local);
+    MEMBER(object_shared_count, PyObject, ob_ref_shared);
+#else
+    MEMBER(object_count, PyObject, ob_refcnt);
+#endif
+#if SINCE(11)
+    MEMBER(generator_frame, PyGenObject, gi_iframe);
+    MEMBER(type_shared_keys, PyHeapTypeObject, ht_cached_keys);
+    MEMBER(values_items, PyDictValues, values);
+#else
+    MEMBER(generator_frame, PyGenObject, gi_frame);
+    VALUE(values_items, 0);
+#endif
+#if SINCE(12)
+    VALUE(int_size_shift, _PyLong_NON_SIZE_BITS);
+#endif
+#define BEFORE(name, pointer) VALUE(name, (char *)instance - (char *)pointer(instance))
+#if SINCE(11)
+    static PyObject room[8];
+    static PyTypeObject type = {.tp_flags = Py_TPFLAGS_MANAGED_DICT};
+    PyObject *instance = &room[4];
+    instance->ob_type = &type;
+#endif
+#if SINCE(13)
+    BEFORE(managed_dict, _PyObject_ManagedDictPointer);
+#elif SINCE(12)
+    BEFORE(managed_dict, _PyObject_DictOrValuesPointer);
+#elif SINCE(11)
+    BEFORE(managed_dict, _PyObject_ManagedDictPointer);
+    BEFORE(managed_values, _PyObject_ValuesPointer);
+#endif
+}
+
 int main(void) {
     printf("{");
     threads();
     frames();
     code();
     objects();
+    collector();
+    instances();
     printf("\"dict_keys\": %zu}\n", offsetof(PyDictObject, ma_keys));
 }

@@ -7,9 +7,12 @@ import contextlib
 import ctypes
 import functools
 import gc
+import itertools
+import json
 import os
 import sys
 import threading
+import time
 
 from stops import stop
 
@@ -237,6 +240,74 @@ def crowd():
             park()
         for step in [Light()]:
             deeper(30, functools.partial(step, plain=plain))
+
+
+def collections_of_garbage():
+    """Stands still with the GIL held, which calls through `PyDLL` keep, inside a collection and outside."""
+    libc = ctypes.PyDLL(None)
+
+    def hold(**extra):
+        extra.update(pid=os.getpid(), tid=threading.get_native_id())
+        line = json.dumps(extra).encode() + b"\n"
+        libc.write(1, line, len(line))
+        if libc.read(0, ctypes.create_string_buffer(1), 1) != 1:
+            os._exit(1)
+
+    class Cycle:
+        def __del__(self):
+            hold(collecting=True, bystander=bystander)
+
+    for bystander in [None, True]:
+        if bystander:
+            thread = threading.Thread(target=time.sleep, args=[1000], daemon=True)
+            thread.start()
+            bystander = thread.native_id
+            time.sleep(0.05)
+        hold(collecting=False, bystander=bystander)
+        cycle = Cycle()
+        cycle.itself = cycle
+        del cycle
+        gc.collect()
+
+
+class Feed:
+    def __init__(self, source, spare=0):
+        # Past some thirty attributes an instance's values move into a dictionary of its own.
+        for index in range(spare):
+            setattr(self, f"spare{index}", index)
+        self.source, self.count, self.huge, self.nothing = source, 0, -(2**62) - 5, None
+        self.flags, self.parts, self.join = [True, False, True], (Light(), Light()), takes
+        self.parts[0].size, self.parts[1].size = 7, 2**40
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        self.count += 1
+        return self.count
+
+    def inside(self, **extra):
+        stop(**extra)
+
+
+def counted():
+    def relay(items):
+        yield from items
+
+    first, second = Light(), Heavy()
+    for source, spare in [(first, 0), (second, 0), (first, 40)]:
+        wrapped = enumerate(zip(relay(itertools.islice(Feed(source, spare), 301)), itertools.repeat(0)))
+        for step, _ in wrapped:
+            if step in (0, 300):
+                stop(count=step + 1, found=step == 0, instance=int(source is second))
+        del wrapped
+        stop()
+    feed = Feed(second)
+    vars(feed)
+    feed.inside(count=0, found=True, instance=1)
+    del feed
+    feed = Feed(first)
+    feed.inside(count=0, found=True, instance=0)
 
 
 globals()[sys.argv[1]]()

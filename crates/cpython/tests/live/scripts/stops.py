@@ -1,5 +1,6 @@
 """Lets a scenario stand still while it is read, and says what the reader should find."""
 
+import inspect
 import json
 import os
 import platform
@@ -15,8 +16,18 @@ def describe(frame):
         kind = type(frame.f_locals[code.co_varnames[0]])
         bases = [f"{base.__module__}.{base.__name__}" for base in kind.__mro__[1:-1]]
         receiver = [kind.__module__, kind.__name__, bases]
+    generator = bool(
+        code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
+    )
     file = code.co_filename.replace("\udcff", "\ufffd")
-    return [getattr(code, "co_qualname", code.co_name), file, code.co_firstlineno, frame.f_lineno, receiver]
+    return [
+        getattr(code, "co_qualname", code.co_name),
+        file,
+        code.co_firstlineno,
+        frame.f_lineno,
+        receiver,
+        generator,
+    ]
 
 
 def message(frame, extra):

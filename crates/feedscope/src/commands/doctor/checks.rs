@@ -4,30 +4,61 @@ use std::io::BufRead;
 
 use feedscope_sampler::barrier::Barrier;
 use feedscope_sampler::perf::{self, Access, Ring};
-use feedscope_sampler::{machine, process, sched};
+use feedscope_sampler::{machine, process, ptrace, sched};
 
-use super::Check;
+use super::check::Check;
 use super::fixes::{self, Fixes};
 
-pub const PERF: &str = "perf-events";
-pub const LOCKED_MEMORY: &str = "locked-memory";
+const PERF: &str = "perf-events";
+const LOCKED_MEMORY: &str = "locked-memory";
+const PTRACE: &str = "ptrace";
+
+/// Whether some source gives native stacks, by these checks.
+pub fn has_native_stacks(checks: &[Check]) -> bool {
+    let passed = |id| checks.iter().any(|check| check.id == id && check.ok);
+    passed(PTRACE) || (passed(PERF) && passed(LOCKED_MEMORY))
+}
 
 /// Every check but that of Python. It forks, so no thread may exist yet.
 pub fn machine() -> Vec<Check> {
     let attach = attach();
+    let (stops, instead) = match ptrace::probe() {
+        Ok(()) => (
+            Check::pass(PTRACE, "native stacks can be sampled without perf events"),
+            "ptrace stands in, which gives all but counters and exact short waits",
+        ),
+        Err(barrier) => (
+            blocked(PTRACE, &barrier, "only perf events can give native stacks"),
+            "a timer will sample Python frames only",
+        ),
+    };
     let mut checks = match perf::probe() {
         Ok(access) => {
             vec![
                 Check::pass(PERF, "native stacks can be sampled"),
                 kernel_frames(access),
                 counters(access),
-                locked_memory(),
+                locked_memory(instead),
             ]
         }
-        Err(barrier) => vec![blocked(PERF, &barrier, "a timer will sample Python frames only")],
+        Err(barrier) => vec![blocked(PERF, &barrier, instead)],
     };
-    checks.extend([attach, scheduler()]);
+    checks.extend([stops, attach, scheduler()]);
     checks
+}
+
+/// The result of a check for which no thread or process could be started.
+pub fn untried(id: &'static str) -> Check {
+    Check::fail(
+        id,
+        "not tried: no thread or process can be started, so nothing can be recorded",
+        fixes::THREADS,
+    )
+}
+
+/// Whether a thread can be started.
+pub fn has_threads() -> bool {
+    std::thread::Builder::new().spawn(|| ()).is_ok_and(|thread| thread.join().is_ok())
 }
 
 fn blocked(id: &'static str, barrier: &Barrier, meaning: &str) -> Check {
@@ -47,7 +78,7 @@ fn kernel_frames(access: Access) -> Check {
         _ => Check::fail(
             ID,
             "optional: kernel time is measured, but shows as one [kernel] frame",
-            fixes::KERNEL_FRAMES,
+            fixes::kernel_frames(),
         ),
     }
 }
@@ -63,10 +94,12 @@ fn counters(access: Access) -> Check {
     }
 }
 
-fn locked_memory() -> Check {
+fn locked_memory(instead: &str) -> Check {
     process::raise_limits();
     let cpus = machine::reachable_cpus().unwrap_or_default();
-    match perf::plan_rings(&cpus, Ring::new).map(|rings| rings.first().map_or(0, Ring::capacity) >> 10) {
+    match perf::plan_rings(&cpus, usize::MAX, Ring::new)
+        .map(|rings| rings.first().map_or(0, Ring::capacity) >> 10)
+    {
         Ok(kib @ 512..) => {
             Check::pass(LOCKED_MEMORY, format!("{kib} KiB of ring for each of {} CPUs", cpus.len()))
         }
@@ -77,7 +110,7 @@ fn locked_memory() -> Check {
                 format!("only {kib} KiB of ring for each CPU, so high rates may lose samples"),
             )
         },
-        Err(barrier) => blocked(LOCKED_MEMORY, &barrier, "a timer will sample Python frames only"),
+        Err(barrier) => blocked(LOCKED_MEMORY, &barrier, instead),
     }
 }
 
@@ -89,8 +122,10 @@ fn attach() -> Check {
         let child = nix::unistd::Pid::from_raw(child as i32);
         Ok(nix::sys::wait::waitpid(child, None)? == nix::sys::wait::WaitStatus::Exited(child, 0))
     };
-    if answer().unwrap_or(false) {
-        return Check::pass("attach", "-p PID works on your own processes");
+    match answer() {
+        Ok(true) => return Check::pass("attach", "-p PID works on your own processes"),
+        Ok(false) => {}
+        Err(_) => return untried("attach"),
     }
     let scope = machine::kernel_setting("yama/ptrace_scope").filter(|scope| *scope > 0);
     blocked(
@@ -102,11 +137,12 @@ fn attach() -> Check {
 
 fn scheduler() -> Check {
     const ID: &str = "scheduler-slices";
-    match std::thread::Builder::new().spawn(sched::wake_promptly).map(|thread| thread.join()) {
-        Ok(Ok(true)) => Check::pass(ID, "readers get the CPU at once, so Python frames match their samples"),
-        _ => Check::fail(
+    match sched::can_preempt() {
+        Some(true) => Check::pass(ID, "readers get the CPU at once, so Python frames match their samples"),
+        None => untried(ID),
+        Some(false) => Check::fail(
             ID,
-            "on a crowded machine some Python reads will be late, and reported so",
+            "readers cannot preempt the job, so ptrace is used where it may be",
             fixes::SCHEDULER,
         ),
     }

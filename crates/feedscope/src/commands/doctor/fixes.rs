@@ -1,6 +1,6 @@
 //! The fix for each missing thing, wherever the job runs.
 
-use feedscope_sampler::barrier::Barrier;
+use feedscope_sampler::barrier::{Barrier, Container};
 use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -37,8 +37,12 @@ impl Fixes {
             },
             Barrier::Seccomp => Self {
                 host: "allow perf_event_open in the filter (systemd: SystemCallFilter=@debug)",
+                docker: host,
+                kubernetes: match Container::here() {
+                    Container::OnOldKernel => "securityContext.capabilities.add: [SYS_ADMIN]",
+                    _ => "securityContext.capabilities.add: [PERFMON], or on an older runtime [SYS_ADMIN]",
+                },
                 slurm: "allow perf_event_open in the container's seccomp profile, or run outside it",
-                ..KERNEL_FRAMES
             },
             Barrier::Unsupported => Self {
                 host: "boot a kernel built with CONFIG_PERF_EVENTS",
@@ -58,16 +62,41 @@ impl Fixes {
                 kubernetes: "securityContext.capabilities.add: [SYS_PTRACE]",
                 slurm: "wrap the job instead: srun feedscope record -- COMMAND",
             },
-            Barrier::Other(_) => Fixes::everywhere(host),
+            Barrier::NoPtrace => Self {
+                host: "allow ptrace in the filter (systemd: SystemCallFilter=@debug), on Linux 4.7 or later",
+                docker: "docker run --cap-add SYS_PTRACE",
+                kubernetes: "securityContext.capabilities.add: [SYS_PTRACE]",
+                slurm: "allow ptrace in the container's seccomp profile, or run outside it",
+            },
+            Barrier::Traced(_) | Barrier::Other(_) => Fixes::everywhere(host),
         }
     }
 }
 
-pub const KERNEL_FRAMES: Fixes = Fixes {
-    host: "run feedscope with sudo, or sudo sysctl kernel.perf_event_paranoid=1 kernel.kptr_restrict=0",
-    docker: "docker run --cap-add PERFMON --cap-add SYSLOG",
-    kubernetes: "securityContext.capabilities.add: [PERFMON, SYSLOG]",
-    slurm: "ask the administrators for kernel.perf_event_paranoid=1 and kernel.kptr_restrict=0",
+pub fn kernel_frames() -> Fixes {
+    let (docker, kubernetes) = match Container::here() {
+        Container::OnOldKernel => (
+            "docker run --cap-add SYS_ADMIN --cap-add SYSLOG",
+            "securityContext.capabilities.add: [SYS_ADMIN, SYSLOG]",
+        ),
+        _ => (
+            "docker run --cap-add PERFMON --cap-add SYSLOG",
+            "securityContext.capabilities.add: [PERFMON, SYSLOG]",
+        ),
+    };
+    Fixes {
+        host: "run feedscope with sudo, or sudo sysctl kernel.perf_event_paranoid=1 kernel.kptr_restrict=0",
+        docker,
+        kubernetes,
+        slurm: "ask the administrators for kernel.perf_event_paranoid=1 and kernel.kptr_restrict=0",
+    }
+}
+
+pub const THREADS: Fixes = Fixes {
+    host: "raise `ulimit -u`, or the service's TasksMax",
+    docker: "docker run --pids-limit -1 --ulimit nproc=65535",
+    kubernetes: "ask the administrators to raise the kubelet's podPidsLimit",
+    slurm: "raise `ulimit -u` before sbatch, or srun --propagate=NONE",
 };
 
 pub const COUNTERS: Fixes =
@@ -77,5 +106,19 @@ pub const SCHEDULER: Fixes = Fixes {
     host: "upgrade to Linux 6.12 or later, or allow real-time priority 1 (ulimit -r 1)",
     docker: "docker run --cap-add SYS_NICE",
     kubernetes: "securityContext.capabilities.add: [SYS_NICE]",
-    slurm: "ask for one core more than the job keeps busy (--cpus-per-task)",
+    slurm: "ask the administrators for `ulimit -r 1` on the compute nodes",
+};
+
+pub const GPU_LIBRARY: Fixes = Fixes {
+    host: "install the driver's package that has nvidia-smi and libnvidia-ml.so.1",
+    docker: "docker run --gpus all -e NVIDIA_DRIVER_CAPABILITIES=compute,utility",
+    kubernetes: "set NVIDIA_DRIVER_CAPABILITIES=compute,utility in the container's env",
+    slurm: "add the directory of libnvidia-ml.so.1 to LD_LIBRARY_PATH",
+};
+
+pub const GPU_DRIVER: Fixes = Fixes {
+    host: "see what nvidia-smi says; after an upgrade of the driver, reboot",
+    docker: "docker run --gpus all",
+    kubernetes: "resources.limits: {nvidia.com/gpu: 1}",
+    slurm: "run inside an allocation that has a GPU: srun --gpus=1",
 };

@@ -1,7 +1,9 @@
 //! `feedscope doctor`: what works on this machine, and how to get the rest.
 
+mod check;
 mod checks;
 mod fixes;
+mod gpu;
 mod trial;
 
 use std::fmt::Write;
@@ -9,8 +11,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use serde::Serialize;
 
+use self::check::Check;
 use self::fixes::Fixes;
 use super::output;
 
@@ -32,36 +34,18 @@ enum Format {
     Json,
 }
 
-#[derive(Debug, Serialize)]
-struct Check {
-    id: &'static str,
-    ok: bool,
-    detail: String,
-    fixes: Option<Fixes>,
-}
-
-impl Check {
-    fn pass(id: &'static str, detail: impl Into<String>) -> Self {
-        Self { id, ok: true, detail: detail.into(), fixes: None }
-    }
-
-    fn fail(id: &'static str, detail: impl Into<String>, fixes: Fixes) -> Self {
-        Self { id, ok: false, detail: detail.into(), fixes: Some(fixes) }
-    }
-}
-
 /// Runs the checks and prints them.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let mut checks = checks::machine();
-    let usable =
-        checks.iter().all(|check| check.ok || ![checks::PERF, checks::LOCKED_MEMORY].contains(&check.id));
+    let usable = checks::has_native_stacks(&checks);
+    checks.extend(gpu::check());
     checks.push(trial::python(args.python.as_deref()));
     let text = match args.format {
         Format::Table => table(&checks)?,
         Format::Json => format!("{:#}\n", serde_json::json!({ "schema": 1, "checks": checks })),
     };
     output::print(text.as_bytes())?;
-    Ok(if usable { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if usable && checks::has_threads() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn table(checks: &[Check]) -> Result<String> {

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use feedscope_profile::{Builder, keys};
+use feedscope_recorder::{Options, Plan, Session, Sink, Target};
 
-use super::Check;
+use super::check::Check;
+use super::checks::untried;
 use super::fixes::Fixes;
-use crate::record::{Options, Plan, Session, Sink, Target};
 
 const PROGRAM: &str = "
 import sys, time
@@ -59,6 +60,9 @@ pub fn python(chosen: Option<&Path>) -> Check {
     };
     let started =
         chosen.map_or_else(|| start(Path::new("python3")).or_else(|_| start(Path::new("python"))), start);
+    if started.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+        return untried("python");
+    }
     let Ok(mut child) = started else {
         let fix = "activate the job's environment, or name its interpreter with --python";
         return Check::fail("python", "no interpreter could be started", Fixes::everywhere(fix));
@@ -67,6 +71,7 @@ pub fn python(chosen: Option<&Path>) -> Check {
     let _ = child.kill().and_then(|()| child.wait());
     match result {
         Ok(detail) => Check::pass("python", detail),
+        Err(error) if error.to_string().contains("ulimit -u") => untried("python"),
         Err(error) => Check::fail(
             "python",
             format!("{error:#}"),
@@ -78,7 +83,8 @@ pub fn python(chosen: Option<&Path>) -> Check {
 fn profile(child: &mut Child) -> Result<String> {
     let first_line = child.stdout.take().and_then(|out| io::BufReader::new(out).lines().next()?.ok());
     let path = first_line.context("the program does not run Python code")?;
-    let plan = Plan::new(&Options { frequency: 499, events: Vec::new(), memory: false }, Some(child.id()))?;
+    let options = Options { frequency: 499, events: Vec::new(), memory: false, source: Default::default() };
+    let plan = Plan::new(&options, Some(child.id()))?;
     let (sender, results) = channel();
     let watcher = Watcher { results: sender, old_warnings: plan.run.warnings.len() };
     let session = Session::start(plan, Target::Process(child.id()), Box::new(watcher))?;

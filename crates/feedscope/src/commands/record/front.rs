@@ -3,15 +3,16 @@
 use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus};
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use feedscope_sampler::helper::Helper;
 use feedscope_sampler::process::{self, Reaped};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::link::{Link, Note, Request};
-use super::signals::{self, ENDING, PASSED_ON, Signals, Witness};
+use super::signals::{self, Received, Signals, Witness};
 use super::status_line::StatusLine;
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -26,12 +27,20 @@ struct Front {
     job: Option<u32>,
     job_status: Option<ExitStatus>,
     recorder_status: Option<ExitStatus>,
-    /// A signal that came before the job was known.
-    early: Option<Signal>,
+    /// The signals that came before the job was known; `None` if no job is to come.
+    early: Option<Vec<Received>>,
 }
 
-/// Serves the user until the recorder and the job have both ended.
-pub fn run(recorder: u32, link: Link<Request, Note>, signals: &Signals, witness: Witness) -> ExitCode {
+/// Serves the user until the recorder and the job have both ended. Returns the job's status, or else the
+/// recorder's.
+pub fn run(
+    recorder: u32,
+    link: Link<Request, Note>,
+    signals: &Signals,
+    witness: Witness,
+    mut poller: Option<Helper>,
+    wraps: bool,
+) -> ExitStatus {
     let line = StatusLine::default();
     let mut front = Front {
         recorder,
@@ -41,33 +50,32 @@ pub fn run(recorder: u32, link: Link<Request, Note>, signals: &Signals, witness:
         job: None,
         job_status: None,
         recorder_status: None,
-        early: None,
+        early: wraps.then(Vec::new),
     };
     let mut refresh = Instant::now() + REFRESH;
     while front.link.is_some() || front.recorder_status.is_none() || front.job.is_some() {
         let woken = signals
             .wait(front.link.as_ref().map(AsFd::as_fd), refresh.saturating_duration_since(Instant::now()));
+        // Signals first. A note can suspend us, after which the witness no longer knows of the Ctrl-Z.
+        woken.signals.into_iter().for_each(|signal| front.signal(signal));
         if woken.readable {
             front.receive();
         }
-        woken.signals.into_iter().for_each(|signal| front.signal(signal));
         // Only after the link has closed is it known whether an orphan is the job.
         if front.link.is_none() {
             front.reap();
         }
         if Instant::now() >= refresh {
             refresh = Instant::now() + REFRESH;
+            // Without a driver it has ended at once, and must not stay as a zombie.
+            poller.take_if(|poller| poller.reap());
             if front.line.is_possible() {
                 front.request(&Request::Status);
             }
         }
     }
     front.line.hide();
-    let status = front.job_status.or(front.recorder_status).unwrap_or_default();
-    if let Some(signal) = status.signal() {
-        process::die_of(signal);
-    }
-    ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+    front.job_status.or(front.recorder_status).unwrap_or_default()
 }
 
 impl Front {
@@ -84,7 +92,12 @@ impl Front {
         match self.link.as_ref().and_then(Link::receive) {
             Some(Note::Started(pid)) => {
                 self.job = Some(pid);
-                let _ = self.early.take().map(|signal| kill(Pid::from_raw(pid as i32), signal));
+                self.early.take().into_iter().flatten().for_each(|signal| signal.pass_to(pid));
+            }
+            // The shell waits for us, so it sees the job stop only if we do.
+            Some(Note::Stopped) => {
+                self.suspend();
+                self.request(&Request::Resumed);
             }
             Some(Note::Ended(status)) => {
                 (self.job, self.job_status) = (None, Some(ExitStatus::from_raw(status)))
@@ -95,23 +108,32 @@ impl Front {
         }
     }
 
-    fn signal(&mut self, signal: Signal) {
-        if !ENDING.contains(&signal) && !PASSED_ON.contains(&signal) {
+    fn suspend(&mut self) {
+        self.line.hide();
+        signals::suspend();
+    }
+
+    fn signal(&mut self, signal: Received) {
+        // Our own writes raise SIGPIPE, and the recorder wakes us with SIGCONT.
+        if signal.is_any_of(&[Signal::SIGCHLD])
+            || [std::process::id(), self.recorder].contains(&signal.sender)
+        {
             return;
         }
         let to_the_group = self.witness.saw(signal);
-        match self.job.map(|pid| Pid::from_raw(pid as i32)) {
-            Some(job) if to_the_group && getpgid(Some(job)) == Ok(getpgrp()) => {}
-            Some(job) => _ = kill(job, signal),
-            None if ENDING.contains(&signal) => {
-                self.early = Some(signal);
-                self.request(&Request::Stop);
-            }
+        match self.job {
+            Some(job) if to_the_group && getpgid(Some(Pid::from_raw(job as i32))) == Ok(getpgrp()) => {}
+            Some(job) => signal.pass_to(job),
+            None if signal.is_ending() => self.request(&Request::Stop),
             None => {}
         }
-        if signal == Signal::SIGTSTP {
-            self.line.hide();
-            signals::suspend();
+        if signal.is_ending() || !to_the_group {
+            self.early.iter_mut().for_each(|early| early.push(signal));
+        }
+        // Otherwise the recorder tells whether the job does stop.
+        let is_alone = self.job.is_none() || self.link.is_none();
+        if is_alone && signal.is_any_of(&[Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU]) {
+            self.suspend();
         }
     }
 

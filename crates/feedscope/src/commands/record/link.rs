@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 pub enum Note {
     /// The job has this pid.
     Started(u32),
+    /// The job has been stopped. The front answers with [`Request::Resumed`].
+    Stopped,
     /// The job ended with this wait status.
     Ended(i32),
     /// The answer to [`Request::Status`]; empty when there is nothing to show any more.
@@ -27,6 +29,8 @@ pub enum Request {
     /// The status line is asked for, so that a stopped front never blocks the recorder.
     Status,
     Stop,
+    /// The front runs again after [`Note::Stopped`].
+    Resumed,
 }
 
 /// One end, which sends `S` and receives `R`.

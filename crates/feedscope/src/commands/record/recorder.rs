@@ -1,25 +1,27 @@
 //! The recorder process: starts the job, samples it for as long as asked, and writes the results.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use feedscope_recorder::gpu::{self, Gpus};
+use feedscope_recorder::trace::Tracer;
+use feedscope_recorder::{Plan, Session, Sink, Target};
 use feedscope_sampler::proc;
 use feedscope_sampler::process::{self, Held, Reaped};
 use nix::sys::signal::Signal;
 
 use super::Args;
 use super::link::{Link, Note, Request};
-use super::signals::{ENDING, Signals};
+use super::metrics::Metrics;
+use super::signals::Signals;
 use super::sink::{FileSink, Status};
 use crate::commands::summary;
 use crate::destination::Destination;
-use crate::record::{Plan, Session, Sink, Target};
-use crate::trace::Tracer;
 
 /// How often the system's figures are read.
 const POLL: Duration = Duration::from_millis(250);
@@ -43,14 +45,25 @@ struct Recorder<'a> {
     /// Our child, while it runs.
     job: Option<u32>,
     /// Kept until the job has ended, since its new processes load the module from there.
-    tracer: Option<Tracer>,
+    tracer: Option<&'a Tracer>,
+    front: u32,
+    /// When the job's state was last read, and whether it was stopped then.
+    job_state: (Instant, bool),
+    /// How many of the job's stops the front has yet to come back from.
+    front_stops: u32,
     children_left: bool,
     asked_to_stop: bool,
     front_is_gone: bool,
 }
 
 /// The recorder's whole life. Returns its exit status.
-pub fn run(args: &Args, signals: &Signals, link: Link<Note, Request>) -> i32 {
+pub fn run(
+    args: &Args,
+    signals: &Signals,
+    link: Link<Note, Request>,
+    gpus: Option<Gpus>,
+    tracer: Option<&Tracer>,
+) -> i32 {
     let Ok(signals) = signals.reopen() else { return 1 };
     let status = Status::default();
     let mut recorder = Recorder {
@@ -59,12 +72,15 @@ pub fn run(args: &Args, signals: &Signals, link: Link<Note, Request>) -> i32 {
         link: &link,
         status,
         job: None,
-        tracer: None,
+        tracer,
+        front: std::os::unix::process::parent_id(),
+        job_state: (Instant::now(), false),
+        front_stops: 0,
         children_left: false,
         asked_to_stop: false,
         front_is_gone: false,
     };
-    let code = recorder.record().map_or_else(
+    let code = recorder.record(gpus).map_or_else(
         |error| {
             link.send(&Note::Say(format!("feedscope: {error:#}")));
             error.downcast_ref().map_or(
@@ -76,27 +92,43 @@ pub fn run(args: &Args, signals: &Signals, link: Link<Note, Request>) -> i32 {
     );
     // A job that outlives us would see its parent change, and may have asked to be killed when it does.
     recorder.status.set(String::new());
-    while recorder.job.is_some() {
-        recorder.attend(Duration::from_secs(60));
+    while recorder.job.is_some() || (recorder.front_stops > 0 && !recorder.front_is_gone) {
+        recorder.attend(POLL);
     }
+    tracer.inspect(|tracer| tracer.remove());
     code
 }
 
 impl Recorder<'_> {
-    fn record(&mut self) -> Result<()> {
+    fn record(&mut self, gpus: Option<Gpus>) -> Result<()> {
         let args = self.args;
-        self.tracer = args.trace.then(Tracer::new).transpose()?;
+        let rules = args.attributing.rules()?;
+        if args.for_parent {
+            // Meanwhile the parent permits us to read it.
+            io::stdin().read_line(&mut String::new())?;
+        }
         let held = self.fork_job()?;
-        // From here on neither the terminal's signals nor a limit on file size can end us.
+        // From here on the terminal's signals do not reach us.
         let _ = nix::unistd::setsid();
-        process::ignore(Signal::SIGXFSZ, true);
         let mut plan = Plan::new(&args.options(), args.pid)?;
+        plan.watches = rules.watches().to_vec();
+        plan.rate_step = args.frequency.is_none().then_some(args.rate_step);
         plan.run.command = match args.pid {
             Some(pid) => proc::command_line(pid),
             None => args.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         };
         let (mut output, file) = Destination::create(args.output.as_deref(), args.overwrite)?;
         let sink = Box::new(FileSink::new(file, self.status.clone()).with_context(|| output.cannot_write())?);
+        let (metrics, sink): (_, Box<dyn Sink>) = match &args.metrics {
+            Some(path) => {
+                plan.longest_piece = Duration::from_secs(5);
+                let (metrics, sink) =
+                    Metrics::start(path, output.dir(), rules.clone(), args.attributing.options(), sink)?;
+                (Some(metrics), sink)
+            }
+            None => (None, sink),
+        };
+        let sink = gpu::sink(gpus, sink);
         for warning in &plan.run.warnings {
             self.say(warning);
         }
@@ -114,16 +146,30 @@ impl Recorder<'_> {
             }
         };
         output.keep()?;
+        if args.for_parent {
+            // If the parent has gone, sampling ends at once.
+            _ = io::stdout().write_all(&[output.dir().as_os_str().as_encoded_bytes(), b"\n"].concat());
+        }
         self.sample(&mut session);
         self.status.set(String::new());
-        if let Err(error) = session.stop() {
+        let (stopped, written) = match metrics {
+            Some(metrics) => metrics.finish(|| session.stop()),
+            None => (session.stop(), Ok(())),
+        };
+        written.unwrap_or_else(|error| self.say(&format!("{error:#}")));
+        if let Err(error) = stopped {
             let path = output.dir().display();
+            let is_limited =
+                error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::FileTooLarge);
+            let fix = if is_limited { " Raise `ulimit -f`." } else { "" };
             self.say(&format!(
-                "recording to {path} stopped: {error:#}. What was written until then is kept."
+                "recording to {path} stopped: {error:#}. What was written until then is kept.{fix}"
             ));
         }
+        process::release_memory();
+        output.recover()?.inspect(|fate| self.say(fate));
         let colour = crate::commands::output::wants_colour(&io::stderr());
-        self.link.send(&Note::Say(summary::finish(output.dir(), colour)?));
+        self.link.send(&Note::Say(summary::finish(output.dir(), &args.attributing, &rules, colour)?));
         Ok(())
     }
 
@@ -144,8 +190,8 @@ impl Recorder<'_> {
         // Orphans stay our descendants, so that we may read them and their CPU time is counted.
         nix::sys::prctl::set_child_subreaper(true)?;
         let mut command = Command::new(program);
-        command.args(arguments).envs(self.tracer.as_ref().map(Tracer::environment));
-        crate::record::native::ask_onednn_for_names(&mut command);
+        command.args(arguments).envs(self.tracer.map(Tracer::environment));
+        feedscope_recorder::native::ask_onednn_for_names(&mut command);
         let held = Held::new(command, self.signals.original_mask, self.signals.children_were_ignored);
         held.map(Some).context("cannot start the job")
     }
@@ -185,6 +231,9 @@ impl Recorder<'_> {
             if self.args.pid.map_or(!self.children_left, |_| !session.job_is_alive()) {
                 return;
             }
+            if self.args.for_parent && !self.args.pid.is_some_and(proc::is_alive) {
+                return;
+            }
             if Instant::now() < poll_due {
                 continue;
             }
@@ -212,10 +261,11 @@ impl Recorder<'_> {
     /// Waits for at most `timeout`, and deals with signals, ended children and the front's requests.
     fn attend(&mut self, timeout: Duration) {
         let woken = self.signals.wait((!self.front_is_gone).then(|| self.link.as_fd()), timeout);
-        self.asked_to_stop |= woken.signals.iter().any(|signal| ENDING.contains(signal));
+        self.asked_to_stop |= woken.signals.iter().any(|signal| signal.is_ending());
         match woken.readable.then(|| self.link.receive()) {
             Some(Some(Request::Status)) => self.link.send(&Note::Status(self.status.get())),
             Some(Some(Request::Stop)) => self.asked_to_stop = true,
+            Some(Some(Request::Resumed)) => self.front_stops = self.front_stops.saturating_sub(1),
             Some(None) => (self.asked_to_stop, self.front_is_gone) = (true, true),
             None => {}
         }
@@ -229,5 +279,20 @@ impl Recorder<'_> {
                 other => break other == Reaped::NoneYet,
             }
         };
+        if !woken.signals.is_empty() || self.job_state.0.elapsed() >= POLL {
+            self.mirror_stops();
+        }
+    }
+
+    /// Has the front stop when the job does, and go on when the job does or has ended.
+    fn mirror_stops(&mut self) {
+        let is_stopped = self.job.and_then(proc::Stat::of).is_some_and(|stat| stat.state == 'T');
+        let (_, was_stopped) = std::mem::replace(&mut self.job_state, (Instant::now(), is_stopped));
+        if is_stopped && !was_stopped {
+            self.front_stops += 1;
+            self.link.send(&Note::Stopped);
+        } else if !is_stopped && self.front_stops > 0 && !self.front_is_gone {
+            process::signal(self.front, Signal::SIGCONT as i32, None);
+        }
     }
 }

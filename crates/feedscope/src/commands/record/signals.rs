@@ -11,10 +11,30 @@ use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-/// Those that ask a job to end.
-pub const ENDING: [Signal; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
-/// The others that are meant for the job. Schedulers announce pre-emption with the user signals.
-pub const PASSED_ON: [Signal; 5] = [SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGCONT];
+/// A signal that has come.
+#[derive(Debug, Clone, Copy)]
+pub struct Received {
+    pub number: i32,
+    /// The process that sent it, or zero for the kernel.
+    pub sender: u32,
+    /// What `sigqueue` sent with it.
+    pub value: Option<u64>,
+}
+
+impl Received {
+    pub fn is_any_of(self, signals: &[Signal]) -> bool {
+        signals.iter().any(|&signal| signal as i32 == self.number)
+    }
+
+    /// Whether it asks a job to end.
+    pub fn is_ending(self) -> bool {
+        self.is_any_of(&[SIGINT, SIGTERM, SIGHUP, SIGQUIT])
+    }
+
+    pub fn pass_to(self, pid: u32) {
+        process::signal(pid, self.number, self.value);
+    }
+}
 
 /// The blocked signals of the front or the recorder, and the state to give back to the job.
 pub struct Signals {
@@ -25,25 +45,22 @@ pub struct Signals {
 
 /// What a wait found.
 pub struct Woken {
-    pub signals: Vec<Signal>,
+    pub signals: Vec<Received>,
     pub readable: bool,
 }
 
-fn blocked() -> SigSet {
-    ENDING.into_iter().chain(PASSED_ON).chain([SIGCHLD, SIGWINCH]).collect()
-}
-
 impl Signals {
+    /// Blocks every signal: a scheduler may warn the job with any. A real fault of ours still ends us.
     pub fn take_over() -> nix::Result<Self> {
-        let original_mask = blocked().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let original_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let children_were_ignored = process::ignore(SIGCHLD, false);
-        let fd = SignalFd::with_flags(&blocked(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        let fd = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         Ok(Self { fd, original_mask, children_were_ignored })
     }
 
     /// A listener for a forked process, which would not be woken through its parent's.
     pub fn reopen(&self) -> nix::Result<Self> {
-        let fd = SignalFd::with_flags(&blocked(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        let fd = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         Ok(Self { fd, ..*self })
     }
 
@@ -52,8 +69,11 @@ impl Signals {
         let fds = std::iter::once(self.fd.as_fd()).chain(other);
         let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let _ = ppoll(&mut fds, Some(timeout.into()), None);
-        let signals =
-            std::iter::from_fn(|| Signal::try_from(self.fd.read_signal().ok()??.ssi_signo as i32).ok());
+        let signals = std::iter::from_fn(|| self.fd.read_signal().ok()?).map(|info| Received {
+            number: info.ssi_signo as i32,
+            sender: info.ssi_pid,
+            value: (info.ssi_code == nix::libc::SI_QUEUE).then_some(info.ssi_ptr),
+        });
         Woken { signals: signals.collect(), readable: fds.get(1).and_then(PollFd::any).unwrap_or(false) }
     }
 }
@@ -84,18 +104,21 @@ impl Witness {
         let signals = signals.reopen()?;
         let (mut seen, mut asked) = (Vec::new(), [0]);
         while front.read_exact(&mut asked).is_ok() {
-            let is_it = |signal: &Signal| *signal as u8 == asked[0];
+            let is_it = |signal: &Received| signal.number as u8 == asked[0];
             // The kernel signals a group's members one after the other.
             let patience = if seen.iter().any(is_it) { 0 } else { 20 };
             seen.extend(signals.wait(None, Duration::from_millis(patience)).signals);
-            front.write_all(&[seen.extract_if(.., |signal| is_it(signal)).count().min(1) as u8])?;
+            // Real-time signals queue up, and the others merge.
+            let most = if i32::from(asked[0]) >= nix::libc::SIGRTMIN() { 1 } else { usize::MAX };
+            front
+                .write_all(&[seen.extract_if(.., |signal| is_it(signal)).take(most).count().min(1) as u8])?;
         }
         Ok(())
     }
 
     /// Whether the `signal` that we have just had went to the whole group.
-    pub fn saw(&mut self, signal: Signal) -> bool {
-        let mut answer = [signal as u8];
+    pub fn saw(&mut self, signal: Received) -> bool {
+        let mut answer = [signal.number as u8];
         let _ = self.0.set_read_timeout(Some(Duration::from_secs(5)));
         self.0.write_all(&answer).and_then(|()| self.0.read_exact(&mut answer)).is_ok() && answer == [1]
     }

@@ -7,8 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use feedscope_profile::keys::counter;
 use feedscope_profile::recording::Writer;
 use feedscope_profile::{Builder, EventKind, Profile};
-
-use crate::record::Sink;
+use feedscope_recorder::Sink;
 
 /// The latest status line.
 #[derive(Clone, Default)]

@@ -7,10 +7,11 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Receiver, bounded};
 use feedscope_attribute::{Rules, attribute};
-use feedscope_profile::keys::counter;
-use feedscope_profile::{Builder, EventKind, Profile, RunId};
+use feedscope_profile::{Profile, RunId};
+use feedscope_recorder::gpu::{self, Gpus};
+use feedscope_recorder::{Options, Plan, Session, Target};
 use feedscope_sampler::proc;
 use feedscope_views::Style;
 use feedscope_views::report::{Question, Report};
@@ -20,7 +21,8 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use self::screen::Screen;
 use super::output;
 use super::reading::{Attributing, Opened, Selecting, non_negative};
-use crate::record::{Options, Plan, Session, Sink, Target};
+use super::source::Source;
+use super::window::Window;
 
 /// How long to wait for a key before looking at the job again.
 const TICK: Duration = Duration::from_millis(250);
@@ -38,6 +40,9 @@ pub struct Args {
     /// Samples per second of CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99, value_parser = clap::value_parser!(u32).range(1..=5000))]
     frequency: u32,
+    /// Where samples come from
+    #[arg(long, value_enum, default_value_t)]
+    source: Source,
     /// Quit after this long
     #[arg(short, long, value_name = "SECONDS", value_parser = non_negative)]
     duration: Option<f64>,
@@ -48,34 +53,6 @@ pub struct Args {
     selecting: Selecting,
     #[command(flatten)]
     attributing: Attributing,
-}
-
-/// Keeps the newest samples, and hands a copy to the screen whenever that is ready for one.
-struct Window {
-    nanoseconds: u64,
-    copies: Sender<Profile>,
-}
-
-impl Sink for Window {
-    fn flush(&mut self, builder: &mut Builder, _origin: u64) -> io::Result<()> {
-        let profile = &mut builder.profile;
-        let start = profile.runs[RunId(0)].end.saturating_sub(self.nanoseconds);
-        profile.samples.retain_mut(|sample| {
-            if matches!(profile.events[sample.event].kind, EventKind::Wait(_)) && sample.time < start {
-                (sample.weight, sample.time) = (sample.weight.saturating_sub(start - sample.time), start);
-            }
-            sample.time >= start && sample.weight > 0
-        });
-        if !self.copies.is_full() {
-            let mut copy = profile.clone();
-            let run = &mut copy.runs[RunId(0)];
-            run.start = start;
-            // It counts from the attach, so it says nothing about the window.
-            run.counters.remove(counter::OS_CPU_NS);
-            let _ = self.copies.try_send(copy);
-        }
-        Ok(())
-    }
 }
 
 struct Watch<'a> {
@@ -159,12 +136,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     ending.thread_block()?;
     let signals = SignalFd::with_flags(&ending, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
 
-    let options = Options { frequency: args.frequency, events: Vec::new(), memory: false };
+    let (_poller, gpus) = Gpus::start().unzip();
+    let options =
+        Options { frequency: args.frequency, events: Vec::new(), memory: false, source: args.source.into() };
     let mut plan = Plan::new(&options, Some(args.pid))?;
+    plan.watches = rules.watches().to_vec();
+    plan.longest_piece = Duration::from_secs(1);
     plan.run.command = proc::command_line(args.pid);
     let (sender, copies) = bounded(1);
-    let window = Window { nanoseconds: u64::from(args.window) * 1_000_000_000, copies: sender };
-    let session = Session::start(plan, Target::Process(args.pid), Box::new(window))?;
+    let window = Window::new(args.window, sender, None);
+    let session = Session::start(plan, Target::Process(args.pid), gpu::sink(gpus, Box::new(window)))?;
 
     let mut watch = Watch { args, rules, session, copies, signals, began: Instant::now() };
     let watched = if io::stdout().is_terminal() && io::stdin().is_terminal() {

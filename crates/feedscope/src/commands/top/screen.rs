@@ -120,7 +120,7 @@ impl Screen {
     pub fn draw(&self, frame: &mut Frame) {
         use Constraint::{Fill, Length};
         let [title, verdict, gauge, table, trust, keys] =
-            Layout::vertical([Length(1), Length(2), Length(2), Fill(1), Length(3), Length(1)])
+            Layout::vertical([Length(1), Length(3), Length(2), Fill(1), Length(3), Length(1)])
                 .areas(frame.area());
         let moves = if self.inside.is_some() { "Esc back" } else { "Enter functions" };
         let pause = if self.paused { "PAUSED, Space resumes" } else { "Space pause" };
@@ -130,18 +130,18 @@ impl Screen {
             Err(error) => return frame.render_widget(paragraph(&excuse(error)), title.union(verdict)),
         };
         frame.render_widget(Line::from(plain(&report.title()).into_owned()).dim(), title);
-        frame.render_widget(
-            paragraph(report.diagnosis.verdict.as_deref().unwrap_or_default()).bold(),
-            verdict,
-        );
-        if let Some(share) = report.diagnosis.loader.wait_share {
+        frame.render_widget(paragraph(report.judgement.opening().unwrap_or_default()).bold(), verdict);
+        if let Some(share) = report.judgement.loader.lost_share {
             let meter = LineGauge::default()
                 .ratio(share.clamp(0.0, 1.0))
-                .label(format!("Trainer waiting {:>6}", percent(share)));
+                .label(format!("Lost to input {:>6}", percent(share)));
             frame.render_widget(
                 meter.filled_symbol("█").unfilled_symbol("░").filled_style(self.tint(Color::Red)),
                 gauge,
             );
+        }
+        if let Some((line, row)) = report.gpu_line().zip(gauge.rows().nth(1)) {
+            frame.render_widget(Line::from(plain(&line).into_owned()), row);
         }
         self.draw_table(frame, table);
         let notes =

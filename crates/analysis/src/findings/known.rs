@@ -1,0 +1,131 @@
+//! Findings about causes that rules know by their stacks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use feedscope_attribute::{Cause, During};
+use feedscope_profile::FrameKind;
+
+use super::{Examination, Finding, Topic};
+use crate::ledger::{Activity, Entry, Slot};
+
+/// A cause whose own stacks take this share of the time is worth its cure.
+const NOTABLE: f64 = 0.10;
+
+/// One rule, and the time that its stacks took.
+struct Seen<'a> {
+    cause: &'a Cause,
+    entries: BTreeSet<Entry>,
+    seconds: f64,
+}
+
+impl Examination<'_> {
+    /// The findings of known causes in the step or in loading, and the entries that they explain.
+    pub(super) fn known(&self, part: During) -> (Vec<Finding>, BTreeSet<Entry>) {
+        let ledger = &self.loader.ledger;
+        let whole = if part == During::Step {
+            self.loader.times.run_seconds
+        } else {
+            ledger.total(Entry::is_loading)
+        };
+        let mut by_id = BTreeMap::<&str, Vec<Seen>>::new();
+        for seen in self.seen(part).into_iter().filter(|seen| self.fits_items(seen)) {
+            by_id.entry(&seen.cause.id).or_default().push(seen);
+        }
+        let (mut findings, mut explained) = (Vec::new(), BTreeSet::<Entry>::new());
+        let total = |rules: &[Seen]| rules.iter().map(|it| it.seconds).sum::<f64>();
+        let mut causes: Vec<_> = by_id.into_values().collect();
+        causes.sort_by(|a, b| total(b).total_cmp(&total(a)));
+        for rules in &causes {
+            let Some(chief) = rules.iter().max_by(|a, b| a.seconds.total_cmp(&b.seconds)) else { continue };
+            // What the cure of a larger cause removes is no finding of its own.
+            let open = |entry: &Entry| !explained.contains(entry);
+            let own = |entry: &Entry| open(entry) && rules.iter().any(|it| it.entries.contains(entry));
+            if ledger.total(own) < NOTABLE * whole {
+                continue;
+            }
+            let cured = |entry: &Entry| own(entry) || (open(entry) && self.is_cured(chief.cause, entry));
+            let finding = self.cost(Topic::Known(chief.cause.clone()), &cured, chief.cause.remains);
+            findings.push(Finding { site: self.site(&own), ..finding });
+            explained.extend(ledger.select(cured).map(|(entry, _)| *entry).collect::<Vec<_>>());
+        }
+        (findings, explained)
+    }
+
+    /// Gives each entry of `part` to the strongest rule that its stack shows.
+    fn seen(&self, part: During) -> Vec<Seen<'_>> {
+        let batch_size = self.loader.settings.as_ref().and_then(|it| it.batch_size).unwrap_or(0);
+        let in_part = |it: &Entry| match part {
+            During::Step => {
+                it.slot == Slot::Step && (it.activity == Activity::Running || it.activity.is_blocked())
+            }
+            _ => it.is_loading(),
+        };
+        let shown = |entry: &Entry| {
+            let holds = |cause: &&Cause| {
+                [part, During::Either].contains(&cause.during)
+                    && (cause.rows.is_empty() || cause.rows.iter().any(|row| row == self.row_name(entry)))
+                    && batch_size >= cause.least_batch_size.into()
+            };
+            // A pool thread works for the call that it is drawn under, which says more than its own frames do.
+            let stacks = [entry.under, entry.stack].into_iter().flatten();
+            stacks
+                .flat_map(|stack| self.attribution.causes(self.profile, stack))
+                .map(|(cause, _)| cause)
+                .find(holds)
+        };
+        let entries: Vec<_> =
+            self.loader.ledger.select(in_part).map(|(entry, time)| (entry, time, shown(entry))).collect();
+        // Waits and hidden kernel time have no native frames. They go with most of the samples of their line that do.
+        let line = |entry: &Entry| self.attribution.python_frame(entry.python_stack()?);
+        let mut walked = BTreeMap::<_, Vec<_>>::new();
+        for (entry, time, cause) in
+            entries.iter().filter(|(it, ..)| it.under.is_none() && self.has_native_frames(it))
+        {
+            walked.entry(line(entry)).or_default().push((cause.map(|it| it.id.as_str()), *time));
+        }
+        let usual = |times: Vec<(Option<&str>, f64)>| {
+            let id = crate::heaviest(times)?.0?;
+            entries.iter().find_map(|it| it.2.filter(|cause| cause.id == id))
+        };
+        let of_lines: BTreeMap<_, _> = walked.into_iter().map(|(line, times)| (line, usual(times))).collect();
+        let mut all = Vec::<Seen>::new();
+        for &(entry, time, cause) in &entries {
+            let of_line = || {
+                *of_lines
+                    .get(&line(entry))
+                    .filter(|_| entry.under.is_some() || !self.has_native_frames(entry))?
+            };
+            let Some(cause) = cause.filter(|_| entry.under.is_none()).or_else(of_line).or(cause) else {
+                continue;
+            };
+            let at = all.iter().position(|it| it.cause == cause).unwrap_or_else(|| {
+                all.push(Seen { cause, entries: BTreeSet::new(), seconds: 0.0 });
+                all.len() - 1
+            });
+            all[at].entries.insert(*entry);
+            all[at].seconds += time;
+        }
+        all
+    }
+
+    fn has_native_frames(&self, entry: &Entry) -> bool {
+        let kinds = entry.stack.into_iter().flat_map(|stack| self.profile.walk(stack));
+        kinds.map(|frame| self.profile.function_of(frame).kind).any(|kind| kind == FrameKind::Native)
+    }
+
+    fn is_cured(&self, cause: &Cause, entry: &Entry) -> bool {
+        entry.is_loading() && cause.cures.iter().any(|row| row == self.row_name(entry))
+    }
+
+    /// Whether its time for each item is within the rule's bounds.
+    fn fits_items(&self, seen: &Seen) -> bool {
+        let Cause { least_item_seconds: least, most_item_seconds: most, .. } = *seen.cause;
+        let times = &self.loader.times;
+        let Some(items) = times.items_per_second.map(|rate| rate * times.run_seconds) else {
+            return most.is_none();
+        };
+        let each =
+            self.loader.ledger.total(|it| seen.entries.contains(it) || self.is_cured(seen.cause, it)) / items;
+        least.is_none_or(|least| each >= least) && most.is_none_or(|most| each <= most)
+    }
+}

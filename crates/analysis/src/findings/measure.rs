@@ -1,0 +1,111 @@
+//! Turns a change, or a part of the ledger, into a finding with its gain, its line and its code.
+
+use feedscope_attribute::TimeKind;
+use feedscope_profile::{FrameKind, FunctionId, StackId};
+
+use super::{Examination, Finding, Site, Topic};
+use crate::ledger::{Activity, Entry, Slot};
+use crate::model::Change;
+use crate::{heaviest, ratio};
+
+/// Chooses entries of the ledger.
+pub(super) type Test<'a> = &'a dyn Fn(&Entry) -> bool;
+
+impl Examination<'_> {
+    /// No change yet, to this loader.
+    pub(super) fn change<'c>(&self) -> Change<'c> {
+        Change { loader: self.loader.index, ..Change::default() }
+    }
+
+    pub(super) fn lost_share(&self) -> f64 {
+        self.loader.times.lost_share.unwrap_or(0.0)
+    }
+
+    pub(super) fn row_name(&self, entry: &Entry) -> &str {
+        &self.attribution.rows[entry.row].name
+    }
+
+    /// A finding about how the loader is set up, which is looked for at the line that asks it.
+    pub(super) fn finding(&self, topic: Topic, share: f64, change: &Change) -> Finding {
+        self.worth(topic, share, self.diagnosis.speedup(change))
+    }
+
+    /// The same, with a gain that is known already.
+    pub(super) fn worth(&self, topic: Topic, share: f64, speedup: f64) -> Finding {
+        Finding {
+            loader: Some(self.loader.name.clone()),
+            speedup: Some(speedup),
+            max_gain: Some(shortening(speedup)),
+            site: self.loader.site.clone(),
+            share,
+            ..Finding::about(topic)
+        }
+    }
+
+    /// A finding whose cure leaves `remains` of the time that passes `test`.
+    pub(super) fn cost(&self, topic: Topic, test: Test, remains: f64) -> Finding {
+        let (ledger, time) = (&self.loader.ledger, self.loader.ledger.total(test));
+        let gain = |left: f64| {
+            let cut = |entry: &Entry| if test(entry) { 1.0 - left } else { 0.0 };
+            self.diagnosis.speedup(&Change { cut: Some(&cut), ..self.change() })
+        };
+        let in_step = ledger.total(|it| test(it) && it.slot == Slot::Step) > 0.5 * time;
+        let whole = if in_step { self.loader.times.run_seconds } else { ledger.total(Entry::is_loading) };
+        let parts = || ledger.select(test);
+        let running =
+            parts().filter(|(it, _)| it.activity == Activity::Running && it.kind != TimeKind::Unknown);
+        let python =
+            parts().filter_map(|(it, time)| Some((self.attribution.python_frame(it.python_stack()?)?, time)));
+        let native = || parts().filter_map(|(it, time)| Some((self.native_function(it.stack?)?, time)));
+        let is_native = native().map(|(_, time)| time).sum::<f64>() > 0.5 * time;
+        let speedup = gain(remains);
+        Finding {
+            max_gain: Some(shortening(gain(0.0).max(speedup))),
+            site: self.site(test),
+            in_step,
+            row: most(parts().map(|(it, time)| (it.row, time))),
+            python: most(python.map(|(frame, time)| (self.profile.frames[frame].function, time))),
+            native: most(native()).filter(|_| is_native),
+            kind: most(running.map(|(it, time)| (it.kind, time))),
+            ..self.worth(topic, ratio(time, whole).min(1.0), speedup)
+        }
+    }
+
+    /// The line of the user's code under which most of the entries that pass `test` are. Work that runs none
+    /// of the user's code is looked for at the line that asks the loader.
+    pub(super) fn site(&self, test: Test) -> Option<Site> {
+        let line = |entry: &Entry| {
+            let frame = &self.profile.frames[self.attribution.users_frame(entry.python_stack()?)?];
+            Some((frame.function, frame.line))
+        };
+        let (ledger, profile) = (&self.loader.ledger, self.profile);
+        let seen = heaviest(ledger.select(test).filter_map(|(entry, time)| Some((line(entry)?, time))));
+        let own = seen.filter(|(_, time)| *time >= 0.02 * ledger.total(test));
+        own.map(|((function, line), _)| Site::new(profile, function, line)).or(self.loader.site.clone())
+    }
+
+    /// The innermost native function that a user could look up, below the last Python frame of `stack`.
+    fn native_function(&self, stack: StackId) -> Option<FunctionId> {
+        let profile = self.profile;
+        let mut below =
+            profile.walk(stack).take_while(|&frame| profile.function_of(frame).kind != FrameKind::Python);
+        let telling = below.find(|&frame| {
+            let function = profile.function_of(frame);
+            function.kind == FrameKind::Native
+                && !profile.frames[frame].inlined
+                && !function.name.contains("+0x")
+                && !self.attribution.is_incidental(frame)
+        });
+        telling.map(|frame| profile.frames[frame].function)
+    }
+}
+
+/// The share by which a run shortens at `speedup`.
+pub(super) fn shortening(speedup: f64) -> f64 {
+    (1.0 - 1.0 / speedup).clamp(0.0, 1.0)
+}
+
+/// The key with the greatest sum of `parts`.
+pub(super) fn most<K: Ord>(parts: impl Iterator<Item = (K, f64)>) -> Option<K> {
+    heaviest(parts).map(|(key, _)| key)
+}

@@ -1,0 +1,152 @@
+//! Changes that the evidence suggests, each with the gain that the model predicts for it.
+//!
+//! Advice that the model says gains nothing is never given.
+
+mod costs;
+mod gpu;
+mod known;
+mod measure;
+mod shrink;
+mod structure;
+mod topic;
+
+use feedscope_attribute::{Attribution, RowId, TimeKind};
+use feedscope_profile::{FrameId, FunctionId, Profile};
+
+pub use self::gpu::GpuTopic;
+pub use self::topic::Topic;
+use crate::{Diagnosis, Loader, Pattern, STARVED, Subject};
+
+/// A smaller speedup is not worth a change.
+const WORTHWHILE: f64 = 1.07;
+
+/// A line of Python code.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Site {
+    /// The file's path, as the job saw it.
+    pub file: String,
+    /// The line, counted from one.
+    pub line: u32,
+}
+
+impl Site {
+    pub(crate) fn new(profile: &Profile, function: FunctionId, line: u32) -> Self {
+        Self { file: profile.functions[function].file.clone(), line }
+    }
+
+    pub(crate) fn of(profile: &Profile, frame: FrameId) -> Self {
+        Self::new(profile, profile.frames[frame].function, profile.frames[frame].line)
+    }
+
+    /// `file:line`, without the file's directory.
+    pub fn short(&self) -> String {
+        format!("{}:{}", self.file.rsplit('/').next().unwrap_or_default(), self.line)
+    }
+}
+
+impl std::fmt::Display for Site {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}:{}", self.file, self.line)
+    }
+}
+
+/// One thing to change.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Finding {
+    /// What it is about.
+    pub topic: Topic,
+    /// The name of the loader that it concerns.
+    pub loader: Option<String>,
+    /// New throughput over old if the advice is followed. `None` if it is not about time.
+    pub speedup: Option<f64>,
+    /// The share by which a run would shorten if the cause vanished altogether.
+    pub max_gain: Option<f64>,
+    /// The line of the user's code to look at.
+    pub site: Option<Site>,
+    /// The cause's share of the loader's work, or of the trainer's time where it lies there.
+    pub share: f64,
+    /// Whether it lies in the trainer's own step.
+    pub in_step: bool,
+    /// The row that most of it is in.
+    pub row: Option<RowId>,
+    /// The Python function that has the largest part of it.
+    pub python: Option<FunctionId>,
+    /// Likewise the named native function, if such functions have most of it.
+    pub native: Option<FunctionId>,
+    /// The kind of time that most of its CPU time is.
+    pub kind: Option<TimeKind>,
+}
+
+impl Finding {
+    /// A finding of which nothing is known yet but its topic.
+    fn about(topic: Topic) -> Self {
+        Self {
+            topic,
+            loader: None,
+            speedup: None,
+            max_gain: None,
+            site: None,
+            share: 0.0,
+            in_step: false,
+            row: None,
+            python: None,
+            native: None,
+            kind: None,
+        }
+    }
+
+    fn is_worthwhile(&self) -> bool {
+        self.speedup >= Some(WORTHWHILE)
+    }
+
+    /// Its stable name.
+    pub fn id(&self) -> &str {
+        self.topic.id()
+    }
+}
+
+/// One loader under examination.
+struct Examination<'a> {
+    profile: &'a Profile,
+    attribution: &'a Attribution,
+    diagnosis: &'a Diagnosis,
+    loader: &'a Loader,
+}
+
+/// Each cause once, for the loader that has most to gain from it.
+pub(crate) fn find(subject: Subject, diagnosis: &Diagnosis) -> Vec<Finding> {
+    let Subject { profile, attribution, .. } = subject;
+    let mut findings = Vec::new();
+    if let Some(trainer) = diagnosis.trainers.first() {
+        let examine = |loader| Examination { profile, attribution, diagnosis, loader };
+        for it in trainer.loaders.iter().map(examine) {
+            findings.extend(it.in_the_step().into_iter().chain(it.on_the_gpu()));
+            if it.loader.times.starved_share() >= STARVED {
+                findings.extend(it.in_the_costs().into_iter().chain(it.in_the_structure()));
+            }
+        }
+        findings.retain(Finding::is_worthwhile);
+        if trainer.times.starved_share() >= STARVED && findings.iter().all(|it| it.in_step) {
+            findings.push(examine(trainer.worst_loader()).first_step());
+        }
+    }
+    findings.sort_by(|a, b| b.speedup.unwrap_or(0.0).total_cmp(&a.speedup.unwrap_or(0.0)));
+    let mut known = std::collections::BTreeSet::new();
+    findings.retain(|finding| known.insert(finding.id().to_owned()));
+    findings.extend(
+        [Pattern::Leak, Pattern::CopyOnWrite]
+            .into_iter()
+            .filter_map(|pattern| growth(subject, diagnosis, pattern)),
+    );
+    findings
+}
+
+/// The process whose memory grew fastest in the way of `pattern`.
+fn growth(subject: Subject, diagnosis: &Diagnosis, pattern: Pattern) -> Option<Finding> {
+    let alike = diagnosis.memory.processes.iter().enumerate().filter(|(_, it)| it.pattern == pattern);
+    let (process, worst) =
+        alike.clone().max_by(|a, b| a.1.growth_bytes_per_minute.total_cmp(&b.1.growth_bytes_per_minute))?;
+    let frame = worst.culprit.as_ref().and_then(|culprit| subject.attribution.users_frame(culprit.stack));
+    let topic = Topic::Memory { pattern, process, others: alike.count() - 1 };
+    Some(Finding { site: frame.map(|frame| Site::of(subject.profile, frame)), ..Finding::about(topic) })
+}

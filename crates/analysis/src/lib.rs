@@ -1,0 +1,124 @@
+//! One model of a job, read three ways: the verdict, predictions and findings. Also ranks, memory and
+//! traced spans.
+//!
+//! Everything is a pure function of a profile and its attribution, and holds numbers and ids. The
+//! sentences are the views'.
+//!
+//! ```text
+//! trainer (its time, loaders, epochs) ─▶ crew, ledger ─▶ model ─▶ predict ─▶ findings
+//! ```
+
+mod choices;
+mod course;
+mod cpus;
+mod crew;
+mod diagnosis;
+mod findings;
+mod gpu;
+mod ledger;
+mod loader;
+mod memory;
+mod model;
+mod predict;
+mod ranks;
+mod shifts;
+mod spans;
+mod stalls;
+mod trainer;
+mod wall;
+
+use std::ops::Range;
+
+use feedscope_attribute::Attribution;
+use feedscope_profile::{EventKind, Profile, Sample, Table, ThreadId};
+
+pub use choices::Choices;
+pub use course::{Course, Stretch};
+pub use cpus::Cpus;
+pub use diagnosis::{Diagnosis, Trainer, Undecided, diagnose};
+pub use findings::{Finding, GpuTopic, Site, Topic};
+pub use gpu::{Device, GpuUse, Idle, Split};
+pub use loader::{Loader, Times, Workforce};
+pub use memory::{Culprit, Memory, Pattern, ProcessMemory};
+pub use model::Limit;
+pub use predict::{Assumption, Curve, Prediction, Refusal, WhatIf};
+pub use ranks::{Lag, Rank, Straggler};
+pub use shifts::{Cost, Shift};
+pub use spans::{BatchRecord, SpanStatistics, Spread, Step, span_statistics};
+pub use stalls::{Recurrence, Stall, StallCause};
+pub use trainer::Settings;
+pub use wall::{PoolUse, RowTime, ThreadTime, WallTime};
+
+/// A trainer that loses less of its time to input is well fed.
+pub const STARVED: f64 = 0.10;
+
+/// The part of a labelled profile that is analysed.
+#[derive(Debug, Clone, Copy)]
+pub struct Subject<'a> {
+    /// The whole profile.
+    pub profile: &'a Profile,
+    /// Its attribution.
+    pub attribution: &'a Attribution,
+    /// The selected time.
+    pub window: &'a Range<u64>,
+    /// The selected threads. A selected trainer is always judged with all its workers.
+    pub threads: &'a Table<ThreadId, bool>,
+}
+
+impl Subject<'_> {
+    /// Whether `sample` is of the selected threads, and begins in the selected time.
+    fn sees(&self, sample: &Sample) -> bool {
+        self.threads[sample.thread] && self.window.contains(&sample.time)
+    }
+}
+
+/// The wall time that `sample` stands for, unless it counts something else.
+fn extent(profile: &Profile, sample: &Sample) -> Option<Range<u64>> {
+    match profile.events[sample.event].kind {
+        EventKind::Cpu => Some(sample.time.saturating_sub(sample.weight)..sample.time),
+        EventKind::Wait(_) => Some(sample.time..sample.time.saturating_add(sample.weight)),
+        EventKind::Counter => None,
+    }
+}
+
+/// The time that lies in both. It is empty, and never backwards, if there is none.
+fn common(one: &Range<u64>, other: &Range<u64>) -> Range<u64> {
+    let start = one.start.max(other.start);
+    start..one.end.min(other.end).max(start)
+}
+
+fn length(span: &Range<u64>) -> f64 {
+    seconds(span.end.saturating_sub(span.start))
+}
+
+/// How many seconds of `span` lie within `ranges`, which are in order.
+fn overlap(ranges: &[Range<u64>], span: &Range<u64>) -> f64 {
+    let later = &ranges[ranges.partition_point(|range| range.end <= span.start)..];
+    later
+        .iter()
+        .take_while(|range| range.start < span.end)
+        .fold(0.0, |sum, range| sum + length(&common(range, span)))
+}
+
+fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
+}
+
+/// `part / whole`, or zero of nothing.
+fn ratio(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+/// A sum that weights from a damaged or imported file cannot overflow.
+fn sum(values: impl Iterator<Item = u64>) -> u64 {
+    values.fold(0, u64::saturating_add)
+}
+
+/// The key with the greatest sum of `parts`, and that sum. Of equal ones, the least key.
+fn heaviest<K: Ord>(parts: impl IntoIterator<Item = (K, f64)>) -> Option<(K, f64)> {
+    let mut sums = std::collections::BTreeMap::new();
+    for (key, part) in parts {
+        *sums.entry(key).or_insert(0.0) += part;
+    }
+    sums.into_iter().rev().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, sum)| *sum > 0.0)
+}

@@ -1,0 +1,145 @@
+//! Changes to a job, and what each makes of a loader's model.
+
+use super::{Costs, Model};
+use crate::Loader;
+use crate::ledger::{Entry, Slot};
+
+/// What a batch costs the trainer to receive, and a worker to send, where the recording has no workers
+/// to tell: one small tensor through shared memory.
+const RECEIVING: f64 = 0.001;
+const SENDING: f64 = 0.002;
+/// Likewise what forking and joining one worker costs the trainer, and how long it takes to get going.
+const FORKING: f64 = 0.02;
+const LAUNCH: f64 = 0.02;
+
+/// The part of an entry's time that a change removes. It is negative for one that adds.
+pub(crate) type Cut<'a> = &'a dyn Fn(&Entry) -> f64;
+
+/// One or several changes, made together.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Change<'a> {
+    /// The loader whose settings change, by its index. Cuts and cores apply to all.
+    pub loader: usize,
+    pub workers: Option<usize>,
+    pub cores: Option<f64>,
+    pub cut: Option<Cut<'a>>,
+    /// What is cut from the step goes to the workers instead.
+    pub moves_to_workers: bool,
+    pub persistent: bool,
+    /// All epochs become one.
+    pub endless: bool,
+    pub unordered: bool,
+    pub prefetch: Option<usize>,
+    /// Every worker has data.
+    pub resharded: bool,
+    /// Worker threads become processes.
+    pub processes: bool,
+    /// Other programs leave the cores alone.
+    pub undisturbed: bool,
+    /// Each worker does its pools' work itself.
+    pub no_pools: bool,
+}
+
+impl Change<'_> {
+    /// `base` after the change. `doubt` multiplies what had to be assumed rather than measured.
+    pub fn apply(&self, loader: &Loader, base: &Model, doubt: f64) -> Model {
+        let mut model = base.clone();
+        if let Some(cut) = self.cut {
+            let entries = loader.ledger.select(|_| true).map(|(entry, time)| (entry, time * cut(entry)));
+            let removed = Costs::of(entries).zip(loader.fit.per_second, |total, each| total * each);
+            model.costs = model.costs.zip(removed, |cost, removed| (cost - removed).max(0.0));
+            model.gpu = model.gpu.relieved(removed.step_cpu + removed.step_blocked);
+            let left = |slot: Slot, part: f64| {
+                let all =
+                    loader.ledger.select(|it| it.slot == slot).map(|(entry, time)| (time, time * cut(entry)));
+                let (all, gone) = all.fold((0.0, 0.0), |sums, it| (sums.0 + it.0, sums.1 + it.1));
+                crate::ratio(part * all - gone, all - gone).clamp(0.0, 1.0)
+            };
+            model.sampler = (left(Slot::Serial, model.sampler.0), left(Slot::Turn, model.sampler.1));
+            if self.moves_to_workers {
+                model.costs.make_cpu += removed.step_cpu;
+                model.costs.make_blocked += removed.step_blocked;
+            }
+        }
+        model.cores = self.cores.unwrap_or(model.cores);
+        if self.undisturbed || self.cores.is_some() {
+            model.foreign = 0.0;
+        }
+        if self.no_pools {
+            model.costs.make_cpu += std::mem::take(&mut model.costs.help_cpu);
+            model.helper_width = 0.0;
+        }
+        if loader.index == self.loader {
+            self.set(loader, &mut model, doubt);
+        }
+        model
+    }
+
+    fn set(&self, loader: &Loader, model: &mut Model, doubt: f64) {
+        let with_data = loader.times.workers - loader.workforce.exhausted;
+        let wanted = self.workers.or(self.resharded.then_some(loader.times.workers));
+        if let Some(wanted) = wanted {
+            let workers = if loader.workforce.exhausted > 0 && !self.resharded {
+                wanted.min(with_data)
+            } else {
+                wanted
+            };
+            model.set_workers(loader, workers, doubt);
+        }
+        if self.persistent {
+            model.drop_restarts();
+        }
+        if self.endless {
+            (model.batches, model.epochs) = (model.batches * model.epochs, 1.0);
+            // What an iterator had fetched ahead when it was dropped is no longer thrown away.
+            model.cold &= model.drained;
+        }
+        model.in_order &= !self.unordered;
+        model.prefetch = self.prefetch.unwrap_or(model.prefetch);
+        if self.processes {
+            model.gil = None;
+            model.costs.serial_cpu += doubt * RECEIVING / 2.0;
+        }
+    }
+}
+
+impl Model {
+    fn set_workers(&mut self, loader: &Loader, workers: usize, doubt: f64) {
+        let (before, costs) = (self.workers / loader.threads_each, &mut self.costs);
+        let restarts = loader.workforce.waves > 1 || before == 0;
+        match (before, workers) {
+            (0, 0) => {}
+            (_, 0) => {
+                costs.serial_cpu *= 1.0 - self.receiving;
+                (costs.serial_blocked, costs.side_cpu, self.receiving, self.gil) = (0.0, 0.0, 0.0, None);
+                self.in_turn = true;
+                self.drop_restarts();
+            }
+            (0, _) => {
+                self.receiving = doubt * RECEIVING / (costs.serial_cpu + doubt * RECEIVING);
+                costs.serial_cpu += doubt * RECEIVING;
+                costs.side_cpu += doubt * SENDING;
+                costs.turn_cpu += doubt * FORKING * workers as f64;
+                self.launch = doubt * LAUNCH;
+            }
+            // The trainer forks and joins its workers one after another.
+            _ if restarts => {
+                let growth = workers as f64 / before as f64;
+                costs.turn_cpu *= self.sampler.1 + (1.0 - self.sampler.1) * growth;
+                costs.turn_blocked *= growth.sqrt();
+            }
+            _ => {}
+        }
+        self.workers = workers * loader.threads_each;
+        if let Some(gil) = self.gil.as_mut().filter(|_| !loader.workforce.threads) {
+            gil.locks = workers as f64;
+        }
+    }
+
+    /// Only the sampler's part of an epoch's turn is left when workers live on.
+    fn drop_restarts(&mut self) {
+        let turn = self.costs.turn_cpu + self.costs.turn_blocked;
+        (self.costs.turn_cpu, self.costs.turn_blocked) = (turn * self.sampler.1, 0.0);
+        (self.launch, self.sampler.1) = (0.0, 1.0);
+    }
+}

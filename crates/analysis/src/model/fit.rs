@@ -1,0 +1,267 @@
+//! Fits the model to what a recording shows.
+//!
+//! Costs are measured. What cannot be, such as how uneven batches are, is chosen so that the model takes
+//! as long as the job did.
+
+use feedscope_attribute::{Attribution, Row, TimeKind};
+
+use super::{Costs, Gil, Model};
+use crate::crew::Crew;
+use crate::ledger::{Activity, Entry, Ledger, Slot};
+use crate::{Cpus, Settings, ratio};
+
+/// What a second hyperthread adds to a core, on the decoding and resampling that loaders do.
+const SIBLING_YIELD: f64 = 0.25;
+/// The share of their time for which even the busiest workers wait for their next indices.
+const HANDING_OUT: f64 = 0.01;
+/// The cores that are assumed of a recording that does not say.
+const MANY_CORES: f64 = 1024.0;
+
+/// One loader's measurements.
+pub(crate) struct Observed<'a> {
+    pub attribution: &'a Attribution,
+    pub ledger: &'a Ledger,
+    pub crew: &'a Crew,
+    pub cpus: &'a Cpus,
+    pub settings: Option<&'a Settings>,
+    /// The workers that had data.
+    pub workers: usize,
+    /// The trainer's time in the loader's turn.
+    pub seconds: f64,
+    pub epochs: usize,
+    /// In all epochs, if they could be counted.
+    pub batches: Option<f64>,
+    /// The seconds between batches, where each was timed.
+    pub intervals: &'a [f64],
+    pub cold: bool,
+    pub drained: bool,
+}
+
+/// A fitted model, and what turns the ledger's seconds into its costs.
+#[derive(Debug, Clone)]
+pub(crate) struct Fit {
+    pub model: Model,
+    pub per_second: Costs,
+    /// The spread of batches' costs, where that was fitted.
+    pub unevenness: Option<f64>,
+    /// How many batches' work the ledger holds.
+    pub made: f64,
+    /// The part of the job's time by which the model is still off.
+    pub misfit: f64,
+}
+
+/// Costs that spread by `deviation` around 1, log-normally, in an order that is always the same.
+pub(crate) fn spread_sizes(deviation: f64) -> Vec<f64> {
+    const COUNT: u64 = 241;
+    let sigma = (1.0 + deviation * deviation).ln().sqrt();
+    let size = |rank: u64| {
+        // The logistic distribution's quantiles are close to the normal one's, and have a closed form.
+        let share = (rank as f64 + 0.5) / COUNT as f64;
+        (sigma * (share / (1.0 - share)).ln() / 1.81).exp()
+    };
+    // Cubing and multiplying modulo a prime mixes the ranks well enough.
+    let mut ranks: Vec<u64> = (0..COUNT).collect();
+    ranks.sort_by_key(|rank| (rank + 7).pow(3) * 2_654_435_761 % 4_294_967_291);
+    normalised(ranks.into_iter().map(size).collect())
+}
+
+fn normalised(sizes: Vec<f64>) -> Vec<f64> {
+    let mean = sizes.iter().sum::<f64>() / sizes.len() as f64;
+    sizes.into_iter().map(|size| (size / mean).max(1e-3)).collect()
+}
+
+/// The value in `range` at which the rising function `of` comes nearest to `target`.
+fn solve_for(range: (f64, f64), target: f64, of: impl Fn(f64) -> f64) -> f64 {
+    let (low, high) = (0..9).fold(range, |(low, high), _| {
+        let middle = low.midpoint(high);
+        if of(middle) < target { (middle, high) } else { (low, middle) }
+    });
+    low.midpoint(high)
+}
+
+pub(crate) fn fit(seen: &Observed) -> Fit {
+    let (mut model, mut per_second) = seen.measured();
+    let totals = Costs::of(seen.ledger.select(|_| true));
+    let with_work =
+        |model: &Model, factor: f64| Model { costs: model.costs.scale_work(factor), ..model.clone() };
+    let stalled = seen.ledger.total(|it| matches!(it.slot, Slot::Stall | Slot::Fill));
+    let starved = model.workers > 0 && stalled >= 0.05 * seen.seconds;
+
+    // Workers run ahead, so the work between the first batch and the last is not that of as many batches.
+    let (mut made, mut unevenness) = (model.steps(), None);
+    let mut count_work = |model: &mut Model, per_second: &mut Costs| {
+        let now = model.solve().made.max(0.5);
+        *per_second = per_second.scale_work(made / now);
+        (model.costs, made) = (totals.zip(*per_second, |total, each| total * each), now);
+    };
+    count_work(&mut model, &mut per_second);
+    if model.epochs > 1.0 && seen.crew.workers.as_ref().is_some_and(|it| it.waves > 1) {
+        let fill = seen.ledger.total(|it| it.slot == Slot::Fill) / (model.epochs - 1.0);
+        model.launch = (fill - model.solve().fill).max(0.0);
+    }
+    if starved && !model.in_turn {
+        let on_demand = Model { prefetch: 0, ..model.clone() };
+        let off = |model: &Model| (model.solve().total - seen.seconds).abs();
+        let idle = ratio(seen.ledger.total(|it| it.slot == Slot::Rest), seen.seconds * model.workers as f64);
+        let stepping = ratio(totals.step_cpu + totals.step_blocked, seen.seconds);
+        if off(&on_demand) < off(&model) && idle >= 0.6 * stepping {
+            model = on_demand;
+        }
+    }
+    if starved && model.workers > 1 && model.in_turn {
+        let uneven = |deviation: f64| Model { sizes: spread_sizes(deviation), ..model.clone() };
+        // Uneven batches show as workers that idle while the trainer waits. A job that is merely slower than
+        // its model has none.
+        let idle = |model: Model| {
+            let outcome = model.solve();
+            1.0 - ratio(outcome.busy, (outcome.total - outcome.between) * model.workers as f64)
+        };
+        let deviation =
+            solve_for((0.0, 3.0), seen.idle_share() - HANDING_OUT, |deviation| idle(uneven(deviation)));
+        (model, unevenness) = (uneven(deviation), Some(deviation));
+    }
+    count_work(&mut model, &mut per_second);
+    if starved {
+        let factor = solve_for((0.75, 1.35), seen.seconds, |factor| with_work(&model, factor).solve().total);
+        (model, per_second) = (with_work(&model, factor), per_second.scale_work(factor));
+    }
+    model.first_fill = model.solve().fill;
+    let misfit = ratio(model.solve().total - seen.seconds, seen.seconds);
+    log::debug!(
+        "fitted {:?} with unevenness {unevenness:?}, off by {misfit:.3}",
+        Model { sizes: Vec::new(), ..model.clone() }
+    );
+    Fit { model, per_second, unevenness, made, misfit }
+}
+
+impl Observed<'_> {
+    fn time(&self, slot: Slot, activity: Activity) -> f64 {
+        self.ledger.total(|it| it.slot == slot && it.activity == activity)
+    }
+
+    /// The share of their time within epochs for which the workers with data had nothing to do.
+    fn idle_share(&self) -> f64 {
+        let [rest, work] = [Slot::Rest, Slot::Make].map(|slot| self.ledger.total(|it| it.slot == slot));
+        let alive = self.crew.workers.as_ref().map_or(0, |stage| stage.alive).max(self.workers);
+        let whole = (rest + work)
+            .min(self.seconds * self.workers as f64)
+            .max((rest + work) * ratio(self.workers as f64, alive as f64));
+        (1.0 - ratio(work, whole)).max(0.0)
+    }
+
+    /// The model as measured, and what turns the ledger's seconds into its costs.
+    fn measured(&self) -> (Model, Costs) {
+        let epochs = self.epochs.max(1) as f64;
+        // The steady state does not depend on how the work is cut into batches.
+        let batches =
+            (self.batches.unwrap_or(epochs * 200.0) / epochs).max(if self.epochs > 1 { 1.0 } else { 2.0 });
+        let (steps, turns) = (epochs * batches - 1.0, (epochs - 1.0).max(1.0));
+        let totals = Costs::of(self.ledger.select(|_| true));
+        let each = totals.zip(totals, |_, _| 1.0 / steps);
+        let per_second = Costs { turn_cpu: 1.0 / turns, turn_blocked: 1.0 / turns, ..each };
+        let costs = totals.zip(per_second, |total, each| total * each);
+
+        let in_turn = self.crew.workers.as_ref().is_none_or(|stage| stage.ruled);
+        let setting = |of: fn(&Settings) -> Option<i64>| {
+            self.settings.and_then(of).and_then(|it| usize::try_from(it).ok())
+        };
+        let part_of = |slot: Slot, row: &str| {
+            let in_row = |it: &Entry| it.slot == slot && self.attribution.rows[it.row].name == row;
+            ratio(
+                self.ledger.total(in_row),
+                self.ledger.total(|it| it.slot == slot && it.row != feedscope_attribute::RowId::UNATTRIBUTED),
+            )
+        };
+        let waited = self.time(Slot::Make, Activity::Helpers);
+        let cores = self.cpus.usable().unwrap_or(MANY_CORES);
+        let stretch = 1.0 + ratio(self.time(Slot::Help, Activity::Core), totals.help_cpu);
+        let model = Model {
+            costs,
+            workers: self.workers,
+            in_turn,
+            prefetch: setting(|it| it.prefetch_factor).filter(|_| in_turn).unwrap_or(2).clamp(1, 64),
+            in_order: self.settings.and_then(|it| it.in_order).unwrap_or(true),
+            sizes: self.timed_sizes(&costs),
+            helper_width: if waited > 0.1 * totals.make_cpu {
+                (stretch * totals.help_cpu / waited).max(1.0)
+            } else {
+                0.0
+            },
+            gil: self.gil(&totals),
+            relays: self.crew.relay.as_ref().map_or(1, |stage| stage.working) as f64,
+            cores,
+            siblings: self.cpus.siblings,
+            sibling_yield: SIBLING_YIELD,
+            contention: 0.0,
+            foreign: self.foreign(cores),
+            epochs,
+            batches,
+            cold: self.cold && self.batches.is_some() && (in_turn || self.epochs > 1),
+            drained: self.drained,
+            launch: 0.0,
+            first_fill: f64::INFINITY,
+            sampler: (part_of(Slot::Serial, Row::SAMPLER), part_of(Slot::Turn, Row::SAMPLER)),
+            receiving: part_of(Slot::Serial, Row::TRANSFER),
+            storage: ratio(self.time(Slot::Make, Activity::Io), totals.make_blocked),
+            pins: self.crew.relay.as_ref().is_some_and(|stage| stage.pins),
+            gpu: super::GpuLoad::default(),
+        };
+        (model, per_second)
+    }
+
+    /// With one maker and a trainer that always waits, the time between batches shows what each cost.
+    fn timed_sizes(&self, costs: &Costs) -> Vec<f64> {
+        let (own, make) =
+            (costs.step_cpu + costs.step_blocked + costs.serial_cpu, costs.make_cpu + costs.make_blocked);
+        let shown = self.intervals.len() >= 8
+            && make > 0.0
+            && (self.workers == 0 || (self.workers == 1 && make > 1.3 * own));
+        let overlapped = if self.workers == 0 { own } else { 0.0 };
+        match shown {
+            true => normalised(
+                self.intervals.iter().take(4096).map(|it| (it - overlapped).max(0.05 * make)).collect(),
+            ),
+            false => spread_sizes(0.05),
+        }
+    }
+
+    fn gil(&self, totals: &Costs) -> Option<Gil> {
+        let stage = self.crew.workers.as_ref().filter(|it| it.in_trainer || it.alive > it.processes)?;
+        stage.threads.iter().any(|&id| self.attribution.runs_python(id)).then_some(())?;
+        let locks = stage.processes.max(1) as f64;
+        let in_python = |it: &Entry| {
+            it.slot == Slot::Make
+                && it.activity == Activity::Running
+                && matches!(it.kind, TimeKind::Interpreter | TimeKind::Gc)
+        };
+        let least = ratio(self.ledger.total(in_python), totals.make_cpu);
+        let waiting = self.time(Slot::Make, Activity::Gil);
+        let busy = self.ledger.total(|it| it.slot == Slot::Make) / stage.working as f64;
+        // While threads queue for the lock it is always held, so their CPU time says for what part of it.
+        let measured = stage.working as f64 > locks && waiting >= 0.15 * totals.make_cpu;
+        let held =
+            if measured { ratio(busy * locks, totals.make_cpu).min(1.0) } else { (1.3 * least).min(1.0) };
+        Some(Gil { held, locks, measured })
+    }
+
+    /// Workers that wait for a core while the job leaves some unused share them with other programs.
+    fn foreign(&self, cores: f64) -> f64 {
+        let total = |activity: Activity| self.ledger.total(|it| it.activity == activity);
+        let (used, queued) =
+            (ratio(total(Activity::Running), self.seconds), ratio(total(Activity::Core), self.seconds));
+        let taken = cores - self.cpus.idle.map_or(used, |idle| idle + self.cpus.busy.unwrap_or(used));
+        let crowded =
+            used < 0.8 * cores && queued > 0.2 * used.max(1.0) && taken > 0.2 && self.cpus.throttled < 0.1;
+        match self.cpus.idle {
+            _ if cores >= MANY_CORES => 0.0,
+            _ if crowded => (cores * ratio(used + queued, used) - used - queued).max(0.0),
+            // They may also hold most of the machine and leave our few threads alone.
+            Some(idle)
+                if idle < 0.1 * cores && taken > (0.5 * cores).max(2.0) && self.cpus.quota.is_none() =>
+            {
+                taken
+            }
+            _ => 0.0,
+        }
+    }
+}

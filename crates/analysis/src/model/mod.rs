@@ -1,0 +1,272 @@
+//! The model of one loader and its trainer: what a batch costs, who does the work, and on what.
+
+mod change;
+mod fit;
+mod gpu;
+mod solver;
+
+use feedscope_attribute::TimeKind;
+use serde::Serialize;
+
+pub(crate) use self::change::Change;
+pub(crate) use self::fit::{Fit, Observed, fit, spread_sizes};
+pub(crate) use self::gpu::GpuLoad;
+use crate::ledger::{Activity, Entry, Slot};
+use crate::{STARVED, ratio};
+
+/// Seconds of each kind of work: for a batch, or with `turn_` for an epoch.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Costs {
+    pub step_cpu: f64,
+    pub step_blocked: f64,
+    pub serial_cpu: f64,
+    pub serial_blocked: f64,
+    pub make_cpu: f64,
+    pub make_blocked: f64,
+    pub help_cpu: f64,
+    pub side_cpu: f64,
+    /// The wall time of the busiest stage beside the workers.
+    pub relay: f64,
+    pub turn_cpu: f64,
+    pub turn_blocked: f64,
+}
+
+impl Costs {
+    /// The sums of `entries`. Waits for a core, the GIL or helpers are left out, as the solver works them out.
+    pub fn of<'a>(entries: impl Iterator<Item = (&'a Entry, f64)>) -> Self {
+        let mut sums = Self::default();
+        for (entry, time) in entries {
+            let running = entry.activity == Activity::Running;
+            let blocked = entry.activity.is_blocked();
+            let parts: &mut [&mut f64] = match entry.slot {
+                Slot::Step if running => &mut [&mut sums.step_cpu],
+                Slot::Step if entry.activity != Activity::Core => &mut [&mut sums.step_blocked],
+                Slot::Serial if running => &mut [&mut sums.serial_cpu],
+                Slot::Serial => &mut [&mut sums.serial_blocked],
+                Slot::Turn if running => &mut [&mut sums.turn_cpu],
+                Slot::Turn => &mut [&mut sums.turn_blocked],
+                Slot::Make if running => &mut [&mut sums.make_cpu],
+                Slot::Make if blocked => &mut [&mut sums.make_blocked],
+                Slot::Help if running && entry.kind != TimeKind::Spin => &mut [&mut sums.help_cpu],
+                Slot::Relay if running => &mut [&mut sums.relay, &mut sums.side_cpu],
+                Slot::Relay if blocked => &mut [&mut sums.relay],
+                Slot::Help | Slot::Side if running => &mut [&mut sums.side_cpu],
+                _ => &mut [],
+            };
+            parts.iter_mut().for_each(|part| **part += time);
+        }
+        sums
+    }
+
+    fn parts(&mut self) -> [&mut f64; 11] {
+        let Self {
+            step_cpu,
+            step_blocked,
+            serial_cpu,
+            serial_blocked,
+            make_cpu,
+            make_blocked,
+            help_cpu,
+            side_cpu,
+            relay,
+            turn_cpu,
+            turn_blocked,
+        } = self;
+        [
+            step_cpu,
+            step_blocked,
+            serial_cpu,
+            serial_blocked,
+            make_cpu,
+            make_blocked,
+            help_cpu,
+            side_cpu,
+            relay,
+            turn_cpu,
+            turn_blocked,
+        ]
+    }
+
+    /// Each part combined with the same part of `other`.
+    pub fn zip(mut self, mut other: Self, combine: impl Fn(f64, f64) -> f64) -> Self {
+        self.parts().into_iter().zip(other.parts()).for_each(|(own, other)| *own = combine(*own, *other));
+        self
+    }
+
+    /// With the workers' parts multiplied by `factor`.
+    pub fn scale_work(mut self, factor: f64) -> Self {
+        for part in [
+            &mut self.make_cpu,
+            &mut self.make_blocked,
+            &mut self.help_cpu,
+            &mut self.side_cpu,
+            &mut self.relay,
+        ] {
+            *part *= factor;
+        }
+        self
+    }
+
+    fn cpu(&self) -> f64 {
+        self.step_cpu + self.serial_cpu + self.make_cpu + self.help_cpu + self.side_cpu
+    }
+}
+
+/// The interpreter lock that workers share.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Gil {
+    /// The part of their CPU time for which they hold it.
+    pub held: f64,
+    /// How many there are: one in each process.
+    pub locks: f64,
+    /// Whether they were seen to wait for it, so that `held` was measured rather than guessed.
+    pub measured: bool,
+}
+
+/// A loader and its trainer, in numbers.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Model {
+    pub costs: Costs,
+    /// How many threads make batches. With none, the trainer does.
+    pub workers: usize,
+    /// Each worker makes whole batches, in turn. Otherwise all work on the next batch together.
+    pub in_turn: bool,
+    /// How many batches each worker, or all together, may be ahead.
+    pub prefetch: usize,
+    pub in_order: bool,
+    /// What batches cost, one after another, as multiples of the mean. Never empty.
+    pub sizes: Vec<f64>,
+    /// How many pool threads work at once for a worker that waits for them; zero if none waits.
+    pub helper_width: f64,
+    pub gil: Option<Gil>,
+    /// The threads of the busiest stage beside the workers.
+    pub relays: f64,
+    pub cores: f64,
+    /// The hyperthreads of one core, and what each further one adds to it.
+    pub siblings: f64,
+    pub sibling_yield: f64,
+    /// By how much work slows down once it keeps a second core busy.
+    pub contention: f64,
+    /// Runnable threads of other programs.
+    pub foreign: f64,
+    pub epochs: f64,
+    /// In each epoch.
+    pub batches: f64,
+    /// Whether an epoch starts with an empty queue, and whether it ends with one.
+    pub cold: bool,
+    pub drained: bool,
+    /// The time that new workers need before they start on their first batch.
+    pub launch: f64,
+    /// How long the run's very first batch took as recorded. Rates leave that time out, so a change that
+    /// only moves work ahead of the first batch is charged for what it adds.
+    pub first_fill: f64,
+    /// The parts of the serial work and of an epoch's turn that are the sampler's.
+    pub sampler: (f64, f64),
+    /// The part of the serial work that is receiving batches.
+    pub receiving: f64,
+    /// The part of the workers' blocked time that is for storage.
+    pub storage: f64,
+    /// Whether the busiest other stage is the one that pins memory.
+    pub pins: bool,
+    pub gpu: GpuLoad,
+}
+
+/// What holds a job back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Limit {
+    /// The trainer's own step: the loader keeps up.
+    Trainer,
+    /// The GPU is busy: the loader and the trainer keep up.
+    Gpu,
+    /// The trainer makes its own batches.
+    NoWorkers,
+    /// The workers are all busy, and cores are free.
+    Workers,
+    /// The cores are all busy.
+    Cores,
+    /// Worker threads share one interpreter lock.
+    Gil,
+    /// The workers wait for storage.
+    Storage,
+    /// Choosing indices, which the trainer does alone.
+    Sampler,
+    /// Taking batches over, which the trainer does alone.
+    Transfer,
+    /// The thread that pins memory.
+    PinMemory,
+    /// Another stage than the workers, such as a prefetching thread.
+    Stage,
+    /// Starting and ending epochs.
+    Epochs,
+    /// Batches come in order, and wait behind a slow one.
+    Ordering,
+    /// Nothing is made while the trainer runs its step.
+    NoPrefetch,
+    /// Nothing that was seen.
+    Unexplained,
+}
+
+impl Model {
+    /// How many steps lie between the first batch and the last.
+    pub fn steps(&self) -> f64 {
+        (self.epochs * self.batches - 1.0).max(1.0)
+    }
+
+    /// The share of its time that the trainer spends on getting batches.
+    pub fn lost_share(&self) -> f64 {
+        let speed =
+            if self.costs.step_cpu > 0.003 { self.pace(self.workers, true).speed.midpoint(1.0) } else { 1.0 };
+        (1.0 - ratio(
+            self.steps() * (self.costs.step_cpu / speed + self.costs.step_blocked).max(self.gpu.floor()),
+            self.solve().total,
+        ))
+        .clamp(0.0, 1.0)
+    }
+
+    /// The resource that limits the job. `lost_share` is the measured one, where there is one.
+    pub fn limit(&self, lost_share: Option<f64>) -> Limit {
+        /// A resource that is in use for this share of the time is saturated.
+        const FULL: f64 = 0.88;
+        let (outcome, costs) = (self.solve(), &self.costs);
+        let per_batch = |seconds: f64| seconds * self.steps();
+        let (steady, serial) =
+            (outcome.total - outcome.between, per_batch(costs.serial_cpu + costs.serial_blocked));
+        let lost = outcome.total * lost_share.unwrap_or_else(|| self.lost_share());
+        let used = |seconds: f64, units: f64| ratio(per_batch(seconds), steady * units);
+        let busy = ratio(outcome.busy, steady * self.workers as f64);
+        let cores = self.capacity(self.cores) * ratio(self.cores, self.cores + self.foreign).max(0.5);
+        let turn = (self.epochs - 1.0) * (costs.turn_cpu + costs.turn_blocked);
+        match () {
+            _ if lost < STARVED * outcome.total && per_batch(self.gpu.busy) >= FULL * outcome.total => {
+                Limit::Gpu
+            }
+            _ if lost < STARVED * outcome.total => Limit::Trainer,
+            _ if self.lost_share() * outcome.total < 0.5 * lost => Limit::Unexplained,
+            _ if self.sampler.0 * serial + self.sampler.1 * turn >= 0.5 * lost => Limit::Sampler,
+            _ if outcome.between >= 0.5 * lost && (self.workers > 0 || turn >= 0.5 * lost) => Limit::Epochs,
+            _ if serial >= 0.5 * lost && self.receiving >= 0.5 => Limit::Transfer,
+            _ if serial >= 0.5 * lost => Limit::Unexplained,
+            _ if self.workers == 0 => Limit::NoWorkers,
+            _ if used(costs.relay, self.relays) >= FULL.max(busy - 0.05) => {
+                if self.pins {
+                    Limit::PinMemory
+                } else {
+                    Limit::Stage
+                }
+            }
+            _ if self.gil.is_some_and(|gil| {
+                self.workers as f64 > gil.locks
+                    && used(gil.held * costs.make_cpu, gil.locks) >= FULL * busy.max(0.5)
+            }) =>
+            {
+                Limit::Gil
+            }
+            _ if used(costs.cpu(), cores) >= FULL => Limit::Cores,
+            _ if busy < 0.75 && self.prefetch == 0 => Limit::NoPrefetch,
+            _ if busy < 0.75 && self.in_turn && self.in_order && self.workers > 1 => Limit::Ordering,
+            _ if self.storage * costs.make_blocked > costs.make_cpu => Limit::Storage,
+            _ => Limit::Workers,
+        }
+    }
+}

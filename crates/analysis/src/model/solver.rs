@@ -1,0 +1,236 @@
+//! Plays a [`Model`] through: workers, a bounded queue and a trainer that share some cores.
+//!
+//! A formula for the busiest resource misses what happens at the edges: an epoch starts with an empty
+//! queue, and batches that must come in order wait behind a slow one. So one epoch is simulated, and
+//! the rest follows from it.
+
+use std::collections::VecDeque;
+
+use super::Model;
+use crate::ratio;
+
+/// More batches than this only repeat the steady state.
+const MOST_BATCHES: usize = 240;
+/// A burst this short runs at once, since the scheduler favours a thread that has slept.
+const BURST: f64 = 0.003;
+
+/// Where the time of a run goes, in seconds from its first batch to its last.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Outcome {
+    pub total: f64,
+    /// The part between epochs, less the last step of each.
+    pub between: f64,
+    /// From the start of an epoch's work to its first batch.
+    pub fill: f64,
+    /// How many batches' work was done.
+    pub made: f64,
+    /// The time of all workers that had work.
+    pub busy: f64,
+}
+
+/// How fast things go while so many workers have work.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Pace {
+    /// Seconds that one worker needs for a usual batch.
+    pub batch: f64,
+    /// The speed of a thread that wants a core.
+    pub speed: f64,
+}
+
+impl Model {
+    /// The CPUs' worth of work that `threads` busy threads get done.
+    pub(crate) fn capacity(&self, threads: f64) -> f64 {
+        let (cores, running) = (self.cores / self.siblings, threads.min(self.cores));
+        let ideal = running.min(cores) + self.sibling_yield * (running - cores).max(0.0);
+        ideal / (1.0 + self.contention * (running - 1.0).clamp(0.0, 1.0))
+    }
+
+    pub(crate) fn pace(&self, workers: usize, trainer_runs: bool) -> Pace {
+        let (costs, workers) = (&self.costs, workers as f64);
+        let width = self.helper_width.clamp(1.0, self.cores.max(1.0));
+        let in_line = costs.make_cpu + if self.helper_width > 0.0 { costs.help_cpu / width } else { 0.0 };
+        let under_gil =
+            self.gil.map_or(0.0, |gil| gil.held * costs.make_cpu * workers / gil.locks.min(workers).max(1.0));
+        let batch = |speed: f64| (in_line / speed + costs.make_blocked).max(under_gil / speed).max(1e-9);
+        let runnable = |speed: f64| {
+            workers * (costs.make_cpu + costs.help_cpu + costs.side_cpu) / speed / batch(speed)
+                + f64::from(u8::from(trainer_runs))
+                + self.foreign
+        };
+        // The slower threads run, the more of them are runnable at a time. This settles from above.
+        let mut speed = 1.0;
+        for _ in 0..24 {
+            let threads = runnable(speed);
+            speed = if threads > 0.0 { (self.capacity(threads) / threads).clamp(1e-6, 1.0) } else { 1.0 };
+        }
+        Pace { batch: batch(speed), speed }
+    }
+
+    pub(crate) fn solve(&self) -> Outcome {
+        let batches = (self.batches.round() as usize).max(1);
+        let played = if self.cold {
+            batches.min(MOST_BATCHES.max(8 * self.workers))
+        } else {
+            MOST_BATCHES.max(8 * self.workers)
+        };
+        let rounds = (MOST_BATCHES / played).clamp(1, 24);
+        let paces: Vec<_> =
+            (0..=self.workers.max(1)).map(|busy| [false, true].map(|runs| self.pace(busy, runs))).collect();
+        let mut mean = Outcome::default();
+        for round in 0..rounds {
+            let marks = Play::new(self, &paces, played, round * played).run();
+            let (first, last) = (marks[0], marks[played - 1]);
+            let (from, to) = steady_part(played, self.workers.max(1));
+            let each = |of: fn(&Mark) -> f64| ratio(of(&marks[to]) - of(&marks[from]), (to - from) as f64);
+            let body = |of: fn(&Mark) -> f64| match self.cold {
+                true => of(&last) - of(&first) + (self.batches - played as f64) * each(of),
+                false => (self.batches - 1.0) * each(of),
+            };
+            let (epochs, turns) = (self.epochs, self.epochs - 1.0);
+            let step = (self.costs.step_cpu + self.costs.step_blocked).max(self.gpu.floor());
+            let between = turns * (self.costs.turn_cpu + self.costs.turn_blocked + self.launch + first.time);
+            let slowest = (self.costs.relay / self.relays).max(self.gpu.floor()) * (self.batches - 1.0);
+            mean.total += epochs * body(|mark| mark.time).max(slowest) + between + turns * step;
+            mean.between += between;
+            mean.fill += first.time;
+            mean.made += epochs * body(|mark| mark.made) + turns * first.made;
+            mean.busy += epochs * body(|mark| mark.busy);
+        }
+        let rounds = rounds as f64;
+        let Outcome { total, between, fill, made, busy } = mean;
+        let moved_ahead = if self.cold { (fill / rounds - self.first_fill).max(0.0) } else { 0.0 };
+        Outcome {
+            total: total / rounds + moved_ahead,
+            between: between / rounds,
+            fill: fill / rounds,
+            made: made / rounds,
+            busy: busy / rounds,
+        }
+    }
+}
+
+/// Two batches, whole rounds of workers apart, between which neither the start nor the end shows.
+fn steady_part(batches: usize, workers: usize) -> (usize, usize) {
+    let (from, to) = (batches / 6, batches - 1 - batches / 6);
+    match (to - from) / workers {
+        0 => (0, batches - 1),
+        rounds => (from, from + rounds * workers),
+    }
+}
+
+/// The state of the play when a batch reaches the trainer's step.
+#[derive(Debug, Clone, Copy, Default)]
+struct Mark {
+    time: f64,
+    made: f64,
+    busy: f64,
+}
+
+struct Play<'a> {
+    model: &'a Model,
+    paces: &'a [[Pace; 2]],
+    batches: usize,
+    /// Where in the model's sequence of sizes this epoch begins.
+    offset: usize,
+    /// Each server's batches, with how much of each is left to do.
+    queues: Vec<VecDeque<(usize, f64)>>,
+    /// The batches that are finished, in that order, and whose they were.
+    ready: Vec<(usize, usize)>,
+    asked: usize,
+    now: Mark,
+}
+
+impl<'a> Play<'a> {
+    fn new(model: &'a Model, paces: &'a [[Pace; 2]], batches: usize, offset: usize) -> Self {
+        let servers = if model.in_turn { model.workers.max(1) } else { 1 };
+        Self {
+            model,
+            paces,
+            batches,
+            offset,
+            queues: vec![VecDeque::new(); servers],
+            ready: Vec::new(),
+            asked: 0,
+            now: Mark::default(),
+        }
+    }
+
+    fn run(mut self) -> Vec<Mark> {
+        let (model, servers) = (self.model, self.queues.len());
+        let ahead = if model.workers == 0 { 0 } else { model.prefetch };
+        (0..(ahead * servers).min(self.batches + 4 * servers)).for_each(|at| self.ask(at % servers));
+        let mut marks = Vec::with_capacity(self.batches);
+        for batch in 0..self.batches {
+            if ahead == 0 {
+                self.ask(0);
+            }
+            let server = loop {
+                match self.ready.iter().position(|(ready, _)| *ready == batch || !model.in_order) {
+                    Some(at) => break self.ready.remove(at).1,
+                    None if self.queues.iter().all(VecDeque::is_empty) => break 0,
+                    None => _ = self.advance(f64::INFINITY, false),
+                }
+            };
+            self.spend(model.costs.serial_cpu, model.costs.serial_blocked);
+            if ahead > 0 {
+                self.ask(server);
+            }
+            marks.push(self.now);
+            self.spend(model.costs.step_cpu, model.costs.step_blocked);
+        }
+        marks
+    }
+
+    fn ask(&mut self, server: usize) {
+        if self.asked < self.batches || !(self.model.drained && self.model.cold) {
+            let sizes = &self.model.sizes;
+            self.queues[server].push_back((self.asked, sizes[(self.offset + self.asked) % sizes.len()]));
+            self.asked += 1;
+        }
+    }
+
+    /// The trainer computes and then blocks, while the workers go on.
+    fn spend(&mut self, cpu: f64, blocked: f64) {
+        for (mut left, runs) in [(cpu, true), (blocked, false)] {
+            let slowed = runs && cpu > BURST;
+            while left > 1e-12 {
+                let speed = if slowed { self.paces[self.at_work()][1].speed } else { 1.0 };
+                let limit = left / speed;
+                let passed = self.advance(limit, runs);
+                left = if passed >= limit { 0.0 } else { left - passed * speed };
+            }
+        }
+    }
+
+    fn at_work(&self) -> usize {
+        let servers = self.queues.iter().filter(|queue| !queue.is_empty()).count();
+        if self.model.in_turn { servers } else { servers * self.model.workers.max(1) }
+    }
+
+    /// Lets time pass until a batch is finished, or for `limit`. Returns how much did.
+    fn advance(&mut self, limit: f64, trainer_runs: bool) -> f64 {
+        let workers = self.at_work();
+        let together = if self.model.in_turn { 1.0 } else { workers.max(1) as f64 };
+        let seconds = self.paces[workers][usize::from(trainer_runs)].batch / together;
+        let nearest = self
+            .queues
+            .iter()
+            .filter_map(VecDeque::front)
+            .map(|(_, left)| *left)
+            .fold(f64::INFINITY, f64::min);
+        let (passed, done) =
+            if nearest * seconds <= limit { (nearest * seconds, nearest) } else { (limit, limit / seconds) };
+        for (server, queue) in self.queues.iter_mut().enumerate() {
+            let Some((batch, left)) = queue.front_mut() else { continue };
+            *left -= done;
+            self.now.made += done;
+            if *left <= 1e-9 {
+                self.ready.push((*batch, server));
+                queue.pop_front();
+            }
+        }
+        self.now.time += passed;
+        self.now.busy += passed * workers as f64;
+        passed
+    }
+}

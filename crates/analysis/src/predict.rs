@@ -1,0 +1,360 @@
+//! Changes the model and solves it again.
+
+use feedscope_attribute::RowId;
+
+use crate::ledger::{Activity, Entry, Slot};
+use crate::model::{Change, Model, spread_sizes};
+use crate::{Diagnosis, Limit, Loader, Trainer, ratio};
+
+/// What the model leaves out even where it fits, as a part of the speedup.
+const LEEWAY: f64 = 0.03;
+/// The same for each doubling or halving of the throughput.
+const LEEWAY_PER_DOUBLING: f64 = 0.035;
+/// By how much work may slow down, at worst, when it keeps two cores or more busy.
+const CONTENTION: f64 = 0.12;
+/// Ranks keep in step, so the worst fed set the pace. So many of them are solved.
+const MOST_RANKS: usize = 8;
+const WORKER_COUNTS: [usize; 19] = [0, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256];
+
+/// A change that a user asks about.
+#[derive(Debug, Clone, Default)]
+pub struct WhatIf {
+    /// The loader that `workers` and `persistent` are about, by name. Else the one that loses the most time.
+    pub loader: Option<String>,
+    /// Its new number of workers.
+    pub workers: Option<usize>,
+    /// Whether its workers outlive an epoch.
+    pub persistent: bool,
+    /// The CPUs of each trainer with its workers.
+    pub cores: Option<f64>,
+    /// Rows, each with what its cost is multiplied by.
+    pub scales: Vec<(RowId, f64)>,
+}
+
+/// What a change would do.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Prediction {
+    /// New throughput over old.
+    pub speedup: f64,
+    /// The least that is to be expected.
+    pub low: f64,
+    /// The most.
+    pub high: f64,
+    /// What would limit the job then.
+    pub limit: Limit,
+    /// The share of its time that the trainer would still lose to input.
+    pub lost_share: f64,
+    /// What had to be taken for granted.
+    pub assumes: Vec<Assumption>,
+}
+
+/// Something that a prediction takes for granted.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Assumption {
+    /// The step and each batch cost what they did.
+    SameCosts,
+    /// The trainer and its workers have so many CPUs.
+    Cores(f64),
+    /// A second hyperthread adds this much to a core.
+    Hyperthreads(f64),
+    /// Storage answers as quickly to more readers.
+    StorageScales,
+    /// Passing a batch between processes costs little. The recording has no workers to tell.
+    CheapTransfer,
+    /// Only so many workers have data.
+    Shards(usize),
+    /// Worker threads hold the GIL for this part of their CPU time.
+    Gil(f64),
+    /// Other programs go on taking CPUs.
+    Disturbed,
+    /// The GPU's kernels take as long as they did, which was this share of the time.
+    Gpu(f64),
+    /// Ranks keep in step, and all are changed alike.
+    InStep,
+    /// Batches could not be counted, so the start of an epoch is left out.
+    Uncounted,
+}
+
+/// Why a recording cannot answer.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Refusal {
+    /// No trainer was seen with a loader.
+    NoLoader,
+    /// It has no loader of the name that was given.
+    UnknownLoader,
+    /// It holds too few seconds of training.
+    TooShort(f64),
+    /// It has traced times, but no CPU time to share among cores.
+    NoCosts,
+    /// The model misses the job's time by this share.
+    Misfit(f64),
+    /// The row took no time between the first batch and the last.
+    IdleRow(RowId),
+    /// The workers were not started more than once.
+    NoRestarts,
+    /// There are no workers to keep.
+    NoWorkers,
+}
+
+/// Throughput over worker counts.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Curve {
+    /// Counts in rising order, the present one among them.
+    pub points: Vec<(usize, Prediction)>,
+    /// The smallest count that feeds the trainer, if one does.
+    pub feeds: Option<usize>,
+    /// The smallest count that gains nearly all that workers can.
+    pub best: usize,
+    /// The speedup if input were free.
+    pub ceiling: f64,
+}
+
+impl Diagnosis {
+    /// The loader called `name`, or else the one to which the worst fed trainer loses the most.
+    pub fn loader(&self, name: Option<&str>) -> Result<&Loader, Refusal> {
+        let trainer = self.trainers.first().ok_or(Refusal::NoLoader)?;
+        match name {
+            Some(name) => trainer.loaders.iter().find(|it| it.name == name).ok_or(Refusal::UnknownLoader),
+            None => Ok(trainer.worst_loader()),
+        }
+    }
+
+    /// The same, if its model can be trusted with a change.
+    pub(crate) fn modelled(&self, name: Option<&str>) -> Result<&Loader, Refusal> {
+        let loader = self.loader(name)?;
+        let (times, unexplained) = (&loader.times, loader.times.unexplained_share.unwrap_or(0.0));
+        match () {
+            _ if loader.ledger.0.iter().all(|(entry, _)| entry.stack.is_none()) => Err(Refusal::NoCosts),
+            _ if times.run_seconds < 0.5 || loader.fit.model.steps() < 4.0 => {
+                Err(Refusal::TooShort(times.run_seconds))
+            }
+            _ if loader.fit.misfit.abs().max(unexplained) > 0.2 => {
+                Err(Refusal::Misfit(loader.fit.misfit.abs().max(unexplained)))
+            }
+            _ => Ok(loader),
+        }
+    }
+
+    /// What `what_if` would do.
+    pub fn predict(&self, what_if: &WhatIf) -> Result<Prediction, Refusal> {
+        let loader = self.modelled(what_if.loader.as_deref())?;
+        let has_time = |row: RowId| {
+            self.in_step()
+                .flat_map(|it| &it.loaders)
+                .any(|it| it.ledger.total(|entry| entry.row == row) > 0.0)
+        };
+        if let Some((row, _)) = what_if.scales.iter().find(|(row, _)| !has_time(*row)) {
+            return Err(Refusal::IdleRow(*row));
+        }
+        if what_if.persistent && what_if.workers.unwrap_or(loader.times.workers) == 0 {
+            return Err(Refusal::NoWorkers);
+        }
+        if what_if.persistent
+            && (loader.times.epochs < 2 || (loader.workforce.waves < 2 && loader.times.workers > 0))
+        {
+            return Err(Refusal::NoRestarts);
+        }
+        let cut = |entry: &Entry| {
+            1.0 - what_if
+                .scales
+                .iter()
+                .filter(|(row, _)| *row == entry.row)
+                .map(|(_, it)| it)
+                .product::<f64>()
+        };
+        let WhatIf { workers, cores, persistent, .. } = *what_if;
+        let cut = Some(&cut as &dyn Fn(&Entry) -> f64).filter(|_| !what_if.scales.is_empty());
+        Ok(self.forecast(
+            loader,
+            &Change { loader: loader.index, workers, cores, persistent, cut, ..Change::default() },
+        ))
+    }
+
+    /// What each number of workers would do for the loader called `name`.
+    pub fn curve(&self, name: Option<&str>) -> Result<Curve, Refusal> {
+        let loader = self.modelled(name)?;
+        let (now, change) = (loader.times.workers, Change { loader: loader.index, ..Change::default() });
+        let with = |workers: usize| self.forecast(loader, &Change { workers: Some(workers), ..change });
+        let best = self.best_workers(&change).0;
+        let is_fed = |workers: usize| {
+            let changed = Change { workers: Some(workers), ..change }.apply(loader, &loader.fit.model, 1.0);
+            matches!(changed.limit(None), Limit::Trainer | Limit::Gpu)
+        };
+        let feeds = least_that(is_fed, [best, 2 * best, now].into_iter().find(|&count| is_fed(count)));
+        let last = best.max(now).max(feeds.unwrap_or(0));
+        let beyond = WORKER_COUNTS.into_iter().filter(|&count| count > last).take(2);
+        let mut counts: Vec<_> = WORKER_COUNTS
+            .into_iter()
+            .filter(|&count| count < last)
+            .chain(beyond)
+            .chain([now, best])
+            .chain(feeds)
+            .collect();
+        counts.sort_unstable();
+        counts.dedup();
+        let own = |it: &Trainer| {
+            it.times.run_seconds * (1.0 - it.times.starved_share()) - self.waiting_for_peers(it)
+        };
+        let ceiling = self
+            .in_step()
+            .map(|it| it.times.run_seconds / own(it).max(1e-3 * it.times.run_seconds))
+            .fold(f64::INFINITY, f64::min);
+        Ok(Curve {
+            points: counts.into_iter().map(|count| (count, with(count))).collect(),
+            feeds,
+            best,
+            ceiling,
+        })
+    }
+
+    /// The least number of workers that gains nearly the most, together with `change`, and that gain.
+    pub(crate) fn best_workers(&self, change: &Change) -> (usize, f64) {
+        let gain = |workers: usize| self.speedup(&Change { workers: Some(workers), ..*change });
+        let (mut top, mut most) = (0, gain(0));
+        for count in WORKER_COUNTS.into_iter().skip(1) {
+            let gain = gain(count);
+            if gain > 1.005 * most {
+                (top, most) = (count, gain);
+            } else if count > 2 * top.max(2) {
+                break;
+            }
+        }
+        // Workers cost memory, so twice as many must gain more than a few more have to.
+        let may_lose = |count: usize| (0.05 * (top as f64 / count as f64).log2()).clamp(0.03, 0.08);
+        let least =
+            least_that(|count| gain(count) >= (1.0 - may_lose(count)) * most, Some(top)).unwrap_or(top);
+        (least, gain(least))
+    }
+
+    /// The trainers that set the job's pace.
+    fn in_step(&self) -> impl Iterator<Item = &Trainer> {
+        let distributed = self.trainers.iter().all(|it| it.rank.is_some());
+        self.trainers.iter().take(if distributed { MOST_RANKS } else { 1 })
+    }
+
+    fn waiting_for_peers(&self, trainer: &Trainer) -> f64 {
+        if self.in_step().count() > 1 { crate::ranks::synchronising(trainer) } else { 0.0 }
+    }
+
+    /// New throughput over old, by the model as it was fitted.
+    pub(crate) fn speedup(&self, change: &Change) -> f64 {
+        self.speedup_with(change, 1.0, &|_, model| model.clone())
+    }
+
+    /// The same with each model varied by `vary`, and with `doubt` times the costs that are assumed.
+    fn speedup_with(&self, change: &Change, doubt: f64, vary: &dyn Fn(&Loader, &Model) -> Model) -> f64 {
+        let several = self.in_step().count() > 1;
+        let (mut before, mut after) = (0.0f64, 0.0f64);
+        for trainer in self.in_step() {
+            // Each turn's time, and by how much the change lengthens it.
+            let mut turns = std::collections::BTreeMap::<usize, (f64, f64)>::new();
+            for loader in &trainer.loaders {
+                let mut base = vary(loader, &loader.fit.model);
+                let scale = ratio(loader.times.run_seconds, base.solve().total);
+                if let Some(gpu) = trainer.gpu.as_ref().filter(|_| several) {
+                    base.leave_peers(gpu.peers * loader.times.run_seconds / base.steps());
+                } else if several {
+                    // Waiting for the slowest rank is no cost of this one.
+                    let waited = loader.ledger.total(crate::ranks::is_synchronising)
+                        * loader.fit.per_second.step_blocked;
+                    base.costs.step_blocked = (base.costs.step_blocked - waited).max(0.0);
+                }
+                let times = [base.solve().total, change.apply(loader, &base, doubt).solve().total]
+                    .map(|time| time * scale);
+                // Loaders that are asked together each have the whole turn in their model, with the other's
+                // part as step. Adding their changes would count a cheaper step twice.
+                let (turn, change) =
+                    (turns.entry(loader.turn).or_insert((times[0], 0.0)), times[1] - times[0]);
+                turn.1 = if change.abs() > turn.1.abs() { change } else { turn.1 };
+            }
+            let (old, new) =
+                turns.values().fold((0.0, 0.0), |sums, it| (sums.0 + it.0, sums.1 + it.0 + it.1));
+            (before, after) = (before.max(old), after.max(new));
+        }
+        if after > 0.0 { (before / after).min(1e4) } else { 1.0 }
+    }
+
+    /// The speedup with its range, which comes from solving again with what is uncertain at its extremes.
+    pub(crate) fn forecast(&self, loader: &Loader, change: &Change) -> Prediction {
+        let speedup = self.speedup(change);
+        let mut all = vec![speedup];
+        for (factor, doubt) in [(0.5, 0.3), (1.6, 4.0)] {
+            all.push(self.speedup_with(change, doubt, &|loader, model| Model {
+                sizes: loader.fit.unevenness.map_or_else(
+                    || model.sizes.clone(),
+                    |it| spread_sizes(factor * it + (factor - 1.0).max(0.0) * 0.2),
+                ),
+                ..model.clone()
+            }));
+            all.push(self.speedup_with(change, 1.0, &|_, model| {
+                let held = |held: f64| if factor < 1.0 { 0.7 * held } else { held.midpoint(1.0) };
+                let gil = model.gil.map(|gil| crate::model::Gil {
+                    held: if gil.measured { gil.held } else { held(gil.held) },
+                    ..gil
+                });
+                Model { sibling_yield: model.sibling_yield * factor * factor, gil, ..model.clone() }
+            }));
+            if let Some(cut) = change.cut {
+                let error = (factor - 1.0).signum() * sampling_error(loader, cut);
+                all.push(self.speedup(&Change { cut: Some(&|entry| cut(entry) * (1.0 + error)), ..*change }));
+            }
+        }
+        // Cores share caches and memory, and a virtual machine may hide that they are hyperthreads.
+        all.push(
+            self.speedup_with(change, 1.0, &|_, model| Model { contention: CONTENTION, ..model.clone() }),
+        );
+        let changed = change.apply(loader, &loader.fit.model, 1.0);
+        let same = changed == loader.fit.model && speedup == 1.0;
+        let leeway = if same {
+            1.0
+        } else {
+            1.0 + LEEWAY + LEEWAY_PER_DOUBLING * speedup.log2().abs() + loader.fit.misfit.abs()
+        };
+        let (low, high) = all.iter().fold((speedup, speedup), |(low, high), &it| (low.min(it), high.max(it)));
+        let lost_share = if same { loader.times.starved_share() } else { changed.lost_share() };
+        let assumes = self.assumptions(loader, change, &changed);
+        Prediction {
+            speedup,
+            low: low / leeway,
+            high: high * leeway,
+            limit: changed.limit(Some(lost_share)),
+            lost_share,
+            assumes,
+        }
+    }
+
+    fn assumptions(&self, loader: &Loader, change: &Change, changed: &Model) -> Vec<Assumption> {
+        let base = &loader.fit.model;
+        let more = change.workers.is_some_and(|workers| workers > loader.times.workers);
+        let with_data = loader.times.workers - loader.workforce.exhausted;
+        [
+            (true, Assumption::SameCosts),
+            (loader.cpus.usable().or(change.cores).is_some(), Assumption::Cores(changed.cores)),
+            (changed.siblings > 1.0, Assumption::Hyperthreads(changed.sibling_yield)),
+            (more && base.costs.make_blocked > 0.25 * base.costs.make_cpu, Assumption::StorageScales),
+            (more && base.workers == 0, Assumption::CheapTransfer),
+            (loader.workforce.exhausted > 0, Assumption::Shards(with_data)),
+            (changed.gil.is_some(), Assumption::Gil(changed.gil.map_or(0.0, |gil| gil.held))),
+            (changed.foreign > 0.0, Assumption::Disturbed),
+            (loader.gpu.is_some(), Assumption::Gpu(loader.gpu.map_or(0.0, |it| it.busy))),
+            (self.in_step().count() > 1, Assumption::InStep),
+            (loader.times.batches_per_second.is_none(), Assumption::Uncounted),
+        ]
+        .into_iter()
+        .filter_map(|(holds, assumption)| holds.then_some(assumption))
+        .collect()
+    }
+}
+
+/// The least count that passes `test`, given one that does. More workers are taken never to fail it.
+fn least_that(test: impl Fn(usize) -> bool, passing: Option<usize>) -> Option<usize> {
+    let counts: Vec<_> = (0..passing?).collect();
+    Some(counts.partition_point(|&count| !test(count)))
+}
+
+/// Twice the relative standard error of the time that `cut` touches, at a hundred samples a second.
+fn sampling_error(loader: &Loader, cut: &dyn Fn(&Entry) -> f64) -> f64 {
+    let counts = |it: &Entry| it.is_loading() || (it.slot == Slot::Step && it.activity == Activity::Running);
+    let (part, whole) = (loader.ledger.total(|it| counts(it) && cut(it) != 0.0), loader.ledger.total(counts));
+    (2.0 * ratio(1.0 - ratio(part, whole), 100.0 * part).sqrt()).min(0.5)
+}

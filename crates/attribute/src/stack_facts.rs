@@ -1,0 +1,106 @@
+//! What attribution knows of one stack or thread, beyond its label.
+
+use feedscope_profile::{FrameId, FunctionId, Profile, StackId, ThreadId};
+
+use crate::rules::{Duty, Kind};
+use crate::{Attribution, Cause, Waiting};
+
+/// A library's loader, as a rule names it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LoaderKind {
+    /// Such as `DataLoader`.
+    pub name: String,
+    /// The argument that sets its number of workers.
+    pub setting: Option<String>,
+}
+
+impl Attribution {
+    /// Whether `frame` only passes a call on, or serves everybody as libc does.
+    pub fn is_incidental(&self, frame: FrameId) -> bool {
+        self.tags[frame].system || self.tags[frame].plumbing
+    }
+
+    /// Whether `frame` is of a step that makes its data smaller.
+    pub fn shrinks(&self, frame: FrameId) -> bool {
+        self.tags[frame].shrinks
+    }
+
+    /// Whether `function` is Python code of the user's own.
+    pub fn is_users(&self, function: FunctionId) -> bool {
+        self.users[function]
+    }
+
+    /// The innermost Python frame of `stack` that is no helper.
+    pub fn python_frame(&self, stack: StackId) -> Option<FrameId> {
+        self.contexts[stack].python
+    }
+
+    /// The innermost frame of `stack` that is the user's own code.
+    pub fn users_frame(&self, stack: StackId) -> Option<FrameId> {
+        self.contexts[stack].users
+    }
+
+    /// What a thread that is blocked in `stack` waits for, if a rule knows.
+    pub fn waiting(&self, stack: StackId) -> Option<Waiting> {
+        self.contexts[stack].waiting
+    }
+
+    /// Whether `stack` decodes or transforms data, with a row for that or without.
+    pub fn handles_data(&self, stack: StackId) -> bool {
+        self.contexts[stack].handles_data
+    }
+
+    /// The outer part of `stack`, up to the line of the trainer's loop that asks for a batch.
+    pub fn asking_part(&self, stack: StackId) -> Option<StackId> {
+        self.contexts[stack].ask
+    }
+
+    /// Which of its process's loaders `stack` is in, where their numbers were read.
+    pub fn loader_instance(&self, stack: StackId) -> Option<u16> {
+        self.contexts[stack].instance
+    }
+
+    /// The outermost known loader that `stack` asks.
+    pub fn loader_kind(&self, stack: StackId) -> Option<LoaderKind> {
+        let rule = &self.rules.list[self.contexts[stack].loader? as usize];
+        Some(LoaderKind { name: rule.name.clone()?, setting: rule.setting.clone() })
+    }
+
+    /// The known causes that `stack` shows, strongest rule first, each with its frame's node.
+    pub fn causes(&self, profile: &Profile, stack: StackId) -> Vec<(&Cause, StackId)> {
+        let nodes = std::iter::successors(Some(stack), |&id| profile.stacks[id].parent);
+        let own = nodes.take_while(|&id| self.contexts[id].depth > self.contexts[stack].own);
+        let mut found: Vec<_> = own.filter_map(|id| Some((self.contexts[id].cause?, id))).collect();
+        found.sort_unstable();
+        found
+            .into_iter()
+            .filter_map(|(rule, id)| Some((self.rules.list[rule as usize].cause.as_deref()?, id)))
+            .collect()
+    }
+
+    /// What gives the pool called `name` one thread.
+    pub fn pool_setting(&self, name: &str) -> Option<&str> {
+        let mut rules = self
+            .rules
+            .list
+            .iter()
+            .filter(|rule| rule.kind == Kind::Pool && rule.name.as_deref() == Some(name));
+        rules.find_map(|rule| rule.setting.as_deref())
+    }
+
+    /// Whether `thread` runs the loop of a known loader's worker, or a trace shows it making batches.
+    pub fn is_loaders_worker(&self, thread: ThreadId) -> bool {
+        let seen = &self.seen[thread];
+        seen.role == Some(Duty::Worker) || (seen.makes_batches && !seen.takes_batches)
+    }
+
+    /// Whether `thread` runs what is submitted to an executor or a process pool.
+    pub fn runs_tasks(&self, thread: ThreadId) -> bool {
+        self.seen[thread].runs_tasks
+    }
+
+    /// Whether any of `thread`'s stacks has Python frames.
+    pub fn runs_python(&self, thread: ThreadId) -> bool {
+        self.seen[thread].runs_python
+    }
+}

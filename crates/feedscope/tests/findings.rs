@@ -1,0 +1,234 @@
+//! Every finding, on kept recordings of the jobs in `tests/workloads/causes`. `cargo xtask fixtures` writes them.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use feedscope_profile::keys::number;
+use feedscope_profile::recording::{self, Writer};
+use feedscope_profile::{Profile, Wait};
+use feedscope_written::{Job, MODEL, NEXT, WORKER};
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Deserialize)]
+struct List {
+    cause: Vec<Cause>,
+}
+
+#[derive(Deserialize)]
+struct Cause {
+    name: String,
+    finding: String,
+    #[serde(rename = "where")]
+    mark: String,
+    #[serde(default)]
+    useless: Vec<String>,
+}
+
+fn root(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+fn causes() -> Vec<Cause> {
+    toml::from_str::<List>(&fs::read_to_string(root("tests/workloads/causes/jobs.toml")).unwrap())
+        .unwrap()
+        .cause
+}
+
+fn kept(run: &str) -> PathBuf {
+    root(&format!("tests/recordings/causes/{run}.fsr"))
+}
+
+/// The JSON report, or the refusal.
+fn try_report(recording: &Path, rules: Option<&str>) -> Result<Value, String> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_feedscope"));
+    command.args(["report", "--format", "json"]).arg(recording);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    if let Some(rules) = rules {
+        fs::write(&file, rules).unwrap();
+        command.arg("--rules").arg(file.path());
+    }
+    let output = command.output().unwrap();
+    serde_json::from_slice(&output.stdout).map_err(|_| String::from_utf8_lossy(&output.stderr).into_owned())
+}
+
+/// The findings of a recording, after the checks that hold for any.
+fn findings(recording: &Path) -> Vec<Value> {
+    let report = try_report(recording, None).unwrap();
+    let (findings, name) = (report["findings"].as_array().unwrap().clone(), recording.display());
+    let gains: Vec<_> = findings.iter().filter_map(|it| it["speedup"].as_f64()).collect();
+    assert!(gains.is_sorted_by(|a, b| a >= b), "{name}: not ranked by gain: {gains:?}");
+    assert!(
+        report["loader"]["lost_share"].as_f64() < Some(0.1) || !gains.is_empty(),
+        "{name}: no first step"
+    );
+    for finding in findings.iter().filter(|it| !it["speedup"].is_null()) {
+        let (speedup, most) = (finding["speedup"].as_f64().unwrap(), finding["max_gain"].as_f64().unwrap());
+        assert!(speedup > 1.0 && 1.0 - 1.0 / speedup <= most + 1e-6 && most <= 1.0, "{name}: {finding}");
+    }
+    findings
+}
+
+fn findings_of(mut profile: Profile) -> Vec<Value> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    Writer::new(File::create(&file).unwrap()).unwrap().flush(&mut profile).unwrap();
+    findings(file.path())
+}
+
+fn find<'a>(findings: &'a [Value], id: &str) -> Option<&'a Value> {
+    findings.iter().find(|finding| finding["id"] == id)
+}
+
+/// The evidence and the advice of the finding `id`.
+#[track_caller]
+fn words(findings: &[Value], id: &str) -> String {
+    let finding = find(findings, id).unwrap_or_else(|| panic!("no {id} in {findings:?}"));
+    format!("{} {}", finding["evidence"].as_str().unwrap(), finding["advice"].as_str().unwrap())
+}
+
+#[test]
+fn each_cause_is_found_at_its_line_with_about_its_gain_and_no_useless_advice() {
+    let truth: Value =
+        serde_json::from_slice(&fs::read(root("tests/recordings/causes/truth.json")).unwrap()).unwrap();
+    let (mut faults, mut errors) = (Vec::new(), Vec::new());
+    for Cause { name, finding, mark, useless } in causes() {
+        let found = findings(&kept(&format!("{name}-slow")));
+        faults
+            .extend(useless.iter().filter(|id| find(&found, id).is_some()).map(|id| format!("{name}: {id}")));
+        let Some(finding) = find(&found, &finding) else {
+            faults.push(format!("{name}: no {finding}"));
+            continue;
+        };
+        let (slow, fixed) = (&truth[format!("{name}-slow")], &truth[format!("{name}-fixed")]);
+        let line = finding["where"].as_str().and_then(|path| path.rsplit('/').next());
+        if !slow["marks"][format!("where: {mark}")].as_array().unwrap().iter().any(|it| it.as_str() == line) {
+            faults.push(format!("{name}: at {line:?}"));
+        }
+        let gain = |key: &str| Some(fixed[key].as_f64()? / slow[key].as_f64()?);
+        let measured = gain("items_per_second").or(gain("batches_per_second")).unwrap();
+        errors.push((finding["speedup"].as_f64().unwrap() / measured - 1.0).abs());
+    }
+    assert_eq!(faults, [""; 0]);
+    errors.sort_by(f64::total_cmp);
+    assert!(errors[errors.len() / 2] <= 0.2, "the median error of the gains: {errors:?}");
+}
+
+#[test]
+fn no_cause_is_found_in_the_job_near_it() {
+    let fires =
+        |cause: &Cause| find(&findings(&kept(&format!("{}-near", cause.name))), &cause.finding).is_some();
+    let wrong: Vec<_> = causes().into_iter().filter(fires).map(|cause| cause.name).collect();
+    assert_eq!(wrong, [""; 0]);
+}
+
+#[test]
+fn every_cause_that_a_rule_knows_has_a_job() {
+    let rules: Value =
+        toml::from_str(&fs::read_to_string(root("crates/attribute/rules/causes.toml")).unwrap()).unwrap();
+    let jobs = causes();
+    for rule in rules["cause"].as_array().unwrap() {
+        assert!(jobs.iter().any(|job| rule["id"] == job.finding), "{} has no job", rule["id"]);
+    }
+}
+
+#[test]
+fn the_words_hold_the_jobs_own_settings_and_names() {
+    for (job, id, expected) in [
+        ("no-workers", "too-few-workers", "num_workers=2 where it has 0 now"),
+        ("too-few-workers", "too-few-workers", "num_workers=2 where it has 1 now"),
+        ("too-few-shards", "too-few-shards", "2 of 4 workers had no data"),
+        ("row-by-row", "row-by-row", "BatchSampler(RandomSampler(dataset), 2000, drop_last=False)"),
+        ("loader-overhead", "loader-overhead", "batch_size=2 where it is 1 now"),
+        ("competing-pools", "competing-pools", "OPENBLAS_NUM_THREADS=1"),
+        ("allocator-churn", "allocator-churn", "MALLOC_MMAP_MAX_=0"),
+        ("late-resize", "late-shrink", "GaussianBlur took"),
+        ("late-resize", "late-shrink", "runs before Resize"),
+        ("gzip-seek", "wasted-decompression", "Seeking in compressed files"),
+        ("checkpoints", "checkpoints", "of the trainer's time"),
+        ("spread-cost", "spread-cost", "steps stands out"),
+        ("costly-transform", "costly-transform", "in Image.__transformer and its native "),
+        ("costly-transform", "costly-transform", "computing in native code. Halving that time would make"),
+    ] {
+        let words = words(&findings(&kept(&format!("{job}-slow"))), id);
+        assert!(words.contains(expected), "{job}: {words}");
+    }
+}
+
+#[test]
+fn in_order_is_advised_only_to_a_pytorch_that_has_it() {
+    let mut profile = recording::open(&kept("ordered-delivery-slow")).unwrap();
+    assert!(words(&findings_of(profile.clone()), "ordered-delivery").contains("in_order=False"));
+    let names = profile.names.clone();
+    profile.readings.retain(|reading| names[reading.name] != number::IN_ORDER);
+    let older = words(&findings_of(profile), "ordered-delivery");
+    assert!(older.contains("prefetch_factor=8") && !older.contains("in_order"), "{older}");
+}
+
+#[test]
+fn a_wait_that_nothing_accounts_for_is_a_first_step_too() {
+    let waiting = |milliseconds| {
+        let mut job = Job::new();
+        let trainer = job.process(None);
+        let worker = job.process(Some(trainer));
+        job.run(worker, 1, WORKER);
+        job.wait(worker, 5000, Wait::Peer, &format!("{WORKER};get@multiprocessing/queues.py"));
+        for _ in 0..50 {
+            job.wait(trainer, 100 - milliseconds, Wait::Lock, MODEL);
+            job.wait(trainer, milliseconds, Wait::Peer, NEXT);
+        }
+        findings_of(job.builder.profile)
+    };
+    assert!(words(&waiting(60), "unexplained-wait").contains("waited 60% of its time at train.py:10"));
+    assert_eq!(waiting(2), [Value::Null; 0]);
+}
+
+const RULE: &str = r#"
+[[cause]]
+id = "rotating"
+function = "rotate"
+evidence = "{row} took {share} of {whole} at {where}."
+advice = "Rotate {batch_size} at once with {x}."
+"#;
+
+#[test]
+fn a_users_rule_takes_the_place_of_the_unknown_cause() {
+    let with = |more: &str| {
+        let report = try_report(&kept("costly-transform-slow"), Some(&format!("{RULE}{more}"))).unwrap();
+        report["findings"].as_array().unwrap().clone()
+    };
+    let (ended, halved) = (with(""), with("remains = 0.5"));
+    let said = words(&ended, "rotating");
+    assert!(said.starts_with("warp took ") && said.contains("% of the loader's work at items.py:"), "{said}");
+    assert!(said.ends_with("Rotate 4 at once with {x}."), "{said}");
+    assert!(find(&ended, "costly-transform").is_none());
+    let gain = |findings: &[Value]| find(findings, "rotating").unwrap()["speedup"].as_f64().unwrap();
+    assert!(gain(&ended) > 1.3 * gain(&halved), "{} and {}", gain(&ended), gain(&halved));
+    for condition in [
+        "during = 'step'",
+        "row = 'Collation'",
+        "least_batch_size = 5",
+        "least_item_seconds = 1",
+        "most_item_seconds = 0.001",
+    ] {
+        assert!(find(&with(condition), "rotating").is_none(), "{condition}");
+    }
+}
+
+#[test]
+fn a_faulty_cause_is_refused_with_its_line() {
+    for (rules, expected) in [
+        (format!("{RULE}remains = 1"), "line 7: expected a number from 0 to below 1"),
+        (format!("{RULE}most_item_seconds = -1.0"), "line 7: expected a number of seconds"),
+        (format!("{RULE}during = 'steps'"), "line 7: \"steps\" is no part of a job; did you mean \"step\"?"),
+        (
+            RULE.replace("{share}", "{shares}"),
+            "line 5: \"shares\" is no placeholder; did you mean \"share\"?",
+        ),
+        (RULE.replace("id =", "#"), "line 2: [[cause]] needs an id"),
+        (RULE.replace("advice =", "#"), "line 2: [[cause]] needs evidence and advice"),
+    ] {
+        let refusal = try_report(&kept("costly-transform-slow"), Some(&rules)).unwrap_err();
+        assert!(refusal.contains(expected), "{refusal}");
+    }
+}

@@ -1,0 +1,242 @@
+//! Starts the recorder's threads on a job, and stops them.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use crossbeam_channel::{Sender, bounded};
+use feedscope_profile::Source as Kind;
+use feedscope_profile::keys::{counter, fact};
+use log::info;
+
+use crate::choice::Standby;
+use crate::fact::Fact;
+use crate::feed::Feeds;
+use crate::item::{Item, What};
+use crate::monitor::Monitor;
+use crate::plan::Plan;
+use crate::rate::Schedule;
+use crate::shared::Shared;
+use crate::sink::Sink;
+use crate::source::Source;
+use crate::target::Target;
+use crate::threads;
+use crate::tracker::Tracker;
+use crate::writer::ProfileWriter;
+
+/// Room on the way to the tracker. A batch has about one sample, of some 20 KB.
+const ITEM_BATCHES: usize = 4096;
+/// Room on the way to the writer. A batch is one round of the tracker.
+const FACT_BATCHES: usize = 512;
+
+/// A recording in progress.
+pub struct Session {
+    shared: Arc<Shared>,
+    feeds: Arc<Feeds>,
+    source: Box<dyn Source>,
+    standby: Option<Standby>,
+    began: u64,
+    schedule: Option<Schedule>,
+    polls: u64,
+    target: Target,
+    /// The first source's counters, which are the recording's.
+    counters: Vec<String>,
+    first_pid: Option<u32>,
+    monitor: Monitor,
+    facts: Sender<Vec<Fact>>,
+    tracker: JoinHandle<()>,
+    writer: JoinHandle<io::Result<()>>,
+}
+
+impl Session {
+    /// Starts sampling `target` into `sink`.
+    pub fn start(plan: Plan, target: Target, mut sink: Box<dyn Sink>) -> Result<Self> {
+        let Plan { host, source, standby, memory, watches, rate_step, longest_piece, mut run } = plan;
+        let pids = if let Target::Held(pid) = target { vec![pid] } else { target.processes(&*host) };
+        let monitor = Monitor::new(host.clone(), &pids, !matches!(target, Target::Process(_)), memory);
+        if let Some(quota) = &monitor.quota {
+            info!("the cgroup {:?} limits the job to {} cores", quota.dir, quota.cores);
+            run.facts.insert(fact::CPU_QUOTA.to_owned(), quota.cores.to_string());
+        }
+
+        let counters = source.counters();
+        let (facts, fact_receiver) = bounded(FACT_BATCHES);
+        let writer = ProfileWriter::new(host.clone(), run, counters.clone());
+        let writer = threads::spawn("writer", move || writer.run(&fact_receiver, &mut *sink))?;
+
+        let mut shared = Shared::new(host);
+        shared.interpreters.watches = watches.into();
+        shared.longest_piece = longest_piece.as_nanos().try_into().unwrap_or(u64::MAX);
+        let shared = Arc::new(shared);
+        let (feeds, items) = Feeds::new(shared.clone(), ITEM_BATCHES);
+        let (tracker, sender) = (Tracker::new(feeds.clone()), facts.clone());
+        let tracker = threads::spawn("tracker", move || tracker.run(&items, &sender))?;
+
+        let (first_pid, began) = (pids.first().copied(), shared.host.now());
+        let mut session = Self {
+            shared,
+            feeds,
+            source,
+            standby,
+            began,
+            schedule: rate_step.map(|step| Schedule::new(step.as_nanos() as u64)),
+            polls: 0,
+            target,
+            counters,
+            first_pid,
+            monitor,
+            facts,
+            tracker,
+            writer,
+        };
+        if !matches!(target, Target::Held(_)) {
+            session.introduce(&pids);
+            session.monitor.restart(&pids);
+        }
+        session.start_source()?;
+        Ok(session)
+    }
+
+    /// Gives the tracker up to two seconds to read processes that run already and find their
+    /// interpreters, so that the first samples have Python frames.
+    fn introduce(&self, pids: &[u32]) {
+        const PAUSE: Duration = Duration::from_millis(10);
+        let time = self.shared.host.now();
+        self.feeds.offer(pids.iter().map(|&pid| Item { time, pid, tid: pid, what: What::Stale }).collect());
+        let all_known = || pids.iter().all(|&pid| self.shared.processes.get(pid).is_some());
+        (0..200).take_while(|_| !all_known()).for_each(|_| thread::sleep(PAUSE));
+        // A process is known a moment before its interpreter is.
+        thread::sleep(PAUSE);
+    }
+
+    fn start_source(&mut self) -> Result<()> {
+        let warnings = self.source.start(self.target, &self.feeds)?;
+        self.warn(warnings);
+        if let Target::Held(_) = self.target {
+            self.target = Target::Children;
+        }
+        Ok(())
+    }
+
+    /// Goes on with the source and rate of `next`, in the same recording. The job must have been
+    /// released. What happens between the two sources is not sampled.
+    pub fn switch(&mut self, next: Plan) -> Result<()> {
+        ensure!(
+            self.counters.starts_with(&next.source.counters()),
+            "a recording cannot gain counters once it has begun"
+        );
+        self.standby = next.standby;
+        self.hand_over(next.source, next.run.source, next.run.warnings)
+    }
+
+    fn hand_over(&mut self, source: Box<dyn Source>, kind: Kind, warnings: Vec<String>) -> Result<()> {
+        self.stop_source();
+        self.feeds.send(vec![Item { time: self.shared.host.now(), pid: 0, tid: 0, what: What::SourceEnded }]);
+        let inexact = (kind != Kind::Perf).then_some(Fact::OfRun(fact::EXACT_WAITS, None));
+        let _ = self.facts.send(inexact.into_iter().chain([Fact::Source(kind)]).collect());
+        self.warn(warnings);
+        self.source = source;
+        self.start_source()
+    }
+
+    fn stop_source(&mut self) {
+        let warnings = self.source.detach();
+        let _ = self.facts.send(self.monitor.read(&self.shared.processes.ids()));
+        self.warn(warnings);
+        if let Err(error) = self.source.finish() {
+            note_crash(&self.facts, &error);
+        }
+    }
+
+    fn warn(&self, warnings: Vec<String>) {
+        let _ = self.facts.send(warnings.into_iter().map(Fact::Warning).collect());
+    }
+
+    /// Reads the system's figures, and changes the rate or the source if it must. Call it a few times a second.
+    /// Returns false once nothing more can be recorded.
+    pub fn poll(&mut self) -> bool {
+        self.polls += 1;
+        if self.polls.is_multiple_of(self.shared.ease()) {
+            let _ = self.facts.try_send(self.monitor.read(&self.shared.processes.ids()));
+        }
+        self.lower_the_rate();
+        self.leave_perf();
+        !self.writer.is_finished() && !self.tracker.is_finished()
+    }
+
+    fn lower_the_rate(&mut self) {
+        let (wall, cpu) = (self.shared.host.now() - self.began, self.monitor.cpu());
+        let Some(level) = self.schedule.as_mut().and_then(|schedule| schedule.next(wall, cpu)) else {
+            return;
+        };
+        info!(
+            "rate: {} Hz from now on, after {:.0} s of the job's CPU time",
+            level.frequency,
+            cpu as f64 / 1e9
+        );
+        let standby = self.standby.iter_mut().map(|standby| &mut standby.source);
+        let changed = standby
+            .chain([&mut self.source])
+            .try_for_each(|it| it.set_period(level.period(), self.target, &self.feeds));
+        if let Err(error) = changed {
+            self.schedule = None;
+            self.warn(vec![format!("Part of the job stays at a higher rate, and so costs more: {error:#}.")]);
+        }
+        self.shared.ease_off(level.ease, cpu / wall.max(1));
+        let _ = self.facts.send(vec![Fact::OfRun(fact::LOWEST_FREQUENCY, Some(level.frequency.to_string()))]);
+    }
+
+    fn leave_perf(&mut self) {
+        let shared = &self.shared;
+        let [late, reads, switches] =
+            [&shared.late_reads, &shared.reads, &shared.storm_switches].map(|it| it.load(Ordering::Relaxed));
+        let Some(standby) = &mut self.standby else { return };
+        let why = if standby.is_stormy(switches) {
+            "the job switches between threads so often that perf events slowed it. Exact waits and kernel stacks \
+             were given up; --source perf keeps them"
+        } else if standby.is_needed(reads, late) {
+            "the readers of perf events did not get a CPU in time"
+        } else {
+            return;
+        };
+        let Some(standby) = self.standby.take() else { return };
+        let seconds = (self.shared.host.now() - self.began) as f64 / 1e9;
+        info!("source: ptrace from now on, because {why} ({late} of {reads} Python reads came too late)");
+        let warning = format!("Sampled with ptrace from {seconds:.0} s on, because {why}.");
+        if let Err(error) = self.hand_over(standby.source, Kind::Ptrace, vec![warning]) {
+            self.warn(vec![format!("Sampling ended after {seconds:.0} s: {error:#}.")]);
+        }
+    }
+
+    /// The job's CPU time as of the last [`Session::poll`], in nanoseconds.
+    pub fn job_cpu(&self) -> u64 {
+        self.monitor.cpu()
+    }
+
+    /// Whether any process of the job is known to run.
+    pub fn job_is_alive(&self) -> bool {
+        // The tracker may not have heard of the first process yet.
+        let mut pids = self.shared.processes.ids().into_iter().chain(self.first_pid);
+        pids.any(|pid| self.shared.host.is_alive(pid))
+    }
+
+    /// Stops sampling, and waits until the sink has had everything. Fails if the sink or the writer did. Another
+    /// thread's crash is a warning of the recording.
+    pub fn stop(mut self) -> Result<()> {
+        self.stop_source();
+        self.shared.ending.store(true, Ordering::Release);
+        if let Err(error) = threads::join(self.tracker) {
+            note_crash(&self.facts, &error);
+        }
+        drop(self.facts);
+        Ok(threads::join(self.writer)??)
+    }
+}
+
+fn note_crash(facts: &Sender<Vec<Fact>>, error: &anyhow::Error) {
+    let warning = format!("Samples are missing, and no count has them: {error}.");
+    let _ = facts.send(vec![Fact::Count(counter::CRASHED.to_owned(), 1), Fact::Warning(warning)]);
+}

@@ -1,0 +1,93 @@
+//! What the recorder's threads share beside their channels.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+
+use crate::MS;
+use crate::host::Host;
+use crate::python::Interpreters;
+use crate::table::Table;
+
+/// One fork, exec or mapping is usually followed by more, so the tracker hurries for this long.
+const HURRY_FOR: u64 = 500 * MS;
+
+/// The looks a second that trainers get at first, and later for each busy core of the job.
+const MOST_LOOKS: u64 = 300;
+const LOOKS_PER_CORE: u64 = 15;
+
+pub struct Shared {
+    pub host: Arc<dyn Host>,
+    pub interpreters: Interpreters,
+    /// The address at which each thread's stack ends, as the tracker's walks found it.
+    pub stack_ends: Table<u64>,
+    /// The job's live processes.
+    pub processes: Table<()>,
+    /// The job's live threads.
+    pub threads: Table<()>,
+    pub tracker: OnceLock<Thread>,
+    hurry_until: AtomicU64,
+    /// Records that a full channel dropped.
+    pub dropped: AtomicU64,
+    /// Whether the source has no record of each new mapping.
+    pub misses_mappings: AtomicBool,
+    /// The samples whose Python frames were read, and those of them that were read too late.
+    pub reads: AtomicU64,
+    pub late_reads: AtomicU64,
+    /// The switches that came in storms.
+    pub storm_switches: AtomicU64,
+    /// How much rarer than at first looks and rounds are.
+    ease: AtomicU64,
+    /// How many looks a second the trainers may get.
+    pub trainer_looks: AtomicU64,
+    /// A wait that goes on is recorded at least this often.
+    pub longest_piece: u64,
+    /// Set once the last source has finished.
+    pub ending: AtomicBool,
+}
+
+impl Shared {
+    pub fn new(host: Arc<dyn Host>) -> Self {
+        Self {
+            interpreters: Interpreters::new(host.clone()),
+            host,
+            stack_ends: Table::default(),
+            processes: Table::default(),
+            threads: Table::default(),
+            tracker: OnceLock::new(),
+            hurry_until: AtomicU64::new(0),
+            dropped: AtomicU64::new(0),
+            misses_mappings: AtomicBool::new(false),
+            reads: AtomicU64::new(0),
+            late_reads: AtomicU64::new(0),
+            storm_switches: AtomicU64::new(0),
+            ease: AtomicU64::new(1),
+            trainer_looks: AtomicU64::new(MOST_LOOKS),
+            longest_piece: u64::MAX,
+            ending: AtomicBool::new(false),
+        }
+    }
+
+    /// Wakes the tracker and keeps its rounds short, because the job changed at `time`. A mapped file
+    /// must be opened before it is deleted, and an interpreter found before it is sampled.
+    pub fn hurry_tracker(&self, time: u64) {
+        if self.hurry_until.fetch_max(time + HURRY_FOR, Ordering::Relaxed) < time {
+            self.tracker.get().inspect(|tracker| tracker.unpark());
+        }
+    }
+
+    pub fn ease(&self) -> u64 {
+        self.ease.load(Ordering::Relaxed)
+    }
+
+    /// Makes looks and rounds rarer, for a job that keeps so many `cores` busy.
+    pub fn ease_off(&self, ease: u64, cores: u64) {
+        self.ease.store(ease, Ordering::Relaxed);
+        self.trainer_looks
+            .store((LOOKS_PER_CORE * cores).clamp(MOST_LOOKS / ease, MOST_LOOKS), Ordering::Relaxed);
+    }
+
+    pub fn is_hurried(&self, time: u64) -> bool {
+        time < self.hurry_until.load(Ordering::Relaxed)
+    }
+}

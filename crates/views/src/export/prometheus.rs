@@ -1,0 +1,53 @@
+//! A window's main figures as gauges, in Prometheus's text format.
+
+use std::fmt::Write;
+
+use crate::Scope;
+use crate::report::{Question, Report};
+use crate::text::plain;
+use crate::units::seconds;
+
+/// Each row is a series for the server to keep, so only this many are given.
+const ROWS: usize = 40;
+
+fn label(name: &str, value: &str) -> String {
+    format!("{name}=\"{}\"", plain(value).replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+/// The figures of `scope`, labelled with the name of its `recording`. One that is not known is left out.
+pub fn prometheus(scope: &Scope, recording: &str, is_recording: bool) -> String {
+    let report = Report::new(scope, &Question::default()).ok();
+    let (times, period) = (report.as_ref().map(|it| &it.judgement.loader), scope.period());
+    let length = seconds(period.end - period.start);
+    let one = |value: Option<f64>| Vec::from_iter(value.map(|value| (String::new(), value)));
+    let rows = report.iter().flat_map(|it| &it.rows).take(ROWS).filter(|_| length > 0.0);
+    let rows = rows.map(|row| (format!(",{}", label("row", &row.name)), seconds(row.value) / length));
+    let gauges = [
+        (
+            "recording",
+            "1 while the job is sampled, and 0 afterwards.",
+            one(Some(u8::from(is_recording).into())),
+        ),
+        ("window_seconds", "The length of the time that the other figures are of.", one(Some(length))),
+        (
+            "lost_share",
+            "The share of the trainer's time that went on getting batches.",
+            one(times.and_then(|it| it.lost_share)),
+        ),
+        (
+            "batches_per_second",
+            "Batches that all trainers took.",
+            one(times.and_then(|it| it.batches_per_second)),
+        ),
+        ("items_per_second", "Items in those batches.", one(times.and_then(|it| it.items_per_second))),
+        ("row_cpu_cores", "The cores that each row of the report kept busy.", rows.collect()),
+    ];
+    let (mut out, whose) = (String::new(), label("recording", recording));
+    for (name, help, values) in gauges.iter().filter(|(.., values)| !values.is_empty()) {
+        _ = writeln!(out, "# HELP feedscope_{name} {help}\n# TYPE feedscope_{name} gauge");
+        for (labels, value) in values {
+            _ = writeln!(out, "feedscope_{name}{{{whose}{labels}}} {value}");
+        }
+    }
+    out
+}

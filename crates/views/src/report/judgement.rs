@@ -1,0 +1,155 @@
+//! A diagnosis with its words, as the JSON report has it.
+
+use feedscope_analysis::{Diagnosis, Loader, PoolUse, Rank, RowTime, Settings, Site, ThreadTime, Times};
+use feedscope_attribute::Sign;
+use serde::Serialize;
+
+use super::events::Events;
+use crate::Scope;
+use crate::words::{self, verdict};
+
+/// The verdict and its grounds.
+#[derive(Debug, Serialize)]
+pub struct Judgement {
+    /// A few sentences to open a report with, if a trainer was seen with a loader.
+    pub verdict: Option<String>,
+    pub(crate) no_verdict: Option<NoVerdict>,
+    /// The trainers' time with all their loaders.
+    pub loader: Times,
+    pub(crate) loaders: Vec<EachLoader>,
+    pub(crate) gpus: Vec<super::gpus::Gpu>,
+    pub(crate) findings: Vec<Finding>,
+    #[serde(flatten)]
+    pub(crate) events: Events,
+    pub(crate) threads: Vec<ThreadTime>,
+    pub(crate) transforms: Vec<RowTime>,
+    pub(crate) pools: Vec<PoolUse>,
+    pub(crate) ranks: Vec<Rank>,
+    pub(crate) straggler: Option<Straggler>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct NoVerdict {
+    pub why: String,
+    pub lines: Vec<Line>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Line {
+    #[serde(rename = "where", serialize_with = "as_text")]
+    pub site: Option<Site>,
+    pub seconds: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct EachLoader {
+    pub name: String,
+    pub kind: Option<String>,
+    #[serde(rename = "where", serialize_with = "as_text")]
+    pub site: Option<Site>,
+    pub inferred: bool,
+    pub rank: Option<u32>,
+    pub settings: Option<Settings>,
+    #[serde(flatten)]
+    pub times: Times,
+    pub exhausted_workers: usize,
+    /// Whether it is one of the worst fed trainer's.
+    #[serde(skip)]
+    pub leads: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Finding {
+    pub id: String,
+    pub evidence: String,
+    pub advice: String,
+    pub max_gain: Option<f64>,
+    pub speedup: Option<f64>,
+    #[serde(rename = "where", serialize_with = "as_text")]
+    pub site: Option<Site>,
+    pub loader: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Straggler {
+    pub rank: u32,
+    host: String,
+    evidence: String,
+}
+
+pub(super) fn as_text<S: serde::Serializer>(site: &Option<Site>, serializer: S) -> Result<S::Ok, S::Error> {
+    site.as_ref().map(Site::to_string).serialize(serializer)
+}
+
+impl Finding {
+    /// Its id, its line and its gain.
+    pub fn title(&self) -> String {
+        let site = self.site.as_ref().map(|site| format!(" at {}", site.short()));
+        let gain = self.speedup.map(|speedup| format!(", worth {}", words::times(speedup)));
+        [Some(self.id.clone()), site, gain].into_iter().flatten().collect()
+    }
+}
+
+impl Judgement {
+    pub(super) fn new(scope: &Scope, diagnosis: &Diagnosis) -> Self {
+        let finding = |it: &feedscope_analysis::Finding| {
+            let (evidence, advice) = words::findings::words(scope, diagnosis, it);
+            let (site, loader) = (it.site.clone(), it.loader.clone());
+            Finding {
+                id: it.id().into(),
+                evidence,
+                advice,
+                max_gain: it.max_gain,
+                speedup: it.speedup,
+                site,
+                loader,
+            }
+        };
+        let each = |it: &Loader, rank, leads| EachLoader {
+            name: it.name.clone(),
+            kind: it.kind.as_ref().map(|kind| kind.name.clone()),
+            site: it.site.clone(),
+            inferred: it.sign.is_some_and(|sign| sign != Sign::Named),
+            rank,
+            settings: it.settings.clone(),
+            times: it.times.clone(),
+            exhausted_workers: it.workforce.exhausted,
+            leads,
+        };
+        let trainers = diagnosis.trainers.iter().enumerate();
+        Self {
+            verdict: verdict::verdict(scope.attribution, diagnosis),
+            no_verdict: diagnosis.undecided.as_ref().map(|it| NoVerdict {
+                why: verdict::undecided(it),
+                lines: it
+                    .lines
+                    .iter()
+                    .map(|(site, seconds)| Line { site: Some(site.clone()), seconds: *seconds })
+                    .collect(),
+            }),
+            loaders: trainers
+                .flat_map(|(at, trainer)| {
+                    trainer.loaders.iter().map(move |it| each(it, trainer.rank, at == 0))
+                })
+                .collect(),
+            gpus: super::gpus::list(scope.profile, diagnosis),
+            findings: diagnosis.findings.iter().map(finding).collect(),
+            events: Events::new(scope, diagnosis),
+            straggler: diagnosis.straggler.as_ref().map(|it| Straggler {
+                rank: it.rank,
+                host: it.host.clone(),
+                evidence: verdict::straggler(diagnosis, it),
+            }),
+            loader: diagnosis.times.clone(),
+            threads: diagnosis.threads.clone(),
+            transforms: diagnosis.transforms.clone(),
+            pools: diagnosis.pools.clone(),
+            ranks: diagnosis.ranks.clone(),
+        }
+    }
+
+    /// The verdict, or else why there is none.
+    pub fn opening(&self) -> Option<&str> {
+        self.verdict.as_deref().or(self.no_verdict.as_ref().map(|it| it.why.as_str()))
+    }
+}

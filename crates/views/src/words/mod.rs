@@ -1,0 +1,59 @@
+//! Every sentence about a job. The analysis gives numbers and ids, and these files put them into words.
+
+pub(crate) mod findings;
+mod gpu;
+pub(crate) mod predictions;
+pub(crate) mod verdict;
+
+use feedscope_analysis::Loader;
+use feedscope_attribute::{Attribution, Row, RowId};
+
+/// A share in whole per cent, which rounds neither to nothing nor to everything.
+pub(crate) fn share(fraction: f64) -> String {
+    match fraction * 100.0 {
+        value if value > 0.0 && value < 0.5 => "under 1%".into(),
+        value if (99.5..100.0).contains(&value) => "over 99%".into(),
+        value => format!("{value:.0}%"),
+    }
+}
+
+/// A number with about three digits that count.
+pub(crate) fn figure(value: f64) -> String {
+    match value {
+        99.95.. => crate::units::count(value.round() as u64),
+        9.995.. => format!("{value:.1}"),
+        _ => format!("{value:.2}"),
+    }
+}
+
+/// New throughput over old.
+pub(crate) fn times(speedup: f64) -> String {
+    format!("{}×", figure(speedup))
+}
+
+pub(crate) fn counted(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A number of CPUs, which a quota or sharing may make a fraction.
+pub(crate) fn cores(count: f64) -> String {
+    if count.fract() == 0.0 { counted(count as usize, "core") } else { format!("{count:.1} cores") }
+}
+
+/// A row as the subject of a sentence.
+pub(crate) fn step(attribution: &Attribution, row: RowId) -> &str {
+    match attribution.rows[row].name.as_str() {
+        Row::LOADER => "decoding",
+        Row::TRANSFER => "passing batches",
+        Row::COLLATION => "collating",
+        Row::SAMPLER => "the sampler",
+        Row::PIN_MEMORY => "pinning",
+        _ if row == RowId::OTHER => "code outside any step",
+        name => name,
+    }
+}
+
+/// The argument that sets `loader`'s number of workers, where a rule knows one.
+pub(crate) fn worker_setting(loader: &Loader) -> Option<&str> {
+    loader.kind.as_ref()?.setting.as_deref()
+}

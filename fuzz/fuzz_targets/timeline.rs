@@ -1,0 +1,51 @@
+//! A real recording with odd times, weights and counts. Any part of it must be safe to read, sum and diagnose.
+#![no_main]
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use feedscope_analysis::{Subject, diagnose};
+use feedscope_attribute::{Options, Rules, attribute};
+use feedscope_profile::recording::{Part, Writer, decode, decode_part};
+use feedscope_profile::{Id, Profile};
+
+static RULES: LazyLock<Rules> = LazyLock::new(Rules::builtin);
+static REAL: LazyLock<Profile> = LazyLock::new(|| {
+    decode(Path::new("real"), include_bytes!("../../tests/recordings/causes/no-prefetch-slow.fsr")).unwrap()
+});
+static COUNTED: LazyLock<Profile> = LazyLock::new(|| {
+    decode(Path::new("real"), include_bytes!("../../tests/recordings/causes/short-epochs-slow.fsr")).unwrap()
+});
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Some((&[which, room, from], edits)) = bytes.split_first_chunk() else { return };
+    let mut profile = if which % 2 == 0 { REAL.clone() } else { COUNTED.clone() };
+    for &[kind, low, high, digits, shift] in edits.as_chunks().0 {
+        let (at, value) =
+            (usize::from(u16::from_le_bytes([low, high])), (digits as i8 as u64).rotate_left(shift.into()));
+        let (samples, readings) = (profile.samples.len(), profile.readings.len());
+        let sample = &mut profile.samples[at % samples];
+        match kind % 8 {
+            0 => sample.time = value,
+            1 => sample.weight = value,
+            2 => sample.stack = Id::new(value as usize % profile.stacks.len()),
+            3 => sample.thread = Id::new(value as usize % profile.threads.len()),
+            4 => sample.event = Id::new(value as usize % profile.events.len()),
+            5 if readings > 0 => profile.readings[at % readings].value = value as i64,
+            6 if readings > 0 => profile.readings[at % readings].time = value,
+            _ => profile.samples.truncate((at % samples).max(1)),
+        }
+    }
+    let start = profile.origin_unix_ns + u64::from(from) * 30_000_000;
+    let part = Part {
+        window: (which & 2 != 0).then_some(start..start + 1_000_000_000),
+        room: 8 * usize::from(room),
+        cuts: true,
+    };
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    writer.flush(&mut profile).unwrap();
+    let profile = decode_part(Path::new("odd"), &writer.into_inner(), &part).unwrap();
+    let attribution = attribute(&profile, &RULES, &Options::default());
+    let (window, threads) = (&(0..u64::MAX), &profile.threads.map(|_| true));
+    diagnose(Subject { profile: &profile, attribution: &attribution, window, threads });
+});

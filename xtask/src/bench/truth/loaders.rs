@@ -1,0 +1,134 @@
+//! The verdict on each job of `tests/workloads/loaders`, against its own clock.
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::lab::{Job, Lab, Truth};
+use super::{Cell, Table, percent_off};
+
+const COLUMNS: &[&str] = &[
+    "Job",
+    "Name",
+    "Lost",
+    "Error of `lost_share` (3 points)",
+    "Error of batches a second (2%)",
+    "Error of items a second (2%)",
+    "First row",
+    "Verdict",
+    "Workers",
+    "Epochs",
+    "Each loader",
+];
+
+#[derive(Deserialize)]
+struct List {
+    job: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    name: String,
+    title: String,
+    starved: bool,
+    verdict: Option<Withheld>,
+    #[serde(flatten)]
+    job: Job,
+}
+
+/// Why a job must get no verdict.
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "kebab-case")]
+enum Withheld {
+    /// It has no loader.
+    None,
+    /// Only the user can name the line that gets the batch.
+    ByLine,
+}
+
+pub fn measure(lab: &Lab) -> Result<()> {
+    let entries = lab.chosen(lab.list::<List>("jobs.toml")?.job, |entry| &entry.name)?;
+    let mut table = Table::new(COLUMNS);
+    for entry in &entries {
+        table.row(&entry.title, judge(lab, entry));
+    }
+    table.finish()
+}
+
+fn judge(lab: &Lab, entry: &Entry) -> Result<Vec<Cell>> {
+    let run = lab.run(&entry.name, &entry.job)?;
+    let (truth, mut report) = (&run.truth, lab.ask("report", &run, &[])?);
+    ensure!(report.is_object(), "there is no report");
+    let verdict = verdict(entry, &report);
+    if entry.verdict == Some(Withheld::ByLine) {
+        let line = truth.marks.get("next-batch").context("no line is marked `# next-batch`")?;
+        report = lab.ask("report", &run, &[format!("--next-batch={}", line[0])])?;
+    }
+    let loader = &report["loader"];
+    let rate = |key: &str, real| Cell::error(percent_off(loader[key].as_f64(), real), 2.0, "%");
+    // Rows in brackets, such as the model's, are no steps of the loader.
+    let mut rows = report["rows"].as_array().into_iter().flatten().filter_map(|row| row["name"].as_str());
+    let first = rows.find(|name| !name.starts_with('[')).unwrap_or("none");
+    let cells = [
+        Some(Cell::plain(format!("`{}`", entry.name))),
+        truth.lost.map(|lost| Cell::plain(format!("{:.0}%", 100.0 * lost))),
+        truth.lost.map(|_| Cell::error(points_off(loader, truth), 3.0, "")),
+        truth.batches_per_second.map(|real| rate("batches_per_second", real)),
+        truth.items_per_second.map(|real| rate("items_per_second", real)),
+        truth.costly.as_ref().map(|costly| compared(format!("`{first}`"), format!("`{costly}`"))),
+        Some(verdict),
+        truth.workers.map(|real| compared(&loader["workers"], real)),
+        truth.epochs.map(|real| compared(&loader["epochs"], real)),
+        (!truth.loaders.is_empty()).then(|| each_loader(&report, &truth.loaders)),
+    ];
+    Ok(cells.into_iter().map(|cell| cell.unwrap_or(Cell::plain(""))).collect())
+}
+
+fn points_off(loader: &Value, truth: &Truth) -> Option<f64> {
+    // A job's own clock cannot tell preprocessing in its loop from waiting.
+    let lost = loader["lost_share"].as_f64()? + loader["in_loop_share"].as_f64().unwrap_or(0.0);
+    Some(100.0 * (lost - truth.lost?))
+}
+
+fn compared(found: impl ToString, real: impl ToString) -> Cell {
+    let (found, real) = (found.to_string(), real.to_string());
+    if found == real {
+        Cell::judged(found, true)
+    } else {
+        Cell::judged(format!("{found}, not {real}"), false)
+    }
+}
+
+fn verdict(entry: &Entry, report: &Value) -> Cell {
+    let cleared = report["verdict"].as_str().is_some_and(|text| text.contains("not your bottleneck"));
+    let measured = ["lost_share", "wait_share"].iter().any(|key| report["loader"][key].is_number());
+    let found = match (cleared, measured) {
+        (true, _) => "fed",
+        (false, true) => "starved",
+        (false, false) => "none",
+    };
+    let real = match (&entry.verdict, entry.starved) {
+        (Some(_), _) => "none",
+        (None, true) => "starved",
+        (None, false) => "fed",
+    };
+    compared(found, real)
+}
+
+/// The report names loaders in its own way, so each true one is paired with the nearest that is left.
+fn each_loader(report: &Value, truths: &[Truth]) -> Cell {
+    let mut left: Vec<_> = report["loaders"].as_array().into_iter().flatten().collect();
+    if left.len() != truths.len() {
+        return Cell::judged(format!("{} loaders, not {}", left.len(), truths.len()), false);
+    }
+    let mut cells = Vec::new();
+    for truth in truths {
+        let distance = |loader: &Value| points_off(loader, truth).map_or(f64::INFINITY, f64::abs);
+        left.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
+        let loader = left.remove(0);
+        cells.push(Cell::error(points_off(loader, truth), 3.0, " points"));
+        cells.extend(truth.workers.map(|real| compared(&loader["workers"], real)));
+    }
+    let text: Vec<_> = cells.iter().map(|cell| cell.text.as_str()).collect();
+    Cell::judged(text.join("; "), cells.iter().all(|cell| cell.met == Some(true)))
+}

@@ -111,6 +111,7 @@ impl Heap {
             instance: None,
             collecting: false,
             object: 0,
+            address: link.address,
             entry: link.entry,
             anchor: link.anchor,
         };

@@ -100,6 +100,11 @@ impl Interpreter {
         self.watcher = Watcher::new(rules);
     }
 
+    /// Says whether the process may hold a trainer. [Nested](Watch::nested) objects are read only if so.
+    pub fn set_may_train(&mut self, may_train: bool) {
+        self.watcher.is_worker = !may_train;
+    }
+
     /// Reads the numbers of the watched objects that `tid` uses, given the `frames` just read from it, and
     /// gives those their instances. `now` is in nanoseconds, on any one clock.
     pub fn count(&mut self, memory: &dyn Memory, tid: u32, frames: &mut [Frame], now: u64) {

@@ -100,10 +100,13 @@ pub struct Layout {
     /// Which thread-local copy of the bytecode the frame runs.
     pub(crate) frame_copy: Option<u64>,
     pub(crate) frame_locals: u64,
+    /// The generator that owns the frame, in versions in which the frame is no part of it.
+    pub(crate) frame_generator: Option<u64>,
 
     pub(crate) code_flags: u64,
     pub(crate) code_arguments: u64,
     pub(crate) code_locals: u64,
+    pub(crate) code_local_names: u64,
     pub(crate) code_stack: u64,
     pub(crate) code_first_line: u64,
     pub(crate) code_file: u64,
@@ -122,6 +125,9 @@ pub struct Layout {
     pub(crate) function_code: u64,
     /// A generator's frame, or before 3.11 a pointer to it.
     pub(crate) generator_frame: u64,
+    /// The byte with its state, and that byte's value once it has finished. Before 3.11 it then has no frame.
+    pub(crate) generator_state: Option<u64>,
+    pub(crate) generator_finished: Option<u64>,
 
     /// The reference count; in free-threaded builds the owning thread's, beside that of all others.
     pub(crate) object_count: u64,

@@ -52,6 +52,8 @@ pub struct Frame {
     pub collecting: bool,
     /// The receiver's address, or zero.
     object: u64,
+    /// Its own address.
+    address: u64,
     /// Whether this is the outermost of the frames that one native evaluation call runs.
     pub entry: bool,
     /// An address inside the C stack frame of that evaluation call. 3.9 has none.

@@ -6,12 +6,36 @@ use std::sync::Arc;
 
 use crate::Class;
 
-/// The objects of some classes, and what to read from them. Each list of paths holds alternatives,
+/// What a rule can tell objects by.
+#[derive(Debug, Clone, Copy)]
+pub enum Kind<'a> {
+    /// An instance of this class.
+    Instance(&'a Class),
+    /// A generator. Its local variables are its attributes.
+    Generator {
+        /// The name of its function.
+        function: &'a str,
+        /// That function's file.
+        file: &'a str,
+    },
+}
+
+/// Whether objects of a kind are meant.
+pub type Test = Arc<dyn Fn(Kind) -> bool + Send + Sync>;
+
+/// Objects of some kinds, and what to read from them. Each list of paths holds alternatives,
 /// of which the first that leads somewhere counts.
 #[derive(Clone)]
 pub struct Watch {
-    /// Whether objects of a class are watched.
-    pub class: Arc<dyn Fn(&Class) -> bool + Send + Sync>,
+    /// Which objects are watched.
+    pub applies: Test,
+    /// Whether they also serve inside workers and other loaders, where they yield items rather than batches.
+    /// Then only the outermost is watched, and only if it has a batch size.
+    pub nested: bool,
+    /// The stages that hand batches on whole. One that has no batch size has that of its sources.
+    pub through: Test,
+    /// Each leads from such a stage to some of its sources. A generator's are the generators that it holds.
+    pub sources: Vec<Path>,
     /// Leads to the object that all iterators of one loader share.
     pub identity: Vec<Path>,
     /// Leads to a number that differs from one object to the next, and never changes. It is not stored.
@@ -55,6 +79,8 @@ pub enum Take {
     Length,
     /// The sum of the numbers, or of the items of a list or tuple.
     Sum,
+    /// A generator's count that rises after each `yield`, and so is one behind while the generator is suspended.
+    Yielded,
     /// The name of its class; of a function, the function's own.
     Class,
 }
@@ -67,9 +93,10 @@ impl FromStr for Path {
             None => (Take::Value, text),
             Some(("len", inner)) => (Take::Length, inner),
             Some(("sum", inner)) => (Take::Sum, inner),
+            Some(("yielded", inner)) => (Take::Yielded, inner),
             Some(("class", inner)) => (Take::Class, inner),
             Some((other, _)) => {
-                return Err(format!("{other}() cannot be called; use len(), sum() or class()"));
+                return Err(format!("{other}() cannot be called; use len(), sum(), yielded() or class()"));
             }
         };
         let mut steps = Vec::new();

@@ -37,7 +37,8 @@ pub(crate) struct Watched {
     pub worker_pids: Vec<u32>,
 }
 
-/// Every iterator that was read, in the order in which they were found; or else those that were traced.
+/// Every iterator whose count was read, in the order in which they were found, or else those that were traced.
+/// After them come those that have only a batch size.
 pub(crate) fn watched(profile: &Profile) -> Vec<Watched> {
     let mut all = profile.objects.map(|object| Watched {
         thread: object.thread,
@@ -66,10 +67,27 @@ pub(crate) fn watched(profile: &Profile) -> Vec<Watched> {
             _ => {}
         }
     }
-    let mut all: Vec<_> = all.values().filter(|it| !it.counts.is_empty()).cloned().collect();
-    all.iter_mut().for_each(|it| it.counts.sort_by_key(|(time, _)| *time));
-    all.sort_by_key(|it| it.counts[0].0);
-    if all.is_empty() { traced(profile) } else { all }
+    let (mut counted, uncounted): (Vec<_>, Vec<_>) =
+        all.values().cloned().partition(|it| !it.counts.is_empty());
+    counted.iter_mut().for_each(|it| it.counts.sort_by_key(|(time, _)| *time));
+    counted.sort_by_key(|it| it.counts[0].0);
+    if counted.is_empty() {
+        counted = traced(profile);
+    }
+    counted.extend(uncounted.into_iter().filter(|it| it.batch_size().is_some()));
+    counted
+}
+
+impl Watched {
+    fn batch_size(&self) -> Option<i64> {
+        self.settings.as_ref()?.batch_size
+    }
+}
+
+/// The settings of `iterators`, if they agree on the batch size.
+pub(super) fn agreed<'a>(mut iterators: impl Iterator<Item = &'a Watched>) -> Option<Settings> {
+    let first = iterators.next()?;
+    first.settings.clone().filter(|_| iterators.all(|it| it.batch_size() == first.batch_size()))
 }
 
 fn traced(profile: &Profile) -> Vec<Watched> {

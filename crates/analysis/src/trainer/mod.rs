@@ -7,6 +7,7 @@ mod missed;
 mod pieces;
 mod turns;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use feedscope_attribute::{Attribution, Phase};
@@ -66,6 +67,7 @@ impl History {
     ) -> Self {
         let exact = profile.runs[profile.process_of(thread).run].facts.contains_key(fact::EXACT_WAITS);
         missed::estimate(&mut pieces, exact);
+        let (watched, uncounted) = watched.split_at(watched.partition_point(|it| !it.counts.is_empty()));
         let loaders = turns::assign(profile, attribution, thread, &mut pieces, watched);
         let (sole, ongoing) = (loaders.len() == 1, profile.threads[thread].end.is_none());
         let supply = |(index, (turn, own)): (usize, (usize, Vec<&Watched>))| {
@@ -77,13 +79,28 @@ impl History {
             if epochs.is_empty() {
                 let steps = cycles::steps(profile, attribution, thread, &pieces, signs.makers);
                 epochs = epochs::from_pieces(&pieces, &asks, &steps, signs, ongoing);
-                epochs::borrow_counts(&mut epochs, &behind, steps.is_exact);
+                // Of several such threads, each counts only its part.
+                if behind.iter().all(|it| it.thread == behind[0].thread) {
+                    epochs::borrow_counts(&mut epochs, &behind, steps.is_exact);
+                }
             }
             let known = if own.is_empty() { &behind } else { &own };
+            let read = known.iter().max_by_key(|it| it.counts.len()).and_then(|it| it.settings.clone());
+            let settings = read.or_else(|| {
+                let asking = pieces.iter().filter(|piece| asks(piece));
+                let asked: BTreeSet<_> =
+                    asking.filter_map(|it| attribution.loader_instance(it.stack?)).collect();
+                // A well-fed trainer is never seen inside its iterator, nor is one whose helper thread asks it.
+                let is_meant = |it: &&Watched| match asked.is_empty() {
+                    true => sole,
+                    false => it.thread == thread && asked.contains(&it.instance),
+                };
+                counters::agreed(uncounted.iter().filter(is_meant))
+            });
             (!epochs.is_empty()).then(|| Supply {
                 epochs,
                 turn,
-                settings: known.iter().max_by_key(|it| it.counts.len()).and_then(|it| it.settings.clone()),
+                settings,
                 worker_pids: known.iter().flat_map(|it| it.worker_pids.iter().copied()).collect(),
                 active_workers: known.iter().flat_map(|it| it.active_workers.iter().copied()).collect(),
             })

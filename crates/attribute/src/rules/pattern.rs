@@ -74,17 +74,19 @@ impl Matcher {
     pub fn matches_function(&self, function: &Function, library: &str) -> bool {
         match function.kind {
             FrameKind::Marker if function.name != Function::COLLECTING => false,
-            FrameKind::Python => {
-                !self.is_native()
-                    && passes(&self.function, |pattern| pattern.matches_end(&function.name, '.'))
-                    && passes(&self.file, |pattern| pattern.matches_end(&function.file, '/'))
-            }
+            FrameKind::Python => !self.is_native() && self.matches_code(&function.name, &function.file),
             FrameKind::Native | FrameKind::Kernel | FrameKind::Marker => {
                 self.is_native()
                     && passes(&self.library, |pattern| pattern.matches(library))
                     && passes(&self.symbol, |pattern| pattern.matches(names::symbol(&function.name)))
             }
         }
+    }
+
+    /// Whether the Python function `name` in `file` passes.
+    pub fn matches_code(&self, name: &str, file: &str) -> bool {
+        passes(&self.function, |pattern| pattern.matches_end(name, '.'))
+            && passes(&self.file, |pattern| pattern.matches_end(file, '/'))
     }
 
     /// Whether `class` or one of its bases passes.

@@ -3,21 +3,26 @@
 //! We hold no reference to them, so each read first checks that the object is alive and still the same
 //! one. The job may run meanwhile: a change counts only if a second read finds it too.
 
+mod generators;
+mod news;
 mod search;
 mod values;
+mod watched;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use feedscope_profile::keys::number::{BATCH_SIZE, BATCHES, OUTSTANDING, PERSISTENT, PREFETCH, WORKERS};
-use feedscope_profile::watch::{Path, Watch};
+use feedscope_profile::keys::number::{BATCH_SIZE, BATCHES, OUTSTANDING, PREFETCH, WORKERS};
+use feedscope_profile::watch::{Kind, Path, Watch};
 use rustc_hash::FxHashMap;
 
-use self::values::{Names, Values};
+pub use self::news::{Change, News};
+use self::values::{Names, Values, first_for};
+use self::watched::{State, Watched, number, place};
 use crate::heap::Heap;
 use crate::memory::{Extent, Scratch, View, digest};
 use crate::seen::Seen;
-use crate::{Class, Frame, Memory, Shared};
+use crate::{Frame, Memory};
 
 const MS: u64 = 1_000_000;
 /// However often a thread is sampled, the count of an object that it is not inside is read no oftener.
@@ -31,37 +36,6 @@ const SEARCH_EVERY: std::ops::Range<u64> = 50 * MS..3200 * MS;
 const MAX_WATCHED: usize = 64;
 /// Entries that the tables of classes and identities may hold.
 const MAX_KNOWN: usize = u16::MAX as usize;
-
-/// Something learnt about a watched object.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct News {
-    /// The time that the caller gave.
-    pub time: u64,
-    /// The thread that uses the object, in the job's own pid namespace.
-    pub tid: u32,
-    /// The object's address. It stands for the object that was last [found](Change::Found) there.
-    pub object: u64,
-    /// What is new.
-    pub change: Change,
-}
-
-/// What is new about a watched object.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Change {
-    /// The object itself.
-    Found {
-        /// Its class.
-        class: Arc<Shared<Class>>,
-        /// The ordinal of its identity in this process.
-        instance: u16,
-        /// The names that the rule asks for.
-        texts: BTreeMap<String, String>,
-    },
-    /// Another thread uses it now.
-    Moved,
-    /// A number has a new value.
-    Number(String, i64),
-}
 
 /// The job's memory and what reading it takes.
 pub(crate) struct Access<'a> {
@@ -86,94 +60,18 @@ impl Access<'_> {
     }
 }
 
-/// What tells an object from an earlier one at its address.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Marks {
-    kind: u64,
-    identity: u64,
-    serial: i64,
-}
-
-/// One read of an object. Its numbers are in the rule's order, and `None` where absent or not read.
-#[derive(Debug, Clone, PartialEq, Eq)]
-enum State {
-    Dead,
-    /// It is being set up, or was changed during the read.
-    Unready,
-    Alive(Marks, Vec<Option<Vec<i64>>>),
-}
-
-impl State {
-    fn read(values: &mut Values, rule: &Watch, (object, kind): (u64, u64), all: bool) -> Self {
-        if values.live_type(object) != Some(kind) {
-            return Self::Dead;
-        }
-        let identity =
-            if rule.identity.is_empty() { Some(kind) } else { values.object(object, &rule.identity) };
-        let serial =
-            if rule.serial.is_empty() { Some(vec![0]) } else { values.numbers(object, &rule.serial) };
-        let (Some(identity), Some(&[serial])) = (identity, serial.as_deref()) else { return Self::Unready };
-        let number = |(name, paths): &(String, Vec<Path>)| {
-            (all || name == BATCHES || name == OUTSTANDING).then(|| values.numbers(object, paths))?
-        };
-        Self::Alive(Marks { kind, identity, serial }, rule.numbers.iter().map(number).collect())
-    }
-}
-
-#[derive(Debug)]
-struct Watched {
-    address: u64,
-    rule: usize,
-    tid: u32,
-    instance: u16,
-    marks: Marks,
-    numbers: Vec<Option<Vec<i64>>>,
-    /// What the last read of the count alone, and of all numbers, looked at.
-    hints: [Vec<Extent>; 2],
-    counted: u64,
-    read_all: u64,
-}
-
-fn number(rule: &Watch, numbers: &[Option<Vec<i64>>], name: &str) -> Option<i64> {
-    let index = rule.numbers.iter().position(|(known, _)| known == name)?;
-    numbers[index].as_ref()?.first().copied()
-}
-
-impl Watched {
-    /// Whether `marks` and `numbers` are of this very object. Only a persistent one starts counting again.
-    fn is_same(&self, rule: &Watch, marks: Marks, numbers: &[Option<Vec<i64>>]) -> bool {
-        let fell = number(rule, numbers, BATCHES)
-            .is_some_and(|now| Some(now) < number(rule, &self.numbers, BATCHES));
-        marks == self.marks && (!fell || number(rule, &self.numbers, PERSISTENT) > Some(0))
-    }
-
-    fn is_as_known(&self, state: &State) -> bool {
-        let State::Alive(marks, numbers) = state else { return false };
-        *marks == self.marks
-            && numbers.iter().zip(&self.numbers).all(|(new, old)| new.is_none() || new == old)
-    }
-
-    /// Takes over the numbers that were read, and tells of the values that are new.
-    fn update(&mut self, rule: &Watch, numbers: Vec<Option<Vec<i64>>>, time: u64, news: &mut Vec<News>) {
-        for (((name, _), old), new) in rule.numbers.iter().zip(&mut self.numbers).zip(numbers) {
-            let Some(new) = new else { continue };
-            for &value in new.iter().filter(|value| old.as_ref().is_none_or(|old| !old.contains(value))) {
-                let change = Change::Number(name.clone(), value);
-                news.push(News { time, tid: self.tid, object: self.address, change });
-            }
-            *old = Some(new);
-        }
-    }
-}
-
 /// The watched objects of one process.
 #[derive(Debug, Default)]
 pub(crate) struct Watcher {
     rules: Arc<[Watch]>,
     /// Whether the process is a fork of one that we know, and so holds copies of its objects.
     is_fork: bool,
-    /// The rule of each class, by its id.
-    rule_of: FxHashMap<u64, Option<usize>>,
+    /// Whether it is known to hold no trainer.
+    pub is_worker: bool,
+    /// The rule of each class and of each generator's code, by whether it is code and by its id.
+    rule_of: FxHashMap<(bool, u64), Option<usize>>,
+    /// Nested objects that had no batch size, and when they may be tried again.
+    refused: FxHashMap<u64, u64>,
     names: Names,
     watched: Vec<Watched>,
     instances: FxHashMap<u64, u16>,
@@ -188,27 +86,40 @@ impl Watcher {
     }
 
     pub fn fork(&self) -> Self {
-        Self { is_fork: true, search_pause: SEARCH_EVERY.end, ..Self::new(self.rules.clone()) }
+        Self {
+            is_fork: true,
+            is_worker: true,
+            search_pause: SEARCH_EVERY.end,
+            ..Self::new(self.rules.clone())
+        }
     }
 
     /// Reads the objects that `tid` is inside or has used, and gives `frames` their instances.
     pub fn sampled(&mut self, access: &mut Access, tid: u32, frames: &mut [Frame]) {
         let own = self.first_own(frames.iter());
-        let mut last = (0, None);
+        let mut last = None;
         for frame in &mut frames[own..] {
-            let Some(class) = frame.receiver.clone().filter(|class| self.rule(class).is_some()) else {
+            let Some((rule, is_generator)) = self.rule(frame) else { continue };
+            let is_inner = last.is_some();
+            let last = last.get_or_insert((0, None));
+            if self.rules[rule].nested && (is_inner || self.is_worker) {
                 continue;
+            }
+            let object = match is_generator {
+                true => access.read(&mut self.names, &mut Vec::new(), |it| it.generator_of(frame.address)),
+                false => Some(frame.object),
             };
-            if last.0 != frame.object {
-                last = (frame.object, self.meet(access, tid, frame.object, &class));
+            let Some(object) = object else { continue };
+            if last.0 != object {
+                *last = (object, self.meet(access, tid, object, rule));
             }
             frame.instance = last.1;
-            if frame.code.name.ends_with("__next__") {
-                self.hand_over(frame.object, tid, access.now);
+            if is_generator || frame.code.name.ends_with("__next__") {
+                self.hand_over(object, tid, access.now);
             }
         }
         let now = access.now;
-        self.refresh_where(access, |watched| watched.tid == tid && now >= watched.counted + COUNT_EVERY);
+        self.refresh_where(access, |it| it.is_counter && it.tid == tid && now >= it.counted + COUNT_EVERY);
     }
 
     /// Reads the objects that have not been read for a while, and now and then searches `threads` for more.
@@ -224,10 +135,12 @@ impl Watcher {
         let mut is_searched = false;
         for (tid, frames) in threads {
             let own = &frames[self.first_own(frames.iter().map(|seen| &seen.frame))..];
-            let held = access.read(&mut self.names, &mut Vec::new(), |values| search::held_by(values, own));
-            for (object, class) in held {
-                if self.index_of(object).is_none() {
-                    self.meet(access, tid, object, &class);
+            let search = |values: &mut Values| search::held_by(values, own, &self.rules);
+            let held = access.read(&mut self.names, &mut Vec::new(), search);
+            let skips_nested = self.is_worker || own.iter().any(|seen| self.rule(&seen.frame).is_some());
+            for (object, rule) in held {
+                if self.index_of(object).is_none() && !(skips_nested && self.rules[rule].nested) {
+                    self.adopt(access, tid, object, rule);
                 }
             }
             is_searched = true;
@@ -254,14 +167,21 @@ impl Watcher {
         first
     }
 
-    fn rule(&mut self, class: &Shared<Class>) -> Option<usize> {
+    /// The rule for the object that `frame` is inside, and whether that is the frame's own generator.
+    fn rule(&mut self, frame: &Frame) -> Option<(usize, bool)> {
         if self.rule_of.len() >= MAX_KNOWN {
             self.rule_of.clear();
         }
-        *self
-            .rule_of
-            .entry(class.id())
-            .or_insert_with(|| self.rules.iter().position(|rule| (rule.class)(class)))
+        let code = &frame.code;
+        let generator = Kind::Generator { function: &code.name, file: &code.file };
+        let kinds = [
+            code.generator.then(|| ((true, code.id()), generator)),
+            frame.receiver.as_ref().map(|class| ((false, class.id()), Kind::Instance(class))),
+        ];
+        kinds.into_iter().flatten().find_map(|(key, kind)| {
+            let rule = *self.rule_of.entry(key).or_insert_with(|| first_for(kind, &self.rules));
+            Some((rule?, key.0))
+        })
     }
 
     fn index_of(&self, address: u64) -> Option<usize> {
@@ -271,19 +191,13 @@ impl Watcher {
     fn hand_over(&mut self, object: u64, tid: u32, time: u64) {
         if let Some(watched) = self.watched.iter_mut().find(|it| it.address == object && it.tid != tid) {
             watched.tid = tid;
-            self.news.push(News { time, tid, object, change: Change::Moved });
+            let is_nested = self.rules[watched.rule].nested;
+            self.news.push(News { time, tid, object, is_nested, change: Change::Moved });
         }
     }
 
     /// Reads an object that `tid` holds, known or not, and gives its instance.
-    fn meet(
-        &mut self,
-        access: &mut Access,
-        tid: u32,
-        object: u64,
-        class: &Arc<Shared<Class>>,
-    ) -> Option<u16> {
-        let rule = self.rule(class)?;
+    fn meet(&mut self, access: &mut Access, tid: u32, object: u64, rule: usize) -> Option<u16> {
         if let Some(index) = self.index_of(object) {
             if self.refresh(access, index) {
                 return Some(self.watched[index].instance);
@@ -297,9 +211,14 @@ impl Watcher {
     fn adopt(&mut self, access: &mut Access, tid: u32, object: u64, index: usize) -> Option<u16> {
         let (rules, time, mut hints) = (self.rules.clone(), access.now, Vec::new());
         let rule = rules.get(index).filter(|_| self.watched.len() < MAX_WATCHED)?;
+        self.refused.retain(|_, until| time < *until);
+        if self.refused.contains_key(&object) {
+            return None;
+        }
         let mut read = || {
             access.read(&mut self.names, &mut hints, |values| {
                 let (kind, class) = (values.live_type(object)?, values.class(object)?);
+                values.rule(object, &rules).filter(|&rule| rule == index)?;
                 let State::Alive(marks, numbers) = State::read(values, rule, (object, kind), true) else {
                     return None;
                 };
@@ -309,8 +228,15 @@ impl Watcher {
             })
         };
         let first = read()?;
-        let (class, marks, numbers, texts) = read().filter(|second| *second == first)?;
-        self.rule(&class).filter(|&rule| rule == index)?;
+        let (class, marks, mut numbers, texts) = read().filter(|second| *second == first)?;
+        if let Some(at) = place(rule, BATCH_SIZE).filter(|&at| numbers[at].is_none()) {
+            let size = |values: &mut Values| values.batch_size(object, rule, &rule.numbers[at].1);
+            numbers[at] = access.read(&mut self.names, &mut Vec::new(), size).map(|size| vec![size]);
+            if rule.nested && numbers[at].is_none() {
+                self.refused.insert(object, time + ALL_EVERY);
+                return None;
+            }
+        }
         // The texts and settings tell apart most identities that had one address in turn.
         let is_setting = |name: &str| [WORKERS, BATCH_SIZE, PREFETCH].contains(&name);
         let settings: Vec<_> =
@@ -320,12 +246,14 @@ impl Watcher {
             ..MAX_KNOWN => *self.instances.entry(identity).or_insert(next as u16),
             _ => self.instances.get(&identity).copied().unwrap_or(u16::MAX),
         };
-        self.news.push(News { time, tid, object, change: Change::Found { class, instance, texts } });
+        let change = Change::Found { class, instance, texts };
+        self.news.push(News { time, tid, object, is_nested: rule.nested, change });
         let mut watched = Watched {
             address: object,
             rule: index,
             tid,
             instance,
+            is_counter: place(rule, BATCHES).is_some(),
             marks,
             numbers: vec![None; numbers.len()],
             hints: [Vec::new(), hints],
@@ -354,7 +282,8 @@ impl Watcher {
     fn refresh(&mut self, access: &mut Access, index: usize) -> bool {
         let (watched, now) = (&mut self.watched[index], access.now);
         let rule = &self.rules[watched.rule];
-        let is_starting = number(rule, &watched.numbers, BATCHES).is_none_or(|batches| batches == 0);
+        let is_starting =
+            watched.is_counter && number(rule, &watched.numbers, BATCHES).is_none_or(|batches| batches == 0);
         let all = now >= watched.read_all + if is_starting { ALL_EVERY_AT_FIRST } else { ALL_EVERY };
         let mut read = |watched: &mut Watched, all: bool| {
             let object = (watched.address, watched.marks.kind);

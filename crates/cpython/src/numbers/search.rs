@@ -1,30 +1,26 @@
 //! Finds the objects that a thread's frames hold. A trainer that is well fed is seldom caught inside
 //! its iterator, but the loop's frame holds that all the while, if perhaps behind a few wrappers.
 
-use std::sync::Arc;
-
+use feedscope_profile::watch::Watch;
 use rustc_hash::FxHashSet;
 
 use super::values::Values;
-use crate::layout::Calls;
+use crate::objects;
 use crate::seen::Seen;
-use crate::{Class, Shared, objects};
 
 /// Wrappers that are looked through, as in `enumerate(tqdm(islice(accelerate's generator)))`.
 const LEVELS: usize = 7;
 /// Objects that one search of one thread looks at.
 const MAX_OBJECTS: usize = 2048;
-/// Slots of a generator's frame that are looked at.
-const MAX_SLOTS: u64 = 256;
 /// Built-in types that keep what they wrap in one of their first two members, as those of `itertools` do.
 const WRAPPERS: [&str; 5] = ["cell", "enumerate", "filter", "map", "zip"];
 
-/// The live objects in the locals and value stacks of `frames` and in the globals of the outermost,
-/// and in the iterators and generators among them.
+/// The objects that `rules` name, each with its rule, in the locals and value stacks of `frames`, in the
+/// globals of the outermost, and in the other iterators and generators among them.
 ///
 /// The thread may be running, and slots above the top of a value stack are stale. Both can only lead
 /// to something that is no live object, which is left out.
-pub(super) fn held_by(values: &mut Values, frames: &[Seen]) -> Vec<(u64, Arc<Shared<Class>>)> {
+pub(super) fn held_by(values: &mut Values, frames: &[Seen], rules: &[Watch]) -> Vec<(u64, usize)> {
     let layout = values.types.layout;
     let mut level = Vec::new();
     for seen in frames {
@@ -51,8 +47,12 @@ pub(super) fn held_by(values: &mut Values, frames: &[Seen]) -> Vec<(u64, Arc<Sha
         values.view.fetch();
         for (object, is_wrapped) in std::mem::take(&mut level) {
             let Some(class) = values.class(object) else { continue };
+            if let Some(rule) = values.rule(object, rules) {
+                found.push((object, rule));
+                continue;
+            }
             let inside = match (class.module.as_str(), class.name.as_str()) {
-                ("builtins", "generator") => generator_slots(values, object),
+                ("builtins", "generator") => values.slots(object),
                 // `zip` and `map` keep their iterators in a tuple.
                 ("builtins", "tuple") if is_wrapped => values.items(object),
                 ("builtins", name) if !WRAPPERS.contains(&name) => None,
@@ -66,23 +66,7 @@ pub(super) fn held_by(values: &mut Values, frames: &[Seen]) -> Vec<(u64, Arc<Sha
                 _ => None,
             };
             level.extend(inside.into_iter().flatten().map(|object| (object, false)));
-            found.push((object, class));
         }
     }
     found
-}
-
-fn generator_slots(values: &mut Values, generator: u64) -> Option<Vec<u64>> {
-    let (layout, view) = (values.types.layout, &mut *values.view);
-    let frame = match layout.calls {
-        Calls::OneFrameEach => view.word(generator, layout.generator_frame).ok()?,
-        _ => generator + layout.generator_frame,
-    };
-    let code = layout.untag(view.word(frame, layout.frame_code).ok()?);
-    let code = view.get(code, layout.code_size()).ok()?;
-    // Before 3.11 cells lie between the locals and the value stack, and are not counted among either.
-    let cells = if layout.code_cells.is_some() { 8 } else { 0 };
-    let count = u64::from(code.int(layout.code_locals)) + cells + u64::from(code.int(layout.code_stack));
-    let slots = view.get(frame + layout.frame_locals, 8 * count.min(MAX_SLOTS)).ok()?;
-    Some(slots.words().map(|slot| layout.untag(slot)).collect())
 }

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use feedscope_profile::watch::{Path, Step, Take};
-use rustc_hash::FxHashMap;
+use feedscope_profile::watch::{Kind, Path, Step, Take, Watch};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::classes::Types;
 use crate::memory::View;
@@ -22,9 +22,16 @@ const TYPE: u64 = 1 << 31;
 const DIGIT_BITS: u32 = 30;
 /// Digits enough for any 64-bit integer.
 const MAX_DIGITS: u64 = 3;
+/// Stages that are looked through for a batch size. Each worker may add a few.
+const MAX_STAGES: usize = 512;
 
 /// Where the interned strings that name attributes lie, so that a key is known by its address.
 pub(super) type Names = FxHashMap<String, u64>;
+
+/// The first of `rules` that applies to objects of `kind`.
+pub(super) fn first_for(kind: Kind, rules: &[Watch]) -> Option<usize> {
+    rules.iter().position(|rule| (rule.applies)(kind))
+}
 
 /// Reads values from one view of the job's memory.
 pub(super) struct Values<'a, 'm> {
@@ -57,6 +64,42 @@ impl Values<'_, '_> {
         self.types.classes.resolve(self.view, self.types.layout, self.types.catalog, kind).ok()
     }
 
+    /// The first of `rules` that applies to `object`.
+    pub fn rule(&mut self, object: u64, rules: &[Watch]) -> Option<usize> {
+        self.with_kind(object, |kind| first_for(kind, rules))?
+    }
+
+    /// What `test` says of the kind of `object`.
+    fn with_kind<T>(&mut self, object: u64, test: impl FnOnce(Kind) -> T) -> Option<T> {
+        if !self.is_generator(object) {
+            return Some(test(Kind::Instance(&*self.class(object)?)));
+        }
+        let (function, file) = self.function_of(object)?;
+        Some(test(Kind::Generator { function: &function, file: &file }))
+    }
+
+    /// The size of the batches that `object` yields: that of the nearest of its sources that have one by
+    /// `paths`. There is none if those differ, or if a stage on the way may change it.
+    pub fn batch_size(&mut self, object: u64, rule: &Watch, paths: &[Path]) -> Option<i64> {
+        let (mut open, mut visited, mut size) = (vec![object], FxHashSet::from_iter([object]), None);
+        while let Some(stage) = open.pop() {
+            if let Some(&[own]) = self.numbers(stage, paths).as_deref() {
+                (*size.get_or_insert(own) == own).then_some(())?;
+                continue;
+            }
+            let passes_on = self.with_kind(stage, &*rule.through)?;
+            let mut sources = self.held_generators(stage);
+            for path in &rule.sources {
+                sources.extend(self.follow(stage, &path.steps).unwrap_or_default());
+            }
+            if !passes_on || sources.is_empty() || visited.len() > MAX_STAGES {
+                return None;
+            }
+            open.extend(sources.into_iter().filter(|&source| visited.insert(source)));
+        }
+        size
+    }
+
     /// The one object that the first usable of `paths` leads to.
     pub fn object(&mut self, from: u64, paths: &[Path]) -> Option<u64> {
         paths.iter().find_map(|path| self.follow(from, &path.steps)?.pop())
@@ -70,6 +113,10 @@ impl Values<'_, '_> {
                 Take::Value => ends.into_iter().map(|end| self.integer(end)).collect(),
                 Take::Length => ends.into_iter().map(|end| self.length(end)).collect(),
                 Take::Sum => Some(vec![self.sum(ends)?]),
+                Take::Yielded => {
+                    let behind = i64::from(self.is_suspended(from)?);
+                    ends.into_iter().map(|end| self.integer(end)?.checked_add(behind)).collect()
+                }
                 Take::Class => None,
             }
         })
@@ -146,26 +193,30 @@ impl Values<'_, '_> {
 
     fn attribute(&mut self, object: u64, name: &str) -> Option<u64> {
         let layout = self.types.layout;
-        let (keys, values) = self.attributes(object)?;
+        let Some((keys, values)) = self.attributes(object) else { return self.local(object, name) };
         let entries = objects::entries(self.view, layout, keys).ok()?;
-        let known = self.names.get(name).and_then(|&key| entries.iter().position(|entry| entry.key == key));
-        let index = known.or_else(|| {
-            entries
-                .iter()
-                .for_each(|entry| self.view.want(entry.key, layout.string_ascii + name.len() as u64));
-            self.view.fetch();
-            let index = entries.iter().position(|entry| {
-                self.view.word(entry.key, layout.object_body) == Ok(name.chars().count() as u64)
-                    && objects::string(self.view, layout, entry.key).is_ok_and(|(text, _)| text == name)
-            })?;
-            self.names.insert(name.to_owned(), entries[index].key);
-            Some(index)
-        })?;
+        let index = self.index_of(name, entries.iter().map(|entry| entry.key))?;
         let value = match values {
             0 => entries[index].value,
             _ => self.view.word(values, layout.values_items + 8 * index as u64).ok()?,
         };
         (value != 0).then_some(value)
+    }
+
+    /// Which of the strings at `keys` is `name`.
+    pub fn index_of(&mut self, name: &str, keys: impl Iterator<Item = u64> + Clone) -> Option<usize> {
+        let layout = self.types.layout;
+        let known = self.names.get(name).and_then(|&known| keys.clone().position(|key| key == known));
+        known.or_else(|| {
+            keys.clone().for_each(|key| self.view.want(key, layout.string_ascii + name.len() as u64));
+            self.view.fetch();
+            let (index, key) = keys.enumerate().find(|&(_, key)| {
+                self.view.word(key, layout.object_body) == Ok(name.chars().count() as u64)
+                    && objects::string(self.view, layout, key).is_ok_and(|(text, _)| text == name)
+            })?;
+            self.names.insert(name.to_owned(), key);
+            Some(index)
+        })
     }
 
     /// The table of the names of an instance's attributes, and the array of their values. Instances of

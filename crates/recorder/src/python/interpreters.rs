@@ -163,10 +163,12 @@ impl Interpreters {
 
     /// Reads the numbers that no sample or look has for a while, and searches for more objects to watch.
     pub fn poll(&self) {
+        let trainers = self.trainers.chosen();
         for pid in self.by_pid.ids() {
             let Some(entry) = self.by_pid.get(pid) else { continue };
             let running = &mut *entry.running.lock().unwrap_or_else(PoisonError::into_inner);
             let memory = JobMemory { host: &*self.host, tid: pid, stack: StackCopy::default() };
+            running.interpreter.set_may_train(trainers.iter().any(|it| it.pid == pid));
             running.interpreter.poll(&memory, self.host.now());
             self.keep_news(pid, running);
         }
@@ -178,7 +180,7 @@ impl Interpreters {
             if let Some(ids) = &running.inner_ids {
                 news.tid = ids.outer.get(&news.tid).copied().unwrap_or(pid);
             }
-            if !matches!(news.change, Change::Number(..)) {
+            if !news.is_nested && !matches!(news.change, Change::Number(..)) {
                 self.trainers.propose(pid, news.tid, Some(Claim::Owner));
             }
             let mut queue = self.news.lock().unwrap_or_else(PoisonError::into_inner);

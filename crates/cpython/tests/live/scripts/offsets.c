@@ -8,11 +8,10 @@
 #define SINCE(minor) (PY_MINOR_VERSION >= minor)
 #if SINCE(14)
 #include <internal/pycore_interpframe_structs.h>
-#elif SINCE(11)
-#include <internal/pycore_frame.h>
 #endif
 #if SINCE(11)
 #include <internal/pycore_dict.h>
+#include <internal/pycore_frame.h>
 #include <internal/pycore_object.h>
 #endif
 
@@ -89,11 +88,13 @@ static void code(void) {
 #endif
 #if SINCE(11)
     MEMBER(code_locals, PyCodeObject, co_nlocalsplus);
+    MEMBER(code_local_names, PyCodeObject, co_localsplusnames);
     MEMBER(code_name, PyCodeObject, co_qualname);
     MEMBER(code_first_traceable, PyCodeObject, _co_firsttraceable);
     MEMBER(code_instructions, PyCodeObject, co_code_adaptive);
 #else
     MEMBER(code_locals, PyCodeObject, co_nlocals);
+    MEMBER(code_local_names, PyCodeObject, co_varnames);
     MEMBER(code_name, PyCodeObject, co_name);
     MEMBER(code_cells, PyCodeObject, co_cellvars);
     MEMBER(code_cell_arguments, PyCodeObject, co_cell2arg);
@@ -151,10 +152,13 @@ static void instances(void) {
 #endif
 #if SINCE(11)
     MEMBER(generator_frame, PyGenObject, gi_iframe);
+    MEMBER(generator_state, PyGenObject, gi_frame_state);
+    VALUE(generator_finished, FRAME_CLEARED);
     MEMBER(type_shared_keys, PyHeapTypeObject, ht_cached_keys);
     MEMBER(values_items, PyDictValues, values);
 #else
     MEMBER(generator_frame, PyGenObject, gi_frame);
+    MEMBER(frame_generator, PyFrameObject, f_gen);
     VALUE(values_items, 0);
 #endif
 #if SINCE(12)

@@ -310,4 +310,54 @@ def counted():
     feed.inside(count=0, found=True, instance=0)
 
 
+def epoch(source):
+    count = 0
+    for batch in source():
+        yield batch
+        count += 1  # noqa: SIM113
+
+
+def passing(batches):
+    yield from batches
+
+
+def splitting(batches):
+    for batch in batches:
+        yield from batch
+
+
+def batching(size, *news):
+    for text in news:
+        stop(news=text)
+        yield [0] * size
+
+
+class Stage:
+    def __init__(self, *sources, **numbers):
+        self.sources = sources
+        vars(self).update(numbers)
+
+
+def pipelines():
+    differing, foreign = Stage(Stage(size=4), Stage(size=8)), Stage(Stage(size=4), Light())
+    return differing, foreign, Stage(Stage(Stage(Stage(size=2), size=8)), Stage(size=8))
+
+
+def staged():
+    # Found from inside, behind another of its kind. It stays alive once it has finished.
+    outer = epoch(lambda: epoch(lambda: passing(batching(4, "batches=0 batch_size=4", ""))))
+    for number, _ in enumerate(outer, 1):
+        stop(news=f"batches={number}")
+    stop(news="")
+    del outer
+    stop(news="")
+    for _ in epoch(lambda: splitting(batching(2, ""))):
+        stop(news="")
+    # Built in another frame, so that this one's stale slots lead to no inner stage.
+    differing, foreign, alike = pipelines()
+    stop(news="", worker=True)
+    stop(news="batch_size=8")
+    return differing, foreign, alike
+
+
 globals()[sys.argv[1]]()

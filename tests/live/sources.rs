@@ -1,5 +1,6 @@
 //! The source `ptrace`, and the choice between the sources.
 
+use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -82,6 +83,65 @@ fn stops_spoil_no_call_signal_exec_or_job_control() {
         assert_eq!(recording.stdout, "ready\ndone\n");
         assert!(figure(&recording.report(&[]), "samples") > 2000.0, "{}", recording.summary);
     }
+}
+
+/// Prints numbered lines that overflow a pipe many times, with signals of its own between them.
+const LONG_LINES: &str = "import signal, sys
+handled = []
+signal.signal(signal.SIGUSR1, lambda *_: handled.append(1))
+for number in range(int(sys.argv[1])):
+    print(number, 'x' * 500_000)
+    signal.raise_signal(signal.SIGUSR1)
+    assert len(handled) == number + 1";
+
+/// Reads the output of [`LONG_LINES`], and calls `between` after each line. Returns how many lines were whole.
+fn whole_lines(job: &mut Running, mut between: impl FnMut(usize)) -> usize {
+    let lines = BufReader::new(job.0.stdout.take().unwrap()).lines().map(Result::unwrap).enumerate();
+    let filler = "x".repeat(500_000);
+    let whole = lines
+        .inspect(|(number, _)| between(*number))
+        .filter(|(number, line)| *line == format!("{number} {filler}"));
+    let count = whole.count();
+    assert!(job.0.wait().unwrap().success());
+    count
+}
+
+#[test]
+fn unbuffered_python_prints_all_of_a_long_text() {
+    let scratch = scratch(User::Unprivileged);
+    for python in [&["python3", "-u"][..], &["env", "PYTHONUNBUFFERED=1", "python3"], &["python3"]] {
+        let job = [&["-F", "5000", "--"], python, &["-c", LONG_LINES, "1500"]].concat();
+        let mut record = record(&scratch, &NO_PERF, &job);
+        let mut job = Running(record.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+        assert_eq!(whole_lines(&mut job, |_| ()), 1500, "{python:?}");
+    }
+}
+
+#[test]
+fn killing_the_recorder_during_a_long_print_spoils_none_of_it() {
+    let scratch = scratch(User::Unprivileged);
+    let mut job = scratch.command(&["python3", "-u", "-c", LONG_LINES, "6000"]);
+    let mut job = Running(job.stdout(Stdio::piped()).spawn().unwrap());
+    let (pid, mut front, mut kills) = (job.0.id(), None, 0);
+    let is_traced = || Fields::status(pid).is_ok_and(|it| it.number("TracerPid") != Some(0));
+    let kill_in_mid_write = |number| {
+        if number > 5000 {
+            return;
+        }
+        let running = front.get_or_insert_with(|| {
+            let mut record = record(&scratch, &NO_PERF, &["-F", "5000", "-p", &pid.to_string()]);
+            Running(record.stderr(Stdio::null()).spawn().unwrap())
+        });
+        // Nobody reads meanwhile, so a thread that is still held is blocked in the rest of a write.
+        std::thread::sleep(Duration::from_millis(1));
+        if is_traced() && proc::Stat::of(pid).unwrap().state == 'S' {
+            signal(recorder_of(running.0.id()).into(), Signal::SIGKILL);
+            running.0.wait().unwrap();
+            (front, kills) = (None, kills + 1);
+        }
+    };
+    assert_eq!(whole_lines(&mut job, kill_in_mid_write), 6000);
+    assert!(kills > 0);
 }
 
 #[test]

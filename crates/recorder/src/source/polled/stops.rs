@@ -11,6 +11,7 @@ use super::thread::{Round, Watched};
 use crate::item::{Capture, Kernel, What};
 use crate::python::Reading;
 use crate::reader::pause;
+use crate::shared::Shared;
 
 /// After this many refusals in a row a thread is read without a stop. A single one may be another profiler's stop.
 const REFUSALS: u32 = 3;
@@ -65,6 +66,19 @@ impl Stops {
         false
     }
 
+    /// Lets a thread of `pid` go.
+    ///
+    /// Unbuffered Python ignores a short count when it prints, and would lose the rest. All other writers that
+    /// we know go on by themselves, and for them a wrong count, should we be killed, would be the greater harm.
+    pub fn release(&mut self, stopped: Stopped, pid: u32, asked: Asked, shared: &Shared) {
+        let would_lose_text = matches!(stopped.cut_write(), Some(1 | 2))
+            && shared.interpreters.has(pid)
+            && is_unbuffered(&shared.host.command_line(pid), &shared.host.environment(pid));
+        if would_lose_text && self.tracer.as_mut().is_some_and(|tracer| tracer.finish_write(stopped)) {
+            self.asked.insert(pid, asked);
+        }
+    }
+
     pub fn holds_any(&self) -> bool {
         self.holds_any
     }
@@ -78,7 +92,7 @@ impl Stops {
                 let tid = stopped.tid;
                 return Some((stopped, asked.filter(|(_, it)| it.tid == tid)));
             }
-            Outcome::Ended(tid) => self.asked.retain(|_, asked| asked.tid != tid),
+            Outcome::Gone(tid) => self.asked.retain(|_, asked| asked.tid != tid),
             Outcome::Pending => {}
             Outcome::NoneLeft => {
                 self.holds_any = false;
@@ -89,8 +103,24 @@ impl Stops {
     }
 }
 
-/// Reads a thread that stands still, and lets it go.
-pub fn read(stopped: Stopped, asked: &Asked, thread: &mut Watched, round: &mut Round) {
+/// Whether a Python that was started thus has no buffer on its standard streams.
+fn is_unbuffered(command: &[String], environment: &[(String, String)]) -> bool {
+    let mut words = command.iter().skip(1);
+    while let Some(letters) = words.next().and_then(|word| word.strip_prefix('-')) {
+        // These four take a value, which is the rest of the word or else the next one.
+        let (flags, rest) = letters.split_at(letters.find(['c', 'm', 'W', 'X']).unwrap_or(letters.len()));
+        match rest {
+            _ if flags.contains('u') => return true,
+            "W" | "X" => _ = words.next(),
+            _ if rest.starts_with(['c', 'm']) => break,
+            _ => {}
+        }
+    }
+    environment.iter().any(|(name, value)| name == "PYTHONUNBUFFERED" && !["", "0"].contains(&value.as_str()))
+}
+
+/// Reads a thread that stands still.
+pub fn read(stopped: &Stopped, asked: &Asked, thread: &mut Watched, round: &mut Round) {
     let (shared, now) = (round.shared, round.shared.host.now());
     let queued = thread.stopped(asked.time, now);
     // One that was waiting for the CPU already stands where the scheduler likes to switch, which is no fair sample.
@@ -112,7 +142,26 @@ pub fn read(stopped: Stopped, asked: &Asked, thread: &mut Watched, round: &mut R
     capture.python =
         shared.interpreters.read_sampled(thread.pid, thread.tid, (registers.sp(), &capture.stack));
     thread.released(shared.host.now() - now);
-    drop(stopped);
     capture.weight = thread.weigh(round, asked.looks, &capture.python);
     round.items.extend((capture.weight > 0).then(|| thread.item(now, What::Sample(capture))));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_interpreters_own_option_or_variable_means_unbuffered() {
+        for (command, variable, expected) in [
+            ("python -u train.py", "", true),
+            ("python -X utf8 -Wdefault -Bum pkg", "", true),
+            ("python train.py", "1", true),
+            ("python train.py -u", "0", false),
+            ("python -Xutf8 -mrun -u", "", false),
+        ] {
+            let words: Vec<_> = command.split(' ').map(str::to_owned).collect();
+            let environment = [("PYTHONUNBUFFERED".to_owned(), variable.to_owned())];
+            assert_eq!(is_unbuffered(&words, &environment), expected, "{command}");
+        }
+    }
 }

@@ -12,10 +12,6 @@ use crate::table::Table;
 /// One fork, exec or mapping is usually followed by more, so the tracker hurries for this long.
 const HURRY_FOR: u64 = 500 * MS;
 
-/// The looks a second that trainers get at first, and later for each busy core of the job.
-const MOST_LOOKS: u64 = 300;
-const LOOKS_PER_CORE: u64 = 15;
-
 pub struct Shared {
     pub host: Arc<dyn Host>,
     pub interpreters: Interpreters,
@@ -38,8 +34,8 @@ pub struct Shared {
     pub storm_switches: AtomicU64,
     /// How much rarer than at first looks and rounds are.
     ease: AtomicU64,
-    /// How many looks a second the trainers may get.
-    pub trainer_looks: AtomicU64,
+    /// How many cores the job kept busy until the rate last fell.
+    pub busy_cores: AtomicU64,
     /// A wait that goes on is recorded at least this often.
     pub longest_piece: u64,
     /// Set once the last source has finished.
@@ -62,7 +58,7 @@ impl Shared {
             late_reads: AtomicU64::new(0),
             storm_switches: AtomicU64::new(0),
             ease: AtomicU64::new(1),
-            trainer_looks: AtomicU64::new(MOST_LOOKS),
+            busy_cores: AtomicU64::new(0),
             longest_piece: u64::MAX,
             ending: AtomicBool::new(false),
         }
@@ -83,8 +79,7 @@ impl Shared {
     /// Makes looks and rounds rarer, for a job that keeps so many `cores` busy.
     pub fn ease_off(&self, ease: u64, cores: u64) {
         self.ease.store(ease, Ordering::Relaxed);
-        self.trainer_looks
-            .store((LOOKS_PER_CORE * cores).clamp(MOST_LOOKS / ease, MOST_LOOKS), Ordering::Relaxed);
+        self.busy_cores.store(cores, Ordering::Relaxed);
     }
 
     pub fn is_hurried(&self, time: u64) -> bool {

@@ -20,8 +20,10 @@ use super::sink::Sink;
 use super::stack::{MergedStack, Stack};
 use super::{MS, native, python};
 
-/// How long the writer sleeps when it has nothing to do.
-const ROUND: Duration = Duration::from_millis(250);
+/// How long the writer sleeps when it has nothing to do, in the first [`WARM_UP`]: symbols should load early.
+/// After that it sleeps until its next flush, since each round starts with cold caches.
+const EARLY_ROUND: u64 = 250 * MS;
+const WARM_UP: u64 = 5000 * MS;
 const FLUSH_EVERY: u64 = 1000 * MS;
 /// Sample times are rounded to this, which saves two bytes a sample.
 const TIME_STEP: u64 = 10_000;
@@ -79,7 +81,8 @@ impl ProfileWriter {
             let idle = received.is_err();
             received.into_iter().flatten().for_each(|fact| self.take(fact));
             let now = self.host.now();
-            if finished || now >= flush_due {
+            // A flush waits for what has piled up meanwhile, but not without end.
+            if finished || now >= flush_due + if idle { 0 } else { EARLY_ROUND } {
                 for warning in self.native.take_warnings() {
                     self.run_mut().warn(warning);
                 }
@@ -91,7 +94,8 @@ impl ProfileWriter {
             if finished {
                 return Ok(());
             } else if idle {
-                std::thread::park_timeout(ROUND);
+                let longest = if now < self.origin + WARM_UP { EARLY_ROUND } else { FLUSH_EVERY };
+                std::thread::park_timeout(Duration::from_nanos((flush_due - now).min(longest)));
             }
         }
     }

@@ -32,8 +32,10 @@ const STEADY: u32 = 4;
 const LIST_EVERY: u64 = 100 * MS;
 /// How much of the budget can be saved up, so that a short run is exact even with very short steps.
 const SAVINGS: u64 = 5000 * MS;
-/// Waking for a block that has ended meanwhile costs this part of a look.
-const IN_VAIN: u64 = 4;
+/// The budget of looks a second, until the rate falls.
+const MOST_LOOKS: u64 = 300;
+/// A look costs as much as this many wakings, the one for the ring's signal included.
+const WAKINGS: u64 = 4;
 /// A thread that switches this often between two reads is slowed down by the ring's signals.
 const MAX_SWITCHES: usize = 64;
 /// How long a thread is left to the readers when it costs too much.
@@ -127,13 +129,14 @@ impl Looker {
         }
     }
 
-    /// The time in which the budget gains a look, for all threads together.
-    fn cost_of_a_look(&self) -> u64 {
-        1000 * MS / self.shared.trainer_looks.load(Ordering::Relaxed)
+    /// The time in which the budget gains a waking for the followed thread at `index`.
+    fn cost_of_a_waking(&self, index: usize) -> u64 {
+        let cores = self.shared.busy_cores.load(Ordering::Relaxed);
+        1000 * MS / WAKINGS / looks_a_second(self.followed[index].thread.claim, self.shared.ease(), cores)
     }
 
     fn attend(&mut self, index: usize, now: u64) {
-        let in_vain = self.cost_of_a_look() / IN_VAIN;
+        let waking = self.cost_of_a_waking(index);
         let followed = &mut self.followed[index];
         let Some(switches) = &mut followed.switches else { return };
         let chance = FxBuildHasher.hash_one(now) % RESTEP;
@@ -157,7 +160,7 @@ impl Looker {
             }
             return;
         };
-        self.spent_until += if was_blocked { in_vain } else { 0 };
+        self.spent_until += waking;
         if was_blocked || (switched.blocked && now < followed.looked + DELAY) {
             followed.streak = 0;
         }
@@ -185,7 +188,7 @@ impl Looker {
     }
 
     fn look(&mut self, index: usize, now: u64) {
-        self.spent_until += self.cost_of_a_look();
+        self.spent_until += (WAKINGS - 1) * self.cost_of_a_waking(index);
         let followed = &mut self.followed[index];
         (followed.streak, followed.looked) = (followed.streak.saturating_add(1), now);
         self.items.extend(pause::look_at_blocked(&self.shared, followed.thread.pid, followed.thread.tid));
@@ -217,6 +220,13 @@ impl Looker {
             self.followed.retain(|followed| followed.thread.tid != tid);
         }
     }
+}
+
+/// The budget of all threads together, were each of `claim`. Once the rate has fallen it grows with the job's busy
+/// `cores`. A trainer whose loader has a count needs less, since its blocks are not what counts its batches.
+fn looks_a_second(claim: Claim, ease: u64, cores: u64) -> u64 {
+    let (per_core, rarer) = if claim == Claim::Owner { (4, ease * ease) } else { (15, ease) };
+    (per_core * cores).clamp((MOST_LOOKS / rarer).max(1), MOST_LOOKS)
 }
 
 impl Followed {

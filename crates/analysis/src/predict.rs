@@ -311,7 +311,8 @@ impl Diagnosis {
             1.0 + LEEWAY + LEEWAY_PER_DOUBLING * speedup.log2().abs() + loader.fit.misfit.abs()
         };
         let (low, high) = all.iter().fold((speedup, speedup), |(low, high), &it| (low.min(it), high.max(it)));
-        let lost_share = if same { loader.times.starved_share() } else { changed.lost_share() };
+        let lost_share =
+            anchored(changed.lost_share(), loader.fit.model.lost_share(), loader.times.starved_share());
         let assumes = self.assumptions(loader, change, &changed);
         Prediction {
             speedup,
@@ -343,6 +344,16 @@ impl Diagnosis {
         .into_iter()
         .filter_map(|(holds, assumption)| holds.then_some(assumption))
         .collect()
+    }
+}
+
+/// Corrects a share that the model gives, where it gives `modelled` for a job that was `measured`. None and all
+/// stay as they are. Without this, the model's own error would look like an effect of the change.
+fn anchored(share: f64, modelled: f64, measured: f64) -> f64 {
+    if share < modelled {
+        measured * share / modelled
+    } else {
+        measured + (1.0 - measured) * ratio(share - modelled, 1.0 - modelled)
     }
 }
 

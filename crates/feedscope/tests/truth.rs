@@ -72,6 +72,13 @@ fn each_loader_gets_its_verdict_its_throughput_and_its_costly_row() {
             beyond.clone().all(|it| it["speedup"].as_f64().unwrap() < 1.2 * filled),
             "a gain beyond the cores",
         );
+        let number = |point: &Value, key: &str| point[key].as_f64().unwrap();
+        let now = points.iter().find(|it| it["low"] == it["high"]).unwrap();
+        let mut faster = points.iter().filter(|it| number(it, "speedup") > 1.0);
+        check(
+            faster.all(|it| number(it, "lost_share") <= number(now, "lost_share") + 0.005),
+            "a faster job that loses more",
+        );
         for key in ["workers", "epochs"] {
             check(truth.get(key).is_none_or(|real| loader[key] == *real), key);
         }

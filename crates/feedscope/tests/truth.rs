@@ -97,6 +97,27 @@ fn stale_stacks_do_not_make_two_loaders_share_a_turn() {
     }
 }
 
+/// In one of these each count lasts for less than a sample. The others were recorded with `--rate-step=0.5`, so
+/// that an epoch's count was read only a few times.
+#[test]
+fn short_epochs_keep_their_batches_when_counts_go_unread() {
+    let truths = truths("unread");
+    assert_eq!(truths.len(), 4);
+    for (name, truth) in truths {
+        let found = ask("report", &format!("unread/{name}"), &[])["loader"]["batches_per_second"].as_f64();
+        let error = found.unwrap() / truth["batches_per_second"].as_f64().unwrap() - 1.0;
+        assert!(error.abs() <= 0.02, "{name}: {error}");
+    }
+}
+
+#[test]
+fn a_batch_size_is_read_from_behind_a_loaders_stages() {
+    let loader = &ask("report", "loaders/grain-threads", &[])["loader"];
+    let [items, batches] =
+        ["items_per_second", "batches_per_second"].map(|key| loader[key].as_f64().unwrap());
+    assert!((items / batches - 16.0).abs() < 1e-6, "{loader}");
+}
+
 #[test]
 fn predictions_come_within_a_tenth_of_the_change_really_made() {
     let (truths, mut errors) = (truths("changes"), Vec::new());

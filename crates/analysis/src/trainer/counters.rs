@@ -70,6 +70,7 @@ pub(crate) fn watched(profile: &Profile) -> Vec<Watched> {
     let (mut counted, uncounted): (Vec<_>, Vec<_>) =
         all.values().cloned().partition(|it| !it.counts.is_empty());
     counted.iter_mut().for_each(|it| it.counts.sort_by_key(|(time, _)| *time));
+    counted.iter_mut().for_each(super::unread::add_unread_epochs);
     counted.sort_by_key(|it| it.counts[0].0);
     if counted.is_empty() {
         counted = traced(profile);

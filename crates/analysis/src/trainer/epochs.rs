@@ -71,6 +71,7 @@ pub(super) fn from_counts(
             epochs.push(Epoch { steady: start..last.0.max(start), arrivals, started, drained });
         }
     }
+    super::unread::add_unread_ends(&mut epochs);
     extend_to_open_wait(&mut epochs, pieces, asks, ongoing);
     epochs
 }

@@ -6,6 +6,7 @@ mod epochs;
 mod missed;
 mod pieces;
 mod turns;
+mod unread;
 
 use std::collections::BTreeSet;
 use std::ops::Range;

@@ -56,7 +56,10 @@ pub(super) fn assign<'a>(
         })
     };
     let mut events: Vec<(u64, usize)> = events.into_iter().map(|(time, key)| (time, index_of(key))).collect();
-    let turns = turns(&events, loaders.len());
+    let iterators = |key: Key| -> Vec<_> {
+        own.iter().copied().filter(|it| Key::Instance(alias[&it.instance]) == key).collect()
+    };
+    let turns = turns(&events, &loaders.iter().map(|&key| passes(&iterators(key))).collect::<Vec<_>>());
     // Lines that are asked in the same iterations and have no identities are parts of one loader.
     let joined = |index: usize| if matches!(loaders[index], Key::Site(..)) { turns[index] } else { index };
     events.iter_mut().for_each(|(_, index)| *index = joined(*index));
@@ -71,8 +74,6 @@ pub(super) fn assign<'a>(
             keyed.or(if piece.phase == Phase::Starting { next.or(last) } else { last.or(next) }).unwrap_or(0);
         piece.turn = turns.get(piece.loader).copied().unwrap_or(0);
     }
-    let iterators =
-        |key: Key| own.iter().copied().filter(|it| Key::Instance(alias[&it.instance]) == key).collect();
     match loaders.is_empty() {
         true => vec![(0, Vec::new())],
         false => loaders.iter().zip(&turns).map(|(&key, &turn)| (turn, iterators(key))).collect(),
@@ -172,8 +173,15 @@ fn keys_of(
     seen.into_iter().map(key).collect()
 }
 
+/// How often a loader was gone through for more than a batch or two.
+fn passes(iterators: &[&Watched]) -> usize {
+    let all = iterators.iter().flat_map(|it| it.counts.chunk_by(|before, after| after.1 >= before.1));
+    all.filter(|counts| counts.iter().any(|(_, count)| *count > 2)).count()
+}
+
 /// For each loader, the first of those that it alternates with from one batch to the next.
-fn turns(events: &[(u64, usize)], loaders: usize) -> Vec<usize> {
+fn turns(events: &[(u64, usize)], passes: &[usize]) -> Vec<usize> {
+    let loaders = passes.len();
     let mut asks = vec![0; loaders];
     let mut switches = BTreeMap::<(usize, usize), usize>::new();
     events.iter().for_each(|(_, loader)| asks[*loader] += 1);
@@ -182,6 +190,8 @@ fn turns(events: &[(u64, usize)], loaders: usize) -> Vec<usize> {
     }
     let mut turns: Vec<_> = (0..loaders).collect();
     for ((one, other), count) in switches {
+        // At a low rate a whole pass is only a few events, so the changes between passes must not count.
+        let count = count.saturating_sub(2 * passes[one].min(passes[other]));
         if count >= 16 && 4 * count >= asks[one].min(asks[other]) {
             turns[other] = turns[one];
         }

@@ -80,6 +80,11 @@ pub(crate) fn watched(profile: &Profile) -> Vec<Watched> {
 }
 
 impl Watched {
+    /// Its counts, cut wherever they fall back: one slice for each pass over the loader.
+    pub(super) fn passes(&self) -> impl Iterator<Item = &[(u64, i64)]> {
+        self.counts.chunk_by(|before, after| after.1 >= before.1)
+    }
+
     fn batch_size(&self) -> Option<i64> {
         self.settings.as_ref()?.batch_size
     }

@@ -35,7 +35,7 @@ pub(super) fn from_counts(
 ) -> Vec<Epoch> {
     let mut epochs: Vec<Epoch> = Vec::new();
     for it in iterators {
-        for counts in it.counts.chunk_by(|before, after| after.1 >= before.1) {
+        for counts in it.passes() {
             let mut arrivals: Vec<_> = counts.iter().copied().filter(|(_, count)| *count > 0).collect();
             let Some(&(first, count)) = arrivals.first() else { continue };
             let last = arrivals[arrivals.len() - 1];

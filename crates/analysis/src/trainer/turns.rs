@@ -56,10 +56,10 @@ pub(super) fn assign<'a>(
         })
     };
     let mut events: Vec<(u64, usize)> = events.into_iter().map(|(time, key)| (time, index_of(key))).collect();
-    let iterators = |key: Key| -> Vec<_> {
-        own.iter().copied().filter(|it| Key::Instance(alias[&it.instance]) == key).collect()
-    };
-    let turns = turns(&events, &loaders.iter().map(|&key| passes(&iterators(key))).collect::<Vec<_>>());
+    let iterators: Vec<Vec<_>> = (loaders.iter())
+        .map(|&key| own.iter().copied().filter(|it| Key::Instance(alias[&it.instance]) == key).collect())
+        .collect();
+    let turns = turns(&events, &iterators.iter().map(|it| long_passes(it)).collect::<Vec<_>>());
     // Lines that are asked in the same iterations and have no identities are parts of one loader.
     let joined = |index: usize| if matches!(loaders[index], Key::Site(..)) { turns[index] } else { index };
     events.iter_mut().for_each(|(_, index)| *index = joined(*index));
@@ -76,7 +76,7 @@ pub(super) fn assign<'a>(
     }
     match loaders.is_empty() {
         true => vec![(0, Vec::new())],
-        false => loaders.iter().zip(&turns).map(|(&key, &turn)| (turn, iterators(key))).collect(),
+        false => turns.into_iter().zip(iterators).collect(),
     }
 }
 
@@ -174,8 +174,8 @@ fn keys_of(
 }
 
 /// How often a loader was gone through for more than a batch or two.
-fn passes(iterators: &[&Watched]) -> usize {
-    let all = iterators.iter().flat_map(|it| it.counts.chunk_by(|before, after| after.1 >= before.1));
+fn long_passes(iterators: &[&Watched]) -> usize {
+    let all = iterators.iter().flat_map(|it| it.passes());
     all.filter(|counts| counts.iter().any(|(_, count)| *count > 2)).count()
 }
 

@@ -25,6 +25,8 @@ use super::{MS, native, python};
 const EARLY_ROUND: u64 = 250 * MS;
 const WARM_UP: u64 = 5000 * MS;
 const FLUSH_EVERY: u64 = 1000 * MS;
+/// A flush that is due waits for the facts that have piled up meanwhile, for this long at most.
+const FLUSH_GRACE: u64 = 250 * MS;
 /// Sample times are rounded to this, which saves two bytes a sample.
 const TIME_STEP: u64 = 10_000;
 
@@ -81,8 +83,7 @@ impl ProfileWriter {
             let idle = received.is_err();
             received.into_iter().flatten().for_each(|fact| self.take(fact));
             let now = self.host.now();
-            // A flush waits for what has piled up meanwhile, but not without end.
-            if finished || now >= flush_due + if idle { 0 } else { EARLY_ROUND } {
+            if finished || now >= flush_due + if idle { 0 } else { FLUSH_GRACE } {
                 for warning in self.native.take_warnings() {
                     self.run_mut().warn(warning);
                 }

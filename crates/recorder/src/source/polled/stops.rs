@@ -71,9 +71,11 @@ impl Stops {
     /// Unbuffered Python ignores a short count when it prints, and would lose the rest. All other writers that
     /// we know go on by themselves, and for them a wrong count, should we be killed, would be the greater harm.
     pub fn release(&mut self, stopped: Stopped, pid: u32, asked: Asked, shared: &Shared) {
-        let would_lose_text = matches!(stopped.cut_write(), Some(1 | 2))
-            && shared.interpreters.has(pid)
-            && is_unbuffered(&shared.host.command_line(pid), &shared.host.environment(pid));
+        let would_lose_text = matches!(stopped.cut_write(), Some(1 | 2)) && {
+            let command = shared.host.command_line(pid);
+            (shared.interpreters.has(pid) || is_named_python(&command))
+                && is_unbuffered(&command, &shared.host.environment(pid))
+        };
         if would_lose_text && self.tracer.as_mut().is_some_and(|tracer| tracer.finish_write(stopped)) {
             self.asked.insert(pid, asked);
         }
@@ -101,6 +103,11 @@ impl Stops {
         }
         None
     }
+}
+
+/// Stops begin before a process's interpreter has been found. Until then only the program's name tells.
+fn is_named_python(command: &[String]) -> bool {
+    command.first().and_then(|path| path.rsplit('/').next()).is_some_and(|name| name.starts_with("python"))
 }
 
 /// Whether a Python that was started thus has no buffer on its standard streams.
@@ -149,6 +156,20 @@ pub fn read(stopped: &Stopped, asked: &Asked, thread: &mut Watched, round: &mut 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_programs_own_name_means_python() {
+        for (command, expected) in [
+            ("python -u train.py", true),
+            ("/opt/env/bin/python3.13t /opt/env/bin/torchrun", true),
+            ("/opt/python3/bin/ffmpeg", false),
+            ("sort -u python.txt", false),
+            ("", false),
+        ] {
+            let words: Vec<_> = command.split_whitespace().map(str::to_owned).collect();
+            assert_eq!(is_named_python(&words), expected, "{command}");
+        }
+    }
 
     #[test]
     fn only_the_interpreters_own_option_or_variable_means_unbuffered() {

@@ -29,6 +29,24 @@ fn operators_have_own_and_inclusive_time_with_their_pool() {
 }
 
 #[test]
+fn only_running_the_graph_is_backward() {
+    for (method, expected) in [
+        ("Engine::execute_with_graph_task", true),
+        ("Engine::evaluate_function", true),
+        ("python::PythonEngine::thread_init", true),
+        ("Engine::get_default_engine", false),
+        ("python::PythonEngine::get_default_saved_variable_hooks", false),
+    ] {
+        let mut job = Job::new();
+        let main = job.process(None);
+        job.run(main, 1, &format!("{MODEL};at::_ops::addmm::call;torch::autograd::{method}"));
+        let attribution = job.attribute();
+        let found = operators(job.profile(), &attribution, EventId(0), &|_| true);
+        assert_eq!(found[0].backward, expected, "{method}");
+    }
+}
+
+#[test]
 fn overloads_are_no_part_of_an_operators_name() {
     for (function, name) in [
         ("div_Tensor_mode", "div"),

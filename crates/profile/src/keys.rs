@@ -82,6 +82,10 @@ pub mod process {
     pub const PYTHON: &str = "python";
     /// The global rank that a launcher gave it or an ancestor.
     pub const RANK: &str = "rank";
+    /// The number of ranks, as its framework told the probe.
+    pub const WORLD_SIZE: &str = "world_size";
+    /// The class of the uncaught exception that ended it.
+    pub const EXCEPTION: &str = "exception";
     /// The number of CPUs in its affinity mask when last looked at.
     pub const AFFINITY: &str = "affinity";
     /// Those CPUs, as a list such as `0-3,8`.

@@ -8,6 +8,7 @@ mod code;
 mod counts;
 mod gpu;
 pub mod keys;
+mod marks;
 mod merge;
 mod numbers;
 pub mod recording;
@@ -21,11 +22,12 @@ pub use builder::Builder;
 pub use code::{Class, Frame, FrameKind, Function, Library, Method, StackNode};
 pub use counts::CounterHistory;
 pub use gpu::{Gpu, GpuActivity};
+pub use marks::{Mark, MarkKind, Marked};
 pub use numbers::{Object, Reading};
 pub use run::{Process, Run, Source, Thread};
 pub use table::{
-    ClassId, EventId, FrameId, FunctionId, GpuId, Id, LibraryId, NameId, ObjectId, ProcessId, RunId, StackId,
-    Table, ThreadId,
+    ClassId, EventId, FrameId, FunctionId, GpuId, Id, LibraryId, MarkedId, NameId, ObjectId, ProcessId,
+    RunId, StackId, Table, ThreadId,
 };
 pub use timeline::{
     Batch, Event, EventKind, Gauge, Isa, PythonRead, Sample, Span, SpanKind, Unit, Wait, WalkEnd,
@@ -69,6 +71,10 @@ pub struct Profile {
     pub objects: Table<ObjectId, Object>,
     /// Their numbers, each time that one changed. Those of one object are in time order.
     pub readings: Vec<Reading>,
+    /// The loaders and optimizers that the probe hooked.
+    pub marked: Table<MarkedId, Marked>,
+    /// Their calls. Those of one thread are in time order.
+    pub marks: Vec<Mark>,
     /// The GPUs that the job used. One whose driver gave no figures has no activity.
     pub gpus: Table<GpuId, Gpu>,
     /// Those of one GPU are in time order and do not overlap. Time between them is unknown, not idle.

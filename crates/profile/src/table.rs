@@ -43,6 +43,7 @@ ids! {
     StackId: "stacks",
     ObjectId: "objects",
     GpuId: "gpus",
+    MarkedId: "marked",
 }
 
 /// A vector that only its own kind of id can index.

@@ -23,7 +23,17 @@ pub fn write(kept: &Path) -> Result<()> {
         let dir = entry?.path();
         let name = dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let truth: Value = serde_json::from_slice(&fs::read(dir.join("truth.json"))?)?;
-        let keys = ["batches_per_second", "items_per_second", "lost", "costly", "workers", "epochs"];
+        let keys = [
+            "batches_per_second",
+            "items_per_second",
+            "lost",
+            "costly",
+            "workers",
+            "epochs",
+            "batches",
+            "synchronous",
+            "ranks",
+        ];
         let mut known: Value = keys
             .into_iter()
             .filter(|key| !truth[key].is_null())

@@ -29,7 +29,7 @@ enum Task {
     Package,
     /// Turn the runs that a benchmark kept in DIR into the recordings that the tests read.
     Fixtures {
-        /// The directory of --keep: causes, loaders or changes
+        /// The directory of --keep: causes, loaders, field or changes
         dir: std::path::PathBuf,
     },
     /// Fuzz the parsers with cargo-fuzz.

@@ -10,6 +10,7 @@ use crate::system;
 const TORCH: &str = "benches/workloads/requirements.txt";
 const TESTS: &str = "tests/requirements.txt";
 const LOADERS: &str = "tests/requirements-loaders.txt";
+const FIELD: &str = "tests/requirements-field.txt";
 
 /// The environment's `bin` directory, with torch and torchvision in it.
 pub fn with_torch() -> Result<PathBuf> {
@@ -28,24 +29,35 @@ pub fn with_torch() -> Result<PathBuf> {
 pub fn for_tests() -> Result<PathBuf> {
     let bin = with_torch()?;
     install(&cache()?.join("torch"), "tests", &[TORCH, TESTS], &[])?;
-    add_loaders(&bin.join("python"))?;
+    // torchcodec loads the system's FFmpeg.
+    system::ensure(&[("ffmpeg", "ffmpeg")])?;
+    add_layer("loaders", LOADERS, &["torch"])?;
     Ok(bin)
 }
 
-/// Makes a light environment that sees all the packages of `python`, behind its own.
-fn add_loaders(python: &Path) -> Result<()> {
-    // torchcodec loads the system's FFmpeg.
-    system::ensure(&[("ffmpeg", "ffmpeg")])?;
-    let venv = cache()?.join("loaders");
-    if !venv.join("installed-loaders.txt").exists() {
-        run(command(python, ["-m", "venv", "--clear", "--without-pip"]).arg(&venv))?;
-        let packages = |python: &Path| {
-            output(&mut command(python, ["-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]))
-        };
-        let link = Path::new(packages(&venv.join("bin/python"))?.trim()).join("torch-environment.pth");
-        std::fs::write(link, packages(python)?)?;
+/// Makes the environment `field`, with other people's training libraries. No test needs it.
+pub fn for_field() -> Result<()> {
+    for_tests()?;
+    add_layer("field", FIELD, &["loaders", "torch"])
+}
+
+/// Makes a light environment that sees the packages of those `below`, in that order, behind its own.
+fn add_layer(name: &str, list: &str, below: &[&str]) -> Result<()> {
+    let cache = cache()?;
+    let python = |environment: &str| cache.join(environment).join("bin/python");
+    let packages = |environment: &str| {
+        output(&mut command(
+            python(environment),
+            ["-c", "import sysconfig; print(sysconfig.get_path('purelib'))"],
+        ))
+    };
+    let venv = cache.join(name);
+    if !venv.join(format!("installed-{name}.txt")).exists() {
+        run(command(python("torch"), ["-m", "venv", "--clear", "--without-pip"]).arg(&venv))?;
+        let link = Path::new(packages(name)?.trim()).join("environments-below.pth");
+        std::fs::write(link, below.iter().copied().map(packages).collect::<Result<String>>()?)?;
     }
-    install(&venv, "loaders", &[LOADERS], &["--no-deps"])
+    install(&venv, name, &[list], &["--no-deps"])
 }
 
 fn install(venv: &Path, name: &str, lists: &[&str], options: &[&str]) -> Result<()> {

@@ -34,7 +34,12 @@ pub fn measure(options: &Options) -> Result<()> {
 }
 
 fn judge(lab: &Lab, state: &str, finding: Option<&str>) -> Result<Vec<Cell>> {
-    let job = Job { script: "resnet.py".into(), arguments: vec![state.into()], environment: "torch".into() };
+    let job = Job {
+        script: "resnet.py".into(),
+        arguments: vec![state.into()],
+        environment: "torch".into(),
+        launcher: Vec::new(),
+    };
     let run = lab.run(state, &job)?;
     let report = lab.ask("report", &run, &[])?;
     let gpu = &report["gpus"][0];

@@ -48,6 +48,9 @@ pub struct Job {
     pub arguments: Vec<String>,
     /// The name of a virtual environment.
     pub environment: String,
+    /// Python's arguments before the script, which start several ranks of it.
+    #[serde(default)]
+    pub launcher: Vec<String>,
 }
 
 /// What a job says of itself, or of one of its loaders.
@@ -56,8 +59,11 @@ pub struct Truth {
     pub lost: Option<f64>,
     pub batches_per_second: Option<f64>,
     pub items_per_second: Option<f64>,
+    pub batches: Option<u64>,
     pub epochs: Option<u64>,
     pub workers: Option<u64>,
+    /// Whether each step ends before the next batch is asked for, so that the job could time its waits.
+    pub synchronous: Option<bool>,
     /// The share of the time in which the GPU ran kernels.
     pub gpu_busy: Option<f64>,
     /// The row that should come first.
@@ -68,6 +74,9 @@ pub struct Truth {
     /// They are kept with the run, since the script may change afterwards.
     #[serde(default)]
     pub marks: BTreeMap<String, Vec<String>>,
+    /// The options that `feedscope record` was given.
+    #[serde(default)]
+    pub recorded_with: Vec<String>,
     #[serde(flatten)]
     other: BTreeMap<String, Value>,
 }
@@ -149,6 +158,7 @@ impl<'a> Lab<'a> {
             command("timeout", ["--kill-after=5", "120"])
                 .args(record("recording", &options))
                 .arg(cache()?.join(&job.environment).join("bin/python"))
+                .args(&job.launcher)
                 .arg(&job.script)
                 .args(&job.arguments)
                 .env("PATH", "/usr/bin:/bin")
@@ -157,6 +167,7 @@ impl<'a> Lab<'a> {
         let told: Vec<_> = printed.lines().filter_map(|line| line.strip_prefix("TRUTH ")).collect();
         ensure!(told.len() == 1, "{} printed {} lines of TRUTH", job.script, told.len());
         let mut truth: Truth = serde_json::from_str(told[0])?;
+        truth.recorded_with.clone_from(&self.options.record);
         for (index, line) in fs::read_to_string(self.stage.path().join(&job.script))?.lines().enumerate() {
             if let Some((_, mark)) = line.trim_start().split_once("  # ") {
                 truth.marks.entry(mark.to_owned()).or_default().push(format!("{}:{}", job.script, index + 1));

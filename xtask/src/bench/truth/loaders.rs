@@ -59,47 +59,43 @@ fn judge(lab: &Lab, entry: &Entry) -> Result<Vec<Cell>> {
     let run = lab.run(&entry.name, &entry.job)?;
     let (truth, mut report) = (&run.truth, lab.ask("report", &run, &[])?);
     ensure!(report.is_object(), "there is no report");
-    let verdict = verdict(entry, &report);
+    let verdict = verdict(&report, entry.verdict.is_none().then_some(entry.starved));
     if entry.verdict == Some(Withheld::ByLine) {
         let line = truth.marks.get("next-batch").context("no line is marked `# next-batch`")?;
         report = lab.ask("report", &run, &[format!("--next-batch={}", line[0])])?;
     }
     let loader = &report["loader"];
     let rate = |key: &str, real| Cell::error(percent_off(loader[key].as_f64(), real), 2.0, "%");
-    // Rows in brackets, such as the model's, are no steps of the loader.
-    let mut rows = report["rows"].as_array().into_iter().flatten().filter_map(|row| row["name"].as_str());
-    let first = rows.find(|name| !name.starts_with('[')).unwrap_or("none");
     let cells = [
         Some(Cell::plain(format!("`{}`", entry.name))),
         truth.lost.map(|lost| Cell::plain(format!("{:.0}%", 100.0 * lost))),
         truth.lost.map(|_| Cell::error(points_off(loader, truth), 3.0, "")),
         truth.batches_per_second.map(|real| rate("batches_per_second", real)),
         truth.items_per_second.map(|real| rate("items_per_second", real)),
-        truth.costly.as_ref().map(|costly| compared(format!("`{first}`"), format!("`{costly}`"))),
+        truth.costly.as_ref().map(|costly| first_row(&report, costly)),
         Some(verdict),
-        truth.workers.map(|real| compared(&loader["workers"], real)),
-        truth.epochs.map(|real| compared(&loader["epochs"], real)),
+        truth.workers.map(|real| Cell::compared(&loader["workers"], real)),
+        truth.epochs.map(|real| Cell::compared(&loader["epochs"], real)),
         (!truth.loaders.is_empty()).then(|| each_loader(&report, &truth.loaders)),
     ];
     Ok(cells.into_iter().map(|cell| cell.unwrap_or(Cell::plain(""))).collect())
 }
 
-fn points_off(loader: &Value, truth: &Truth) -> Option<f64> {
+pub fn first_row(report: &Value, costly: &str) -> Cell {
+    // Rows in brackets, such as the model's, are no steps of the loader.
+    let mut rows = report["rows"].as_array().into_iter().flatten().filter_map(|row| row["name"].as_str());
+    let first = rows.find(|name| !name.starts_with('[')).unwrap_or("none");
+    Cell::compared(format!("`{first}`"), format!("`{costly}`"))
+}
+
+pub fn points_off(loader: &Value, truth: &Truth) -> Option<f64> {
     // A job's own clock cannot tell preprocessing in its loop from waiting.
     let lost = loader["lost_share"].as_f64()? + loader["in_loop_share"].as_f64().unwrap_or(0.0);
     Some(100.0 * (lost - truth.lost?))
 }
 
-fn compared(found: impl ToString, real: impl ToString) -> Cell {
-    let (found, real) = (found.to_string(), real.to_string());
-    if found == real {
-        Cell::judged(found, true)
-    } else {
-        Cell::judged(format!("{found}, not {real}"), false)
-    }
-}
-
-fn verdict(entry: &Entry, report: &Value) -> Cell {
+/// `starved` is `None` where there must be no verdict.
+pub fn verdict(report: &Value, starved: Option<bool>) -> Cell {
     let cleared = report["verdict"].as_str().is_some_and(|text| text.contains("not your bottleneck"));
     let measured = ["lost_share", "wait_share"].iter().any(|key| report["loader"][key].is_number());
     let found = match (cleared, measured) {
@@ -107,12 +103,12 @@ fn verdict(entry: &Entry, report: &Value) -> Cell {
         (false, true) => "starved",
         (false, false) => "none",
     };
-    let real = match (&entry.verdict, entry.starved) {
-        (Some(_), _) => "none",
-        (None, true) => "starved",
-        (None, false) => "fed",
+    let real = match starved {
+        None => "none",
+        Some(true) => "starved",
+        Some(false) => "fed",
     };
-    compared(found, real)
+    Cell::compared(found, real)
 }
 
 /// The report names loaders in its own way, so each true one is paired with the nearest that is left.
@@ -127,7 +123,7 @@ fn each_loader(report: &Value, truths: &[Truth]) -> Cell {
         left.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
         let loader = left.remove(0);
         cells.push(Cell::error(points_off(loader, truth), 3.0, " points"));
-        cells.extend(truth.workers.map(|real| compared(&loader["workers"], real)));
+        cells.extend(truth.workers.map(|real| Cell::compared(&loader["workers"], real)));
     }
     let text: Vec<_> = cells.iter().map(|cell| cell.text.as_str()).collect();
     Cell::judged(text.join("; "), cells.iter().all(|cell| cell.met == Some(true)))

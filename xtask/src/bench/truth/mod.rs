@@ -1,5 +1,6 @@
 //! Verdicts, predictions and findings against jobs that time themselves. Each prints a Markdown table.
 
+mod field;
 mod findings;
 mod gpu;
 mod lab;
@@ -14,6 +15,8 @@ use self::lab::{Lab, Options};
 pub enum Benchmark {
     /// The verdict on each kind of loader, against the job's own clock
     Loaders(Options),
+    /// The verdict on other people's training code, and on jobs whose shape misleads
+    Field(Options),
     /// Predictions, against the change really made
     Predict(Options),
     /// Each finding where it must fire and where it must not, and the gain of its advice
@@ -26,6 +29,7 @@ impl Benchmark {
     pub fn measure(&self) -> Result<()> {
         match self {
             Self::Loaders(options) => loaders::measure(&Lab::new("loaders", options)?),
+            Self::Field(options) => field::measure(options),
             Self::Predict(options) => predict::measure(&Lab::new("changes", options)?),
             Self::Findings(options) => findings::measure(&Lab::new("causes", options)?),
             Self::Gpu(options) => gpu::measure(options),
@@ -46,6 +50,16 @@ impl Cell {
 
     fn judged(text: impl ToString, met: bool) -> Self {
         Self { text: text.to_string(), met: Some(met) }
+    }
+
+    /// A value that must be exactly `real`.
+    fn compared(found: impl ToString, real: impl ToString) -> Self {
+        let (found, real) = (found.to_string(), real.to_string());
+        if found == real {
+            Self::judged(found, true)
+        } else {
+            Self::judged(format!("{found}, not {real}"), false)
+        }
     }
 
     /// An error that may be `limit` either way. One that could not be computed is a miss.

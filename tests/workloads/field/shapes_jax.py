@@ -1,0 +1,58 @@
+"""PyTorch's DataLoader feeds JAX. Usage: shapes_jax.py FUNCTION [hidden|exposed]"""
+
+from clocks import StepClock, WaitClock, train_in_epochs
+from kit import crunch, dispatch
+
+# isort: split
+import numpy as np
+from jax_models import WIDTH, Model
+from torch.utils.data import DataLoader
+
+
+class Fields:
+    def __init__(self, length, cost):
+        self.length, self.cost = length, cost
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return solve(self.cost)
+
+
+def solve(cost):
+    crunch(cost)
+    return np.ones((64, WIDTH), np.float32)
+
+
+def look_first():
+    """One batch is taken to compile the model, from workers that then end. Training follows, and starves."""
+    loader = DataLoader(Fields(320, 10), 8, num_workers=2, collate_fn=np.stack)
+    model = Model(4)
+    float(model.step(next(iter(loader))))
+    train_in_epochs(loader, lambda batch: float(model.step(batch)), workers=2, costly="solve")
+
+
+def overlap(how):
+    """The loop makes each batch itself while the last step still runs, which may hide all of that time."""
+    model, blank = Model(24), np.ones((8, 64, WIDTH), np.float32)
+    clock = StepClock(lambda: float(model.step(blank)), WaitClock())
+    # A batch takes about half as long as a step, or over twice as long.
+    cost = clock.step_seconds * 1000 / 8 * (0.5 if how == "hidden" else 2.5)
+    running = None
+    for number, batch in enumerate(DataLoader(Fields(1_000_000, cost), 8, collate_fn=np.stack)):
+        # While the last step still runs, loading has held up nothing.
+        if running is not None and running.is_ready():
+            clock.loading.arrived()
+        earlier, running = running, model.step(batch)
+        if earlier is not None:
+            earlier.block_until_ready()
+            clock.finished(number)
+        clock.loading.asked()
+        if clock.done:
+            break
+    running.block_until_ready()
+    clock.tell(batches=number + 1, workers=0, costly="solve")
+
+
+dispatch(globals())

@@ -1,0 +1,149 @@
+"""Loops on PyTorch whose shape misleads. Usage: shapes_torch.py FUNCTION"""
+
+import os
+import select
+from concurrent.futures import ProcessPoolExecutor
+
+from clocks import WaitClock, time_alone, train_in_epochs, train_on_stream
+from kit import crunch, dispatch, tell
+
+# isort: split
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch_models import learner, perceptron
+
+
+class Made(Dataset):
+    def __init__(self, length, make):
+        self.length, self.make = length, make
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return self.make(index)
+
+
+def simulate(index):
+    crunch(4)
+    return torch.ones(64, 64)
+
+
+def crowded_cores():
+    """Nobody waits, but the step's threads need every core, and the workers take some."""
+    cores = len(os.sched_getaffinity(0))
+    torch.set_num_threads(cores)
+    step, blank = learner(perceptron(64, 768)), torch.ones(4 * cores, 64, 64)
+    alone, clock = time_alone(lambda: step(blank)), WaitClock()
+    clock.begin_epoch()
+    for batch in DataLoader(Made(1_000_000, simulate), 4 * cores, num_workers=cores):
+        with clock:
+            step(batch)
+        if clock.done:
+            break
+    truth = clock.figures(clock.waits)
+    waited = truth.pop("lost")
+    slowed = round((1 - waited) / truth["batches_per_second"] / alone, 2)
+    tell(**truth, waited=waited, step_slowed_by=slowed, workers=cores, costly="simulate")
+
+
+class Replay:
+    def __init__(self, clock):
+        self.clock, self.rng = clock, np.random.default_rng(0)
+        self.memory = list(self.rng.random((5000, 64), np.float32))
+
+    def draw(self):
+        self.clock.asked()
+        rows = [self.memory[self.rng.integers(len(self.memory))].clip(0.1, 0.9) for _ in range(768)]
+        batch = torch.from_numpy(np.stack(rows))
+        self.clock.arrived()
+        return batch
+
+
+def three_call_sites():
+    """No loader object. Two models and a check each draw their own batches from a replay buffer."""
+    clock, critic, actor = WaitClock(), perceptron(64, 192), perceptron(64, 128)
+    replay, train_critic, train_actor = Replay(clock), learner(critic), learner(actor)
+    while not clock.done:
+        for _ in range(3):
+            train_critic(replay.draw())
+        states = replay.draw()
+        train_actor(states)
+        with torch.inference_mode():
+            actor(replay.draw())
+    clock.tell(workers=0)
+
+
+def measure_loudness(seed):
+    crunch(12)
+    return np.random.default_rng(seed).random(16_384, np.float32)
+
+
+def add_reverb(clip):
+    return np.convolve(clip, clip[:512], "same")[:4096].reshape(64, 64) / 512
+
+
+def pool_before_training():
+    """Processes prepare the clips and then idle. The loader has no workers."""
+    with ProcessPoolExecutor(2) as pool:
+        clips = list(pool.map(measure_loudness, range(256)))
+        loader = DataLoader(Made(len(clips), lambda index: add_reverb(clips[index])), 8, shuffle=True)
+        train_in_epochs(loader, learner(perceptron(64, 256)), workers=0, costly="add_reverb")
+
+
+def look_up(index):
+    crunch(0.5)
+    return index
+
+
+def render(index):
+    crunch(4)
+    return torch.ones(64, 64)
+
+
+def serial_stage():
+    """The cheap stage has three threads, and the costly one has one."""
+    from torchdata import nodes
+
+    node = nodes.ParallelMapper(nodes.IterableWrapper(range(1_000_000)), look_up, num_workers=3)
+    node = nodes.ParallelMapper(node, render, num_workers=1)
+    loader = nodes.Loader(nodes.Mapper(nodes.Batcher(node, 8), torch.stack))
+    train_on_stream(loader, learner(perceptron(64, 256)), costly="render")
+
+
+def few_shots():
+    """A loop over steps, which starts its three batches again whenever they run out."""
+    loader = DataLoader(Made(3, simulate), num_workers=1, persistent_workers=True)
+    step, clock, batches = learner(perceptron(64, 64)), WaitClock(), iter(())
+    while not clock.done:
+        try:
+            batch = next(batches)
+        except StopIteration:
+            clock.epochs += 1
+            batches = iter(loader)
+            batch = next(batches)
+        with clock:
+            step(batch)
+    clock.tell(workers=1, costly="simulate")
+
+
+def mount_archive():
+    select.select([], [], [], 2.0)
+
+
+class Shards(IterableDataset):
+    def __iter__(self):
+        for shard in range(1_000_000):
+            if shard == 5:
+                mount_archive()
+            yield from torch.ones(64, 64, 64)
+
+
+def cold_shard():
+    """The loader is far ahead, but for one shard that takes two seconds to open."""
+    loader = DataLoader(Shards(), 8, num_workers=1)
+    train_on_stream(loader, learner(perceptron(64, 768)), workers=1, costly="mount_archive")
+
+
+dispatch(globals())

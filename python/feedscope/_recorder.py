@@ -52,17 +52,20 @@ def recorded(arguments: Sequence[str], attribution: Mapping[str, object], quiet:
             return messages.read()
 
         try:
-            # It attaches when it gets a line, and answers with the directory once it samples.
+            # It attaches when it gets a line, and answers once it samples: the directory, and any risk to the job.
             with suppress(BrokenPipeError), recorder.stdin:
                 recorder.stdin.write(b"\n")
             with recorder.stdout:
                 directory = recorder.stdout.readline()
+                risk = recorder.stdout.readline().decode().strip()
         except BaseException:
             recorder.terminate()
             raise
         if not directory:
             raise Error.said(said())
         try:
+            if risk:
+                print(f"feedscope: {risk}", file=sys.stderr)
             yield Recording(os.fsdecode(directory[:-1]), **attribution)
         finally:
             # A child that was forked inside the block leaves it too, and the recording goes on.

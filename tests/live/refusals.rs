@@ -25,7 +25,7 @@ fn without_perf_events_and_ptrace_a_timer_gives_the_same_table_and_says_so() {
         |errno| scratch.command(&[&refuse(errno)[..], &["./feedscope", "record", "-F", "997"]].concat());
     let output = succeed(record(EPERM).args(["-o", "wrapped", "--", "python3", "record/steps.py", "8", "1"]));
     let summary = text(&output.stderr);
-    assert!(summary.contains("seccomp") && summary.contains("--cap-add SYS_PTRACE"), "{summary}");
+    assert!(summary.contains("seccomp") && summary.contains("For perf events"), "{summary}");
     let wrapped = scratch.recording("wrapped");
     Truth::take(&scratch).assert_matches(&wrapped.report(&[]));
     assert!(
@@ -38,7 +38,7 @@ fn without_perf_events_and_ptrace_a_timer_gives_the_same_table_and_says_so() {
 }
 
 #[test]
-fn ptrace_finds_a_starved_trainer() {
+fn the_timer_finds_a_starved_trainer() {
     let (python, scratch) = (torch!(), with_filter());
     succeed(&mut scratch.command(&[&python, "photos.py", "photos", "8"]));
     let record = ["./refuse", PERF_EVENT_OPEN, EPERM, "./feedscope", "record", "-o", "run", "--"];
@@ -75,9 +75,12 @@ fn two_profilers_share_a_small_limit_on_locked_memory() {
     for name in ["outer", "inner"] {
         let report = scratch.recording(name).report(&[]);
         assert!(Truth::seconds(&report, "Heavy") > 0.1, "{report:#}");
-        // With very many CPUs no ring fits in what is left, and ptrace stands in.
+        // With very many CPUs no ring fits in what is left, and the timer stands in.
         let quality = &report["quality"];
-        assert!(quality["complete_stacks"].as_f64().unwrap() > 0.9, "{report:#}");
+        assert!(
+            quality["source"] == "timer" || quality["complete_stacks"].as_f64() > Some(0.9),
+            "{report:#}"
+        );
         assert!(name == "outer" || quality["warnings"].to_string().contains("locked memory"), "{report:#}");
     }
 }
@@ -142,7 +145,8 @@ fn the_doctor_tells_what_works_and_how_to_fix_the_rest() {
     let doctor = ["./refuse", PERF_EVENT_OPEN, EPERM, "./feedscope", "doctor", "--python", "/bin/true"];
     let filtered = scratch.command(&doctor).output().unwrap();
     let table = text(&filtered.stdout);
-    assert_eq!(filtered.status.code(), Some(0), "ptrace gives native stacks: {table}");
+    assert_eq!(filtered.status.code(), Some(0), "--source ptrace gives native stacks: {table}");
+    assert!(table.contains("a timer will sample") && table.contains("never chosen"), "{table}");
     let neither = scratch.command(&[&["./refuse", PTRACE, EPERM], &doctor[..]].concat()).output().unwrap();
     assert!(neither.status.code() == Some(1) && text(&neither.stdout).contains("NO  ptrace"));
     for wanted in ["NO  perf-events", "seccomp", "Docker", "--cap-add", "Kubernetes", "Slurm", "NO  python"] {

@@ -1,10 +1,11 @@
 //! The source `ptrace`, and the choice between the sources.
 
-use std::io::{BufRead, BufReader};
+use std::fs::File;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use feedscope_profile::{EventKind, RunId};
+use feedscope_profile::recording::Writer;
+use feedscope_profile::{EventKind, FrameKind, Function, RunId};
 use feedscope_sampler::proc::{self, Fields};
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -37,26 +38,95 @@ fn figure(report: &Value, key: &str) -> f64 {
 }
 
 #[test]
-fn ptrace_stands_in_where_perf_is_refused_or_cannot_preempt() {
+fn the_timer_stands_in_where_perf_is_refused_or_cannot_preempt() {
     let scratch = scratch(User::Unprivileged);
     for (place, name, reason) in
         [(&NO_PERF[..], "refused", "seccomp"), (&NO_PREEMPTION, "late", "cannot preempt")]
     {
         let job = ["-F", "997", "-o", name, "--", "python3", "record/steps.py", "7", "1"];
         let summary = text(&succeed(&mut record(&scratch, place, &job)).stderr);
-        assert!(summary.contains(reason) && summary.contains("ptrace samples"), "{summary}");
-        let recording = scratch.recording(name);
+        assert!(summary.contains(reason) && summary.contains("timer samples"), "{summary}");
+        Truth::take(&scratch).assert_matches(&scratch.recording(name).report(&[]));
+    }
+}
+
+#[test]
+fn no_call_is_cut_short_unless_ptrace_is_asked_for() {
+    let scratch = scratch(User::Unprivileged);
+    let short_calls = |place: &[&str], options: &[&str]| {
+        let job = [options, &["-F", "999", "--", "python3", "record/long_calls.py"]].concat();
+        text(&succeed(&mut record(&scratch, place, &job)).stdout).trim().parse::<u32>().unwrap()
+    };
+    assert_eq!([&[][..], &NO_PERF, &NO_PREEMPTION].map(|place| short_calls(place, &[])), [0; 3]);
+    assert!(short_calls(&[], &PTRACE) > 0, "the job does not notice stops");
+}
+
+#[test]
+fn ptrace_names_its_risk_before_the_job_starts_and_in_the_help() {
+    const RISK: &str = "may lose data or stall";
+    let scratch = Scratch::default();
+    let said = scratch.record(&PTRACE, &["sh", "-c", "sleep 0.3; echo the job >&2"]).summary;
+    assert!(said.lines().next().unwrap().contains(RISK), "{said}");
+    let job = Running(scratch.command(&["sleep", "30"]).spawn().unwrap());
+    let top = ["top", "-p", &job.0.id().to_string(), "-d", "1", "--source", "ptrace"];
+    assert!(text(&succeed(&mut scratch.feedscope(&top)).stderr).contains(RISK));
+    for command in ["record", "top"] {
+        let help = text(&succeed(&mut scratch.feedscope(&[command, "--help"])).stdout);
+        assert!(help.split_whitespace().collect::<Vec<_>>().join(" ").contains(RISK), "{help}");
+    }
+}
+
+#[test]
+fn ptrace_gives_shares_and_whole_stacks() {
+    let scratch = Scratch::new(User::Unprivileged);
+    let options = [&PTRACE[..], &["-F", "997"]].concat();
+    let recording = scratch.record(&options, &["python3", "record/steps.py", "7", "1"]);
+    let (report, summary) = (recording.report(&[]), &recording.summary);
+    Truth::take(&scratch).assert_matches(&report);
+    assert!(
+        figure(&report, "complete_stacks") > 0.99 && figure(&report, "verified_python") > 0.99,
+        "{summary}"
+    );
+    let stacks = recording.folded(&[]);
+    let has = |step: &str, leaf: &str| {
+        stacks.iter().any(|(frames, _)| frames[0] == step && frames.iter().any(|frame| frame == leaf))
+    };
+    assert!(has("Compress", "deflate") && has("Reads", Function::AT_CALL), "{stacks:?}");
+}
+
+#[test]
+fn ptrace_lets_a_call_end_that_starts_again_at_each_stop() {
+    let scratch = Scratch::new(User::Unprivileged);
+    let program = scratch.compile("record/restarted.c", "restarted", &[]);
+    let recording = scratch.record(&[&PTRACE[..], &["-F", "5000"]].concat(), &[&program]);
+    assert_eq!(recording.stdout, "done\n");
+}
+
+#[test]
+fn ptraces_stops_at_system_calls_are_not_called_kernel_time() {
+    let program = "import os, time
+class Shuffle:
+    def __call__(self, values):
+        for value in values:
+            os.umask(0o22)
+            sorted(values)
+class Items:
+    def __getitem__(self, index):
+        return Shuffle()(range(200))
+while time.process_time() < 1.5: Items()[0]";
+    let scratch = Scratch::default();
+    let recording = scratch.record(&[&PTRACE[..], &["-F", "499"]].concat(), &["python3", "-c", program]);
+    assert!(recording.summary.contains("stops gather at system calls"), "{}", recording.summary);
+
+    // Version 0.2.0 stored the same stops as `[kernel]`.
+    let mut old = recording.profile();
+    let (leaf, _) = old.functions.iter().find(|(_, function)| function.name == Function::AT_CALL).unwrap();
+    old.functions[leaf] = Function::named(FrameKind::Kernel, Function::KERNEL);
+    Writer::new(File::create(scratch.path("old.fsr")).unwrap()).unwrap().flush(&mut old).unwrap();
+    for recording in [recording, scratch.recording("old.fsr")] {
         let report = recording.report(&[]);
-        Truth::take(&scratch).assert_matches(&report);
-        assert!(
-            figure(&report, "complete_stacks") > 0.99 && figure(&report, "verified_python") > 0.99,
-            "{summary}"
-        );
-        let stacks = recording.folded(&[]);
-        let has = |step: &str, leaf: &str| {
-            stacks.iter().any(|(it, _)| it[0] == step && it.iter().any(|it| it == leaf))
-        };
-        assert!(has("Compress", "deflate") && has("Reads", "[kernel]"), "{stacks:?}");
+        assert_eq!(report["total"]["kinds"]["kernel"].as_f64(), Some(0.0), "{}", report["total"]);
+        assert!(!recording.read("report", &["--by", "function"]).contains(Function::KERNEL));
     }
 }
 
@@ -85,72 +155,13 @@ fn stops_spoil_no_call_signal_exec_or_job_control() {
     }
 }
 
-/// Prints numbered lines that overflow a pipe many times, with signals of its own between them.
-const LONG_LINES: &str = "import signal, sys
-handled = []
-signal.signal(signal.SIGUSR1, lambda *_: handled.append(1))
-for number in range(int(sys.argv[1])):
-    print(number, 'x' * 500_000)
-    signal.raise_signal(signal.SIGUSR1)
-    assert len(handled) == number + 1";
-
-/// Reads the output of [`LONG_LINES`], and calls `between` after each line. Returns how many lines were whole.
-fn whole_lines(job: &mut Running, mut between: impl FnMut(usize)) -> usize {
-    let lines = BufReader::new(job.0.stdout.take().unwrap()).lines().map(Result::unwrap).enumerate();
-    let filler = "x".repeat(500_000);
-    let whole = lines
-        .inspect(|(number, _)| between(*number))
-        .filter(|(number, line)| *line == format!("{number} {filler}"));
-    let count = whole.count();
-    assert!(job.0.wait().unwrap().success());
-    count
-}
-
-#[test]
-fn unbuffered_python_prints_all_of_a_long_text() {
-    let scratch = scratch(User::Unprivileged);
-    for python in [&["python3", "-u"][..], &["env", "PYTHONUNBUFFERED=1", "python3"], &["python3"]] {
-        let job = [&["-F", "5000", "--"], python, &["-c", LONG_LINES, "1500"]].concat();
-        let mut record = record(&scratch, &NO_PERF, &job);
-        let mut job = Running(record.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
-        assert_eq!(whole_lines(&mut job, |_| ()), 1500, "{python:?}");
-    }
-}
-
-#[test]
-fn killing_the_recorder_during_a_long_print_spoils_none_of_it() {
-    let scratch = scratch(User::Unprivileged);
-    let mut job = scratch.command(&["python3", "-u", "-c", LONG_LINES, "6000"]);
-    let mut job = Running(job.stdout(Stdio::piped()).spawn().unwrap());
-    let (pid, mut front, mut kills) = (job.0.id(), None, 0);
-    let is_traced = || Fields::status(pid).is_ok_and(|it| it.number("TracerPid") != Some(0));
-    let kill_in_mid_write = |number| {
-        if number > 5000 {
-            return;
-        }
-        let running = front.get_or_insert_with(|| {
-            let mut record = record(&scratch, &NO_PERF, &["-F", "5000", "-p", &pid.to_string()]);
-            Running(record.stderr(Stdio::null()).spawn().unwrap())
-        });
-        // Nobody reads meanwhile, so a thread that is still held is blocked in the rest of a write.
-        std::thread::sleep(Duration::from_millis(1));
-        if is_traced() && proc::Stat::of(pid).unwrap().state == 'S' {
-            signal(recorder_of(running.0.id()).into(), Signal::SIGKILL);
-            running.0.wait().unwrap();
-            (front, kills) = (None, kills + 1);
-        }
-    };
-    assert_eq!(whole_lines(&mut job, kill_in_mid_write), 6000);
-    assert!(kills > 0);
-}
-
 #[test]
 fn a_busy_jobs_exit_status_is_never_taken_by_a_stop() {
     let scratch = scratch(User::Unprivileged);
     for round in 0..30 {
         let job =
             ["-F", "5000", "--", "sh", "-c", "i=0; while [ $i -lt 15000 ]; do i=$((i+1)); done; exit 3"];
-        let output = record(&scratch, &NO_PERF, &job).output().unwrap();
+        let output = record(&scratch, &[], &[&PTRACE[..], &job].concat()).output().unwrap();
         assert_eq!(output.status.code(), Some(3), "round {round}: {}", text(&output.stderr));
     }
 }
@@ -163,7 +174,7 @@ fn killing_the_recorder_leaves_no_thread_stopped_and_loses_no_signal() {
     let pid = job.child.0.id();
     let is_traced = || Fields::status(pid).unwrap().number("TracerPid") != Some(0);
     for _ in 0..40 {
-        let mut record = record(&scratch, &NO_PERF, &["-F", "5000", "-p", &job.pid()]);
+        let mut record = record(&scratch, &[], &["--source", "ptrace", "-F", "5000", "-p", &job.pid()]);
         let mut front = Running(record.stderr(Stdio::null()).spawn().unwrap());
         let recorder = recorder_of(front.0.id());
         wait_until("the job is held", || (0..1000).any(|_| is_traced()));
@@ -221,7 +232,7 @@ fn beside_a_debugger_the_timer_stands_in() {
 }
 
 #[test]
-fn readers_that_turn_out_late_hand_the_run_to_ptrace() {
+fn readers_that_turn_out_late_hand_the_run_to_the_timer() {
     let scratch = scratch(User::Unprivileged);
     let mut job = Job::ready(&mut record(
         &scratch,
@@ -239,12 +250,17 @@ fn readers_that_turn_out_late_hand_the_run_to_ptrace() {
     assert!(job.finish().0.success());
     let recording = scratch.recording("run");
     let report = recording.report(&[]);
-    assert_eq!(report["quality"]["source"], "ptrace", "{report:#}");
+    assert_eq!(report["quality"]["source"], "timer", "{report:#}");
     assert!(
         (figure(&report, "cpu_seconds") / figure(&report, "os_cpu_seconds") - 1.0).abs() < 0.1,
         "{report:#}"
     );
-    assert!(recording.profile().runs[RunId(0)].warnings.iter().any(|it| it.contains("with ptrace from")));
+    assert!(
+        recording.profile().runs[RunId(0)]
+            .warnings
+            .iter()
+            .any(|warning| warning.contains("A timer sampled part"))
+    );
 }
 
 #[test]

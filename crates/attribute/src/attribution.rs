@@ -130,10 +130,7 @@ pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribu
 fn label(profile: &Profile, sample: &Sample, context: &Context) -> Label {
     let python_only = || {
         sample.end == WalkEnd::NotWalked
-            || !matches!(
-                profile.runs[profile.process_of(sample.thread).run].source,
-                Source::Perf | Source::Ptrace
-            )
+            || matches!(profile.runs[profile.process_of(sample.thread).run].source, Source::Import(_))
     };
     let kind = match context.kind {
         _ if sample.spinning => TimeKind::Spin,

@@ -59,6 +59,9 @@ pub struct Function {
 impl Function {
     /// The leaf that stands for kernel time whose functions we may not see.
     pub const KERNEL: &str = "[kernel]";
+    /// The leaf of a thread that ptrace stopped as it left a system call. A stop takes some microseconds to
+    /// arrive and is taken at any call made meanwhile, so this may be the kernel's time or the caller's.
+    pub const AT_CALL: &str = "[at a system call]";
     /// The outermost frame of a native walk that did not reach a root.
     pub const TRUNCATED: &str = "[truncated]";
     /// The only frame of a stack of which nothing could be read.

@@ -10,7 +10,7 @@ pub enum Source {
     /// perf events: native and Python frames.
     #[default]
     Perf,
-    /// A timer, because perf events and ptrace were refused: Python frames only.
+    /// A timer that reads running threads: Python frames only.
     Timer,
     /// Another tool's file, in the named format.
     Import(String),

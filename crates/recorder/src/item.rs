@@ -99,6 +99,8 @@ pub enum Kernel {
     Frames(Vec<u64>),
     /// The tick fell in the kernel, which may not be sampled.
     Hidden,
+    /// ptrace stopped the thread as it left a system call, which says little about time in the kernel.
+    AtCall,
 }
 
 impl Kernel {

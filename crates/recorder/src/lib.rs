@@ -11,6 +11,7 @@ mod choice;
 mod fact;
 mod feed;
 pub mod gpu;
+mod handover;
 mod host;
 mod item;
 mod monitor;
@@ -34,7 +35,7 @@ pub mod trace;
 mod tracker;
 mod writer;
 
-pub use choice::Choice;
+pub use choice::{Choice, PTRACE_RISK};
 pub use host::{Host, ThisMachine};
 pub use plan::{Options, Plan};
 pub use session::Session;

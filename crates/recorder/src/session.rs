@@ -15,6 +15,7 @@ use log::info;
 use crate::choice::Standby;
 use crate::fact::Fact;
 use crate::feed::Feeds;
+use crate::handover::{Change, Totals};
 use crate::item::{Item, What};
 use crate::monitor::Monitor;
 use crate::plan::Plan;
@@ -163,7 +164,7 @@ impl Session {
             let _ = self.facts.try_send(self.monitor.read(&self.shared.processes.ids()));
         }
         self.lower_the_rate();
-        self.leave_perf();
+        self.change_source();
         !self.writer.is_finished() && !self.tracker.is_finished()
     }
 
@@ -177,11 +178,8 @@ impl Session {
             level.frequency,
             cpu as f64 / 1e9
         );
-        let standby = self.standby.iter_mut().map(|standby| &mut standby.source);
-        let changed = standby
-            .chain([&mut self.source])
-            .try_for_each(|it| it.set_period(level.period(), self.target, &self.feeds));
-        if let Err(error) = changed {
+        self.standby.iter_mut().for_each(|standby| standby.period = level.period());
+        if let Err(error) = self.source.set_period(level.period(), self.target, &self.feeds) {
             self.schedule = None;
             self.warn(vec![format!("Part of the job stays at a higher rate, and so costs more: {error:#}.")]);
         }
@@ -189,25 +187,43 @@ impl Session {
         let _ = self.facts.send(vec![Fact::OfRun(fact::LOWEST_FREQUENCY, Some(level.frequency.to_string()))]);
     }
 
-    fn leave_perf(&mut self) {
+    fn change_source(&mut self) {
+        let Some(mut standby) = self.standby.take() else { return };
         let shared = &self.shared;
-        let [late, reads, switches] =
-            [&shared.late_reads, &shared.reads, &shared.storm_switches].map(|it| it.load(Ordering::Relaxed));
-        let Some(standby) = &mut self.standby else { return };
-        let why = if standby.is_stormy(switches) {
-            "the job switches between threads so often that perf events slowed it. Exact waits and kernel stacks \
-             were given up; --source perf keeps them"
-        } else if standby.is_needed(reads, late) {
-            "the readers of perf events did not get a CPU in time"
-        } else {
-            return;
+        let [reads, late_reads, storm_time, switches] =
+            [&shared.reads, &shared.late_reads, &shared.storm_time, &shared.polled_switches]
+                .map(|total| total.load(Ordering::Relaxed));
+        let (time, job_cpu) = (shared.host.now() - self.began, self.monitor.cpu());
+        let now = Totals { time, job_cpu, reads, late_reads, storm_time, switches };
+        let changed = match standby.handover.next(now) {
+            Some(Change::ToTimer(trouble)) => {
+                let why = trouble.reason();
+                info!(
+                    "source: a timer from now on, because {why} ({late_reads} of {reads} Python reads came too late)"
+                );
+                let warning = format!(
+                    "A timer sampled part of the run, without native stacks or exact waits, because {why}. \
+                     --source perf prevents that."
+                );
+                self.hand_over(standby.timer(), Kind::Timer, vec![warning])
+            }
+            Some(Change::ToPerf) => {
+                info!("source: perf events again");
+                standby.perf().and_then(|perf| self.hand_over(perf, Kind::Perf, Vec::new())).or_else(
+                    |error| {
+                        info!("source: the timer goes on, because {error:#}");
+                        standby.handover.fall_back(now, 0);
+                        self.hand_over(standby.timer(), Kind::Timer, Vec::new())
+                    },
+                )
+            }
+            None => Ok(()),
         };
-        let Some(standby) = self.standby.take() else { return };
-        let seconds = (self.shared.host.now() - self.began) as f64 / 1e9;
-        info!("source: ptrace from now on, because {why} ({late} of {reads} Python reads came too late)");
-        let warning = format!("Sampled with ptrace from {seconds:.0} s on, because {why}.");
-        if let Err(error) = self.hand_over(standby.source, Kind::Ptrace, vec![warning]) {
-            self.warn(vec![format!("Sampling ended after {seconds:.0} s: {error:#}.")]);
+        match changed {
+            Ok(()) => self.standby = Some(standby),
+            Err(error) => {
+                self.warn(vec![format!("Sampling ended after {:.0} s: {error:#}.", time as f64 / 1e9)])
+            }
         }
     }
 

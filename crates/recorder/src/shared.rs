@@ -30,8 +30,11 @@ pub struct Shared {
     /// The samples whose Python frames were read, and those of them that were read too late.
     pub reads: AtomicU64,
     pub late_reads: AtomicU64,
-    /// The switches that came in storms.
-    pub storm_switches: AtomicU64,
+    /// For how long there was a storm of switches on any CPU, and when one was last seen.
+    pub storm_time: AtomicU64,
+    storm_until: AtomicU64,
+    /// The switches of the job's threads that pollers have counted.
+    pub polled_switches: AtomicU64,
     /// How much rarer than at first looks and rounds are.
     ease: AtomicU64,
     /// How many cores the job kept busy until the rate last fell.
@@ -56,7 +59,9 @@ impl Shared {
             misses_mappings: AtomicBool::new(false),
             reads: AtomicU64::new(0),
             late_reads: AtomicU64::new(0),
-            storm_switches: AtomicU64::new(0),
+            storm_time: AtomicU64::new(0),
+            storm_until: AtomicU64::new(0),
+            polled_switches: AtomicU64::new(0),
             ease: AtomicU64::new(1),
             busy_cores: AtomicU64::new(0),
             longest_piece: u64::MAX,
@@ -70,6 +75,12 @@ impl Shared {
         if self.hurry_until.fetch_max(time + HURRY_FOR, Ordering::Relaxed) < time {
             self.tracker.get().inspect(|tracker| tracker.unpark());
         }
+    }
+
+    /// Notes a storm on one CPU. Time that another CPU's storm covers counts once.
+    pub fn note_storm(&self, start: u64, end: u64) {
+        let counted_until = self.storm_until.fetch_max(end, Ordering::Relaxed);
+        self.storm_time.fetch_add(end.saturating_sub(start.max(counted_until)), Ordering::Relaxed);
     }
 
     pub fn ease(&self) -> u64 {

@@ -228,6 +228,7 @@ impl ProfileWriter {
         match &seen.kernel {
             Kernel::Frames(addresses) => native.name_kernel(builder, addresses, frames),
             Kernel::Hidden => frames.push(builder.named_frame(FrameKind::Kernel, Function::KERNEL)),
+            Kernel::AtCall => frames.push(builder.named_frame(FrameKind::Marker, Function::AT_CALL)),
         }
     }
 }

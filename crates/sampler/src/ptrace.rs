@@ -1,14 +1,15 @@
 //! Stops one thread of the job for a moment.
 //!
 //! A thread is seized for one sample only, so between samples its signals, forks and debuggers are its own
-//! business. Three rules keep it from harm meanwhile:
+//! business. Three rules hold meanwhile:
 //!
 //! - No stop is ever consumed by a wait. The kernel then still holds the signal, if any, that the thread was
 //!   about to get, and delivers it should we be killed.
 //! - A call that fails with `EINTR` only because of the stop is restarted.
 //! - The exit status of our own child is left for [`reap`](crate::process::reap).
 //!
-//! A stop also ends a write that has filled its pipe, with a short count. [`Tracer::finish_write`] mends that.
+//! A stop is still not harmless. Inside a system call it acts as a pending signal does: a long read or write
+//! returns a short count, and some calls start again from the beginning.
 
 use std::marker::PhantomData;
 use std::time::Duration;
@@ -27,20 +28,14 @@ use crate::process::{Event, peek};
 const ALARM: Signal = Signal::SIGVTALRM;
 /// The kernel's own code for "restart this call, unless a signal's handler runs first".
 const ERESTARTNOHAND: i64 = 514;
-/// The status of a stop at the start or the end of a system call. It is no signal, so none follows if we die.
-const CALL_STOP: i32 = libc::SIGTRAP | 0x80;
+/// All of the kernel's codes for "restart this call".
+const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
 const OWN_TRACEES: i32 = libc::__WALL | libc::__WNOTHREAD | libc::WSTOPPED;
 
 /// Makes a request that takes no pointer.
 fn request(request: libc::c_uint, tid: u32, address: usize, data: usize) -> nix::Result<()> {
     // SAFETY: every caller's request takes both arguments as numbers.
     Errno::result(unsafe { libc::ptrace(request, tid as libc::pid_t, address, data) }).map(drop)
-}
-
-fn set_registers(tid: u32, registers: &libc::user_regs_struct) -> nix::Result<()> {
-    // SAFETY: the request only reads the structure.
-    Errno::result(unsafe { libc::ptrace(libc::PTRACE_SETREGS, tid as libc::pid_t, 0usize, registers) })
-        .map(drop)
 }
 
 /// Finds out whether we may use ptrace at all. A single process can still refuse.
@@ -59,16 +54,7 @@ pub fn probe() -> Result<(), Barrier> {
 /// The calling thread's right to stop others. When that thread ends, the kernel lets all of them go.
 pub struct Tracer {
     alarm: Timer,
-    writes: Vec<Write>,
     bound_to_thread: PhantomData<*const ()>,
-}
-
-/// A thread that writes the rest of what a stop has cut short.
-struct Write {
-    tid: u32,
-    /// Its registers at that stop.
-    before: libc::user_regs_struct,
-    has_begun: bool,
 }
 
 /// What became of the threads that were asked to stop.
@@ -76,7 +62,7 @@ struct Write {
 pub enum Outcome {
     /// One has stopped. After an exec, its id is its pid.
     Stopped(Stopped),
-    /// This one has ended, or has finished its write and been let go.
+    /// This one has ended.
     Gone(u32),
     /// Nothing yet.
     Pending,
@@ -99,11 +85,7 @@ impl Tracer {
         SigSet::from(ALARM).thread_unblock()?;
         let thread_id = nix::unistd::gettid().as_raw();
         let event = SigEvent::new(SigevNotify::SigevThreadId { signal: ALARM, thread_id, si_value: 0 });
-        Ok(Self {
-            alarm: Timer::new(ClockId::CLOCK_MONOTONIC, event)?,
-            writes: Vec::new(),
-            bound_to_thread: PhantomData,
-        })
+        Ok(Self { alarm: Timer::new(ClockId::CLOCK_MONOTONIC, event)?, bound_to_thread: PhantomData })
     }
 
     /// Asks the thread `tid` of `pid` to stop, which it does on its next return to user space.
@@ -128,12 +110,8 @@ impl Tracer {
             let _ = self.alarm.set(Expiration::OneShot(Duration::ZERO.into()), TimerSetTimeFlags::empty());
         }
         match event {
-            Ok(Some(Event::Stopped(tid, status))) => match self.writes.iter().position(|it| it.tid == tid) {
-                Some(index) => self.go_on_writing(index, status),
-                None => Outcome::Stopped(Stopped::new(tid, status)),
-            },
+            Ok(Some(Event::Stopped(tid, status))) => Outcome::Stopped(Stopped::new(tid, status)),
             Ok(Some(Event::Ended(tid))) => {
-                self.writes.retain(|write| write.tid != tid);
                 let is_own_child = Stat::of(tid).is_some_and(|stat| stat.parent == std::process::id())
                     && crate::proc::Fields::status(tid).is_ok_and(|it| it.number("Tgid") == Some(tid.into()));
                 if is_own_child {
@@ -148,49 +126,6 @@ impl Tracer {
             Ok(None) | Err(Errno::EINTR) => Outcome::Pending,
             Err(_) => Outcome::NoneLeft,
         }
-    }
-
-    /// Has a thread whose [write was cut short](Stopped::cut_write) write the rest, and return the sum. It stays
-    /// held until [`next`](Self::next) says that it has gone. Returns false if it was let go at once.
-    ///
-    /// Should we end meanwhile, all is written, but the call returns the count of the rest alone. So this is
-    /// only for callers that ignore the count.
-    pub fn finish_write(&mut self, stopped: Stopped) -> bool {
-        /// The length of the instruction `syscall`.
-        const SYSCALL: u64 = 2;
-        let (tid, Some(before)) = (stopped.tid, stopped.registers) else { return false };
-        let rest = libc::user_regs_struct {
-            rip: before.rip - SYSCALL,
-            rax: before.orig_rax,
-            rsi: before.rsi + before.rax,
-            rdx: before.rdx - before.rax,
-            ..before
-        };
-        let goes_on = request(libc::PTRACE_SETOPTIONS, tid, 0, libc::PTRACE_O_TRACESYSGOOD as usize)
-            .and_then(|()| set_registers(tid, &rest))
-            .and_then(|()| request(libc::PTRACE_SYSCALL, tid, 0, 0));
-        if goes_on.is_ok() {
-            std::mem::forget(stopped);
-            self.writes.push(Write { tid, before, has_begun: false });
-        }
-        goes_on.is_ok()
-    }
-
-    fn go_on_writing(&mut self, index: usize, status: i32) -> Outcome {
-        let write = &mut self.writes[index];
-        if status == CALL_STOP && !std::mem::replace(&mut write.has_begun, true) {
-            let _ = request(libc::PTRACE_SYSCALL, write.tid, 0, 0);
-            return Outcome::Pending;
-        }
-        // The call has ended, or a signal came before it. That cuts a write short as it would without us.
-        let Write { tid, before, .. } = self.writes.swap_remove(index);
-        let stopped = Stopped::new(tid, if status == CALL_STOP { 0 } else { status });
-        // If a thread has executed a program, the id is now that thread's, and so are the registers.
-        if let Some(now) = stopped.registers.filter(|it| it.rsp == before.rsp) {
-            let more = if status == CALL_STOP { (now.rax as i64).max(0) as u64 } else { 0 };
-            let _ = set_registers(tid, &libc::user_regs_struct { rax: before.rax + more, ..before });
-        }
-        Outcome::Gone(tid)
     }
 }
 
@@ -238,10 +173,10 @@ impl Stopped {
         self.registers.is_some_and(|registers| registers.orig_rax as i64 >= 0)
     }
 
-    /// The descriptor of the `write` that it is leaving, if that was short and no signal is the reason.
-    pub fn cut_write(&self) -> Option<i32> {
-        let call = self.registers.filter(|it| it.orig_rax as i64 == libc::SYS_write && self.signal == 0)?;
-        (call.rax as i64 > 0 && call.rax < call.rdx).then_some(call.rdi as i32)
+    /// Whether that call was interrupted, and so will be made again.
+    pub fn interrupted_a_call(&self) -> bool {
+        let result = self.registers.map_or(0, |registers| registers.rax as i64);
+        self.is_in_call() && (result == -i64::from(libc::EINTR) || RESTARTS.contains(&result))
     }
 
     /// ax, bx, cx, dx, si, di, bp, sp, ip, then r8 to r15; `None` for a 32-bit or a dying thread.

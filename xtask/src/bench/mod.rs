@@ -34,7 +34,7 @@ pub enum Part {
     Day,
     /// Lost samples, and shares on a crowded machine
     Trust,
-    /// ptrace and the timer, where perf events are refused or their readers cannot preempt
+    /// The timer, where perf events are refused or their readers cannot preempt; and ptrace
     Sources,
     /// Unwinding and attribution, under criterion
     Unwind,

@@ -7,16 +7,16 @@ use super::{Args, FEEDSCOPE, as_user, figure, record, slowdown};
 use crate::job::{Stage, row_seconds};
 use crate::shell::{command, output};
 
-/// Seccomp filters against `perf_event_open`, `ptrace` and `sched_setattr`, and batch scheduling.
-const PLACES: [(&str, &[&str]); 3] = [
-    ("perf refused", &["./refuse", "298", "1"]),
-    ("no preemption", &["chrt", "-b", "0", "./refuse", "314", "1"]),
-    ("timer", &["./refuse", "298", "1", "./refuse", "101", "1"]),
+/// A name, the seccomp filter or the scheduling that imitates a place, and the options of `record`.
+const PLACES: [(&str, &[&str], &[&str]); 3] = [
+    ("perf refused", &["./refuse", "298", "1"], &[]),
+    ("no preemption", &["chrt", "-b", "0", "./refuse", "314", "1"], &[]),
+    ("ptrace", &[], &["--source", "ptrace"]),
 ];
 
-fn shares(stage: &Stage, name: &str, place: &[&str], workers: &str) -> Result<()> {
+fn shares(stage: &Stage, name: &str, place: &[&str], options: &[&str], workers: &str) -> Result<()> {
     let job = [&stage.python, "steps.py", "40", workers];
-    output(&mut stage.command(&[place, &record("shares", &[]), &job].concat()))?;
+    output(&mut stage.command(&[place, &record("shares", options), &job].concat()))?;
     let report = stage.report(&[FEEDSCOPE], "shares")?;
     let name =
         format!("{name}, {workers} workers, by {}", report["quality"]["source"].as_str().unwrap_or("?"));
@@ -28,8 +28,8 @@ fn shares(stage: &Stage, name: &str, place: &[&str], workers: &str) -> Result<()
     Ok(())
 }
 
-fn stacks(stage: &Stage, name: &str, place: &[&str]) -> Result<()> {
-    output(&mut stage.command(&[place, &record("stacks", &[]), &stage.classify("4", "2")].concat()))?;
+fn stacks(stage: &Stage, name: &str, place: &[&str], options: &[&str]) -> Result<()> {
+    output(&mut stage.command(&[place, &record("stacks", options), &stage.classify("4", "2")].concat()))?;
     let whole = 100.0 * quality(&stage.report(&[FEEDSCOPE], "stacks")?, "complete_stacks")?;
     figure(
         &format!("Whole stacks, imports included: {name}"),
@@ -39,11 +39,11 @@ fn stacks(stage: &Stage, name: &str, place: &[&str]) -> Result<()> {
     Ok(())
 }
 
-fn waiting(stage: &Stage, name: &str, place: &[&str], points: f64) -> Result<()> {
+fn waiting(stage: &Stage, name: &str, place: &[&str], options: &[&str], points: f64) -> Result<()> {
     for (state, item, step) in [("starved", "60", "16"), ("well fed", "20", "30")] {
         let job = [&stage.python, "trainer.py", "8", item, step];
         let real: f64 =
-            output(&mut stage.command(&[place, &record("waits", &[]), &job].concat()))?.trim().parse()?;
+            output(&mut stage.command(&[place, &record("waits", options), &job].concat()))?.trim().parse()?;
         let seen =
             stage.report(&[FEEDSCOPE], "waits")?["loader"]["lost_share"].as_f64().context("no verdict")?;
         let error = 100.0 * (seen - real);
@@ -60,23 +60,23 @@ fn waiting(stage: &Stage, name: &str, place: &[&str], points: f64) -> Result<()>
 pub fn measure(stage: &Stage, py_spy: &str, args: &Args) -> Result<()> {
     output(command("cc", ["tests/workloads/record/refuse.c", "-o"]).arg(stage.path("refuse")))?;
     let is_wanted = |kind: &str, name: &str| format!("{kind}, {name}").contains(&args.only);
-    for (name, place) in PLACES.into_iter().filter(|(name, _)| is_wanted("accuracy", name)) {
-        shares(stage, name, place, "2")?;
-        if name != "timer" {
-            stacks(stage, name, place)?;
+    for (name, place, options) in PLACES.into_iter().filter(|(name, ..)| is_wanted("accuracy", name)) {
+        shares(stage, name, place, options, "2")?;
+        if name == "ptrace" {
+            stacks(stage, name, place, options)?;
         }
-        waiting(stage, name, place, if name == "timer" { 5.0 } else { 3.0 })?;
+        waiting(stage, name, place, options, if name == "ptrace" { 3.0 } else { 5.0 })?;
     }
     if is_wanted("accuracy", "crowded") {
-        shares(stage, "crowded", &[], "8")?;
+        shares(stage, "crowded", &[], &[], "8")?;
     }
     let plain = as_user();
-    let profilers = PLACES[..2].iter().map(|&(name, place)| (name, place, record("turns", &[])));
+    let profilers = PLACES.iter().map(|&(name, place, options)| (name, place, record("turns", options)));
     for (name, place, profiler) in profilers.chain([("py-spy --native", &[][..], slowdown::py_spy(py_spy))]) {
         if is_wanted("slowdown", name) {
             let [baseline, profiler] = [&plain, &profiler].map(|words| [place, words].concat());
             let percent = slowdown::rounds(stage, name, &baseline, &profiler, args.seconds)?;
-            let target = (!place.is_empty()).then_some(("3% or less", percent <= 3.0));
+            let target = (!name.starts_with("py-spy")).then_some(("3% or less", percent <= 3.0));
             figure(&format!("At 99 Hz: {name}"), format!("{percent:.2}%"), target);
         }
     }

@@ -215,12 +215,12 @@ impl Context {
     fn enter_time(&mut self, tag: &Tag, function: &Function) {
         let language = function.kind;
         use TimeKind::{Allocation, Copy, Gc, Interpreter, Kernel, Native, PageFault, Spin};
-        let in_kernel = language == FrameKind::Kernel;
-        self.yields = tag.yields || (self.yields && (in_kernel || tag.system));
+        let in_call = language == FrameKind::Kernel || function.name == Function::AT_CALL;
+        self.yields = tag.yields || (self.yields && (in_call || tag.system));
         self.kind = match (language, self.kind, tag.time) {
             (FrameKind::Python, ..) => Interpreter,
             (_, Gc, _) | (_, _, Some(Gc)) => Gc,
-            (FrameKind::Marker, ..) => TimeKind::Unknown,
+            (FrameKind::Marker, ..) if !self.yields => TimeKind::Unknown,
             (_, PageFault, _) | (_, _, Some(PageFault)) => PageFault,
             _ if self.yields => Spin,
             (_, Allocation, None | Some(Copy | Interpreter)) => Allocation,

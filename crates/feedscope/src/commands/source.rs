@@ -1,16 +1,16 @@
 //! `--source`, which `record` and `top` share.
 
-use feedscope_recorder::Choice;
+use feedscope_recorder::{Choice, PTRACE_RISK};
 
 /// Where samples come from.
 #[derive(Debug, Clone, Copy, Default, clap::ValueEnum)]
 pub enum Source {
-    /// The first of the others that works, also if that changes during the run
+    /// perf events where they work, and otherwise the timer, also if that changes during the run
     #[default]
     Auto,
     /// perf events: everything, and no thread is ever stopped
     Perf,
-    /// Brief stops of running threads: native and Python stacks, without counters
+    #[value(help = format!("Native and Python stacks without perf events. {PTRACE_RISK}"))]
     Ptrace,
     /// Reads of running threads: Python frames only, unverified
     Timer,

@@ -12,7 +12,8 @@ use super::chunk::{Chunk, Fault};
 use super::stream::{Inflater, unframe};
 use super::summing::Summing;
 use super::{DATA_FILE, Error, HEADER_BYTES, MAGIC, VERSION, format1, format2, header};
-use crate::{CounterHistory, Profile, RunId, Source};
+use crate::keys::fact;
+use crate::{CounterHistory, Frame, FrameKind, Function, Profile, RunId, Source, StackNode};
 
 /// So much time on either side of a window is read too, since it tells who does what.
 const MARGIN: u64 = 30_000_000_000;
@@ -167,6 +168,7 @@ impl<R: Read> Pass<R> {
             self.profile.drop_unused_stacks();
         }
         window.iter().for_each(|window| history.narrow(&mut self.profile.runs[RunId(0)], window));
+        mark_stops_at_calls(&mut self.profile);
         self.warn(size, is_written);
         Ok(self.profile)
     }
@@ -187,6 +189,25 @@ impl<R: Read> Pass<R> {
                 "{path} was not closed (the recorder still runs, was killed or could not write); it holds {seconds:.1} s."
             ));
         }
+    }
+}
+
+/// Version 0.2.0 stored ptrace's stops at system calls as kernel time, which they are not.
+fn mark_stops_at_calls(profile: &mut Profile) {
+    if profile.runs[RunId(0)].source != Source::Ptrace {
+        return;
+    }
+    profile.runs[RunId(0)].facts.remove(fact::KERNEL);
+    // The `[kernel]` leaves of a part that perf events sampled have no native caller.
+    let is_stop = |node: &StackNode| {
+        let caller = node.parent.map(|parent| profile.function_of(profile.stacks[parent].frame).kind);
+        caller == Some(FrameKind::Native) && profile.function_of(node.frame).name == Function::KERNEL
+    };
+    let stops: Vec<_> = profile.stacks.iter().filter(|(_, node)| is_stop(node)).map(|(id, _)| id).collect();
+    if !stops.is_empty() {
+        let function = profile.functions.push(Function::named(FrameKind::Marker, Function::AT_CALL));
+        let frame = profile.frames.push(Frame::of(function));
+        stops.into_iter().for_each(|id| profile.stacks[id].frame = frame);
     }
 }
 

@@ -11,7 +11,6 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use feedscope_sampler::perf::{self, Access, Body, Config, EventIds, Record, Ring};
@@ -35,7 +34,7 @@ pub const LOOK_EVERY: u64 = 37 * MS;
 /// How far that time varies either way. A fixed interval could fall in step with a training loop.
 pub const LOOK_SWAY: u64 = 9 * MS;
 /// Switches that are closer than this on average are a storm: recording each slows the job by several per cent.
-const STORM_GAP: u64 = 40_000;
+pub const STORM_GAP: u64 = 40_000;
 /// How often a reader forgets the threads that have ended.
 const SWEEP_EVERY: u64 = 2000 * MS;
 /// A thread that ran on for longer than this after its tick may have reached another transform.
@@ -113,8 +112,9 @@ impl Reader {
             if woke >= look_due {
                 self.look_at_blocked();
                 let switches = std::mem::take(&mut self.switches);
-                if switches * STORM_GAP > woke - std::mem::replace(&mut looked, woke) {
-                    self.shared.storm_switches.fetch_add(switches, Ordering::Relaxed);
+                let since = std::mem::replace(&mut looked, woke);
+                if switches * STORM_GAP > woke - since {
+                    self.shared.note_storm(since, woke);
                 }
                 let pause = LOOK_EVERY - LOOK_SWAY + FxBuildHasher.hash_one(woke) % (2 * LOOK_SWAY);
                 look_due = woke + pause * self.shared.ease();

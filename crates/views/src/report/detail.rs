@@ -81,7 +81,8 @@ impl Report {
 
     pub(super) fn kinds(&self, limit: usize) -> Option<Detail> {
         if self.by != By::Transform
-            || !matches!(self.quality.source, "perf" | "ptrace")
+            || self.quality.is_timed
+            || self.quality.source == "import"
             || !self.metric.is_cpu()
         {
             return None;

@@ -2,7 +2,7 @@
 
 use feedscope_attribute::Basis;
 use feedscope_profile::keys::{counter, fact};
-use feedscope_profile::{EventKind, Profile, PythonRead, Run, Source, WalkEnd};
+use feedscope_profile::{EventKind, Function, Profile, PythonRead, Run, Source, WalkEnd};
 use serde::Serialize;
 
 use crate::Scope;
@@ -45,19 +45,24 @@ pub struct Quality {
     pub kernel: Option<String>,
     /// What the user should know, as whole sentences.
     pub warnings: Vec<String>,
+    /// Whether no sample has native frames, because the timer took them all.
+    #[serde(skip)]
+    pub(crate) is_timed: bool,
 }
 
-/// Whether the timer was the source of some recording, or stood in for ptrace throughout.
+/// Whether the timer took the samples, and not just a part of them.
 pub(crate) fn is_timed(profile: &Profile) -> bool {
-    let is_unwalked = || profile.samples.iter().all(|sample| sample.end == WalkEnd::NotWalked);
-    profile.runs.values().any(|run| run.source == Source::Timer)
-        || (profile.counter(counter::UNCHECKED) > 0 && is_unwalked())
+    match profile.counter(counter::UNCHECKED) {
+        0 => profile.runs.values().all(|run| run.source == Source::Timer),
+        _ => profile.samples.iter().all(|sample| sample.end == WalkEnd::NotWalked),
+    }
 }
 
-/// The poorest source of any recording.
-fn source(profile: &Profile) -> &'static str {
-    match profile.runs.values().any(|run| run.source == Source::Ptrace) {
-        _ if is_timed(profile) => "timer",
+/// The poorest of the sources with which the recordings ended.
+fn source(profile: &Profile, is_timed: bool) -> &'static str {
+    let has = |source| profile.runs.values().any(|run| run.source == source);
+    match has(Source::Ptrace) {
+        _ if is_timed || has(Source::Timer) => "timer",
         true => "ptrace",
         false => "perf",
     }
@@ -73,12 +78,15 @@ struct Tally {
     weight: u64,
     inferred: u64,
     ambiguous: u64,
+    at_call: u64,
 }
 
 impl Tally {
     fn of(scope: &Scope) -> Self {
         let (profile, attribution) = (scope.profile, scope.attribution);
         let (mut tally, main) = (Self::default(), profile.main_event());
+        let is_at_call =
+            profile.frames.map(|frame| profile.functions[frame.function].name == Function::AT_CALL);
         let all = profile.samples.iter().zip(&attribution.labels);
         for (sample, label) in all.filter(|(it, _)| Some(it.event) == main && scope.covers(it.time)) {
             let add = |total: &mut u64| *total = total.saturating_add(sample.weight);
@@ -89,6 +97,9 @@ impl Tally {
             tally.read += count * u64::from(sample.python != PythonRead::None);
             tally.verified += count * u64::from(sample.python == PythonRead::Verified);
             add(&mut tally.weight);
+            if is_at_call[profile.stacks[sample.stack].frame] {
+                add(&mut tally.at_call);
+            }
             match label.basis {
                 Basis::Inferred => add(&mut tally.inferred),
                 Basis::AmbiguousPool => add(&mut tally.ambiguous),
@@ -125,17 +136,18 @@ impl Quality {
         let share = |part, whole| (whole > 0).then(|| fraction(part, whole));
         let is_cpu = profile.main_event().is_some_and(|event| profile.events[event].kind == EventKind::Cpu);
         let accounted = profile.runs.values().all(|run| run.counters.contains_key(counter::OS_CPU_NS));
-        let source = source(profile);
+        let is_timed = is_timed(profile);
         let verified = tally.verified.saturating_sub(profile.counter(counter::UNCHECKED));
         let mut quality = Self {
-            source,
+            source: source(profile, is_timed),
+            is_timed,
             samples: tally.samples,
             lost: profile.counter(counter::LOST),
             broken: profile.runs.values().any(Run::is_broken),
             throttled: profile.counter(counter::THROTTLED),
             lost_spans: profile.counter(counter::LOST_SPANS),
             complete_stacks: share(tally.complete, tally.walked),
-            verified_python: share(verified, tally.read).filter(|_| source != "timer"),
+            verified_python: share(verified, tally.read).filter(|_| !is_timed),
             inferred: fraction(tally.inferred, tally.weight),
             ambiguous_pool: fraction(tally.ambiguous, tally.weight),
             cpu_seconds: if is_cpu { seconds(tally.weight) } else { 0.0 },
@@ -143,13 +155,13 @@ impl Quality {
             kernel: profile.runs.values().filter_map(|run| run.facts.get(fact::KERNEL)).min().cloned(),
             warnings,
         };
-        let doubts = quality.doubts(profile);
+        let doubts = quality.doubts(profile, fraction(tally.at_call, tally.weight));
         quality.warnings.extend(doubts);
         quality
     }
 
     /// Warnings about figures that are too poor to pass over.
-    fn doubts(&self, profile: &Profile) -> Vec<String> {
+    fn doubts(&self, profile: &Profile, at_call: f64) -> Vec<String> {
         let mut doubts = Vec::new();
         if let Some(complete) = self.complete_stacks.filter(|&share| share < TRUSTED) {
             doubts.push(format!(
@@ -160,11 +172,19 @@ impl Quality {
             ));
         }
         let unchecked = fraction(profile.counter(counter::UNCHECKED), self.samples);
-        if self.source != "timer" && unchecked > 0.01 {
+        if !self.is_timed && unchecked > 0.01 {
             doubts.push(format!(
-                "{} of the samples have Python frames only, unverified: their threads could not be stopped, \
-                 as under a debugger.",
+                "{} of the samples have Python frames only, unverified: the timer took them, or their threads \
+                 could not be stopped, as under a debugger.",
                 percent(unchecked)
+            ));
+        }
+        if at_call > 1.0 - TRUSTED {
+            doubts.push(format!(
+                "{} of the CPU time is {}. ptrace's stops gather at system calls, so the kernel and the functions \
+                 that make those calls may have taken far less. perf events measure that.",
+                percent(at_call),
+                Function::AT_CALL
             ));
         }
         if let Some(verified) =
@@ -219,7 +239,8 @@ impl Quality {
             Some(os) => format!("{} of CPU seen, {} by the OS", duration(self.cpu_seconds), duration(os)),
             None => format!("{} of CPU seen", duration(self.cpu_seconds)),
         };
-        let source = if self.source == "perf" { String::new() } else { format!("{} ", self.source) };
+        let is_named = self.is_timed || self.source == "ptrace";
+        let source = if is_named { format!("{} ", self.source) } else { String::new() };
         let phrases = [
             Some(format!("{} {source}samples", count(self.samples))),
             (self.lost > 0 || !self.broken).then(|| format!("{} lost", count(self.lost))),

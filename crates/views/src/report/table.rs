@@ -100,10 +100,10 @@ impl Report {
         if self.quality.source == "import" && !transforms { "Step" } else { self.by.heading() }
     }
 
-    /// The label of a recording that lacks native frames because perf events and ptrace were refused.
+    /// The label of a recording that lacks native frames because the timer sampled it.
     pub(crate) fn timer_label(&self) -> Option<&'static str> {
         let label = "Timer recording: Python frames only, weighted by each thread's CPU time.";
-        (self.quality.source == "timer").then_some(label)
+        self.quality.is_timed.then_some(label)
     }
 
     /// What [`Report::cost`] is for.

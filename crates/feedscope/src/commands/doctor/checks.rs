@@ -12,6 +12,7 @@ use super::fixes::{self, Fixes};
 const PERF: &str = "perf-events";
 const LOCKED_MEMORY: &str = "locked-memory";
 const PTRACE: &str = "ptrace";
+const INSTEAD: &str = "a timer will sample Python frames only";
 
 /// Whether some source gives native stacks, by these checks.
 pub fn has_native_stacks(checks: &[Check]) -> bool {
@@ -22,15 +23,12 @@ pub fn has_native_stacks(checks: &[Check]) -> bool {
 /// Every check but that of Python. It forks, so no thread may exist yet.
 pub fn machine() -> Vec<Check> {
     let attach = attach();
-    let (stops, instead) = match ptrace::probe() {
-        Ok(()) => (
-            Check::pass(PTRACE, "native stacks can be sampled without perf events"),
-            "ptrace stands in, which gives all but counters and exact short waits",
+    let stops = match ptrace::probe() {
+        Ok(()) => Check::pass(
+            PTRACE,
+            "optional: --source ptrace works, but can harm the job and is never chosen for you",
         ),
-        Err(barrier) => (
-            blocked(PTRACE, &barrier, "only perf events can give native stacks"),
-            "a timer will sample Python frames only",
-        ),
+        Err(barrier) => blocked(PTRACE, &barrier, "only --source ptrace needs it"),
     };
     let mut checks = match perf::probe() {
         Ok(access) => {
@@ -38,10 +36,10 @@ pub fn machine() -> Vec<Check> {
                 Check::pass(PERF, "native stacks can be sampled"),
                 kernel_frames(access),
                 counters(access),
-                locked_memory(instead),
+                locked_memory(),
             ]
         }
-        Err(barrier) => vec![blocked(PERF, &barrier, instead)],
+        Err(barrier) => vec![blocked(PERF, &barrier, INSTEAD)],
     };
     checks.extend([stops, attach, scheduler()]);
     checks
@@ -94,7 +92,7 @@ fn counters(access: Access) -> Check {
     }
 }
 
-fn locked_memory(instead: &str) -> Check {
+fn locked_memory() -> Check {
     process::raise_limits();
     let cpus = machine::reachable_cpus().unwrap_or_default();
     match perf::plan_rings(&cpus, usize::MAX, Ring::new)
@@ -110,7 +108,7 @@ fn locked_memory(instead: &str) -> Check {
                 format!("only {kib} KiB of ring for each CPU, so high rates may lose samples"),
             )
         },
-        Err(barrier) => blocked(LOCKED_MEMORY, &barrier, instead),
+        Err(barrier) => blocked(LOCKED_MEMORY, &barrier, INSTEAD),
     }
 }
 
@@ -140,10 +138,8 @@ fn scheduler() -> Check {
     match sched::can_preempt() {
         Some(true) => Check::pass(ID, "readers get the CPU at once, so Python frames match their samples"),
         None => untried(ID),
-        Some(false) => Check::fail(
-            ID,
-            "readers cannot preempt the job, so ptrace is used where it may be",
-            fixes::SCHEDULER,
-        ),
+        Some(false) => {
+            Check::fail(ID, format!("readers cannot preempt the job, so {INSTEAD}"), fixes::SCHEDULER)
+        }
     }
 }

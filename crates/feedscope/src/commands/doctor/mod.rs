@@ -18,7 +18,9 @@ use super::output;
 
 /// Check what works on this machine, and say how to fix what does not
 #[derive(Debug, clap::Args)]
-#[command(after_help = "The exit status is 0 if jobs can be profiled here with native stacks, and 1 if not.")]
+#[command(
+    after_help = "The exit status is 0 if jobs can be profiled here with native stacks, if only by --source ptrace, and 1 if not."
+)]
 pub struct Args {
     /// The interpreter to try [default: python3 or python on PATH]
     #[arg(long, value_name = "PATH")]

@@ -93,6 +93,6 @@ fn profile(child: &mut Child) -> Result<String> {
     match result {
         Ok(Ok(version)) => Ok(format!("the frames of CPython {version} were read ({path:?})")),
         Ok(Err(warning)) => bail!(warning),
-        Err(_) => bail!("no frames could be read from {path:?}, so jobs on it get native stacks only"),
+        Err(_) => bail!("no frames could be read from {path:?}, so jobs on it get no Python frames"),
     }
 }

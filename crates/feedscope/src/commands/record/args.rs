@@ -56,8 +56,8 @@ pub struct Args {
     /// Attach to this running process
     #[arg(short, long, conflicts_with = "command", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
     pub(super) pid: Option<u32>,
-    /// For the Python package, which is PID: attach once standard input has a line, print the directory once
-    /// sampling has begun, and stop when PID ends, whatever becomes of its children
+    /// For the Python package, which is PID: attach once standard input has a line, print the directory and a
+    /// line for any risk to the job once sampling has begun, and stop when PID ends, whatever becomes of its children
     #[arg(long, hide = true, requires = "pid")]
     pub(super) for_parent: bool,
     /// The job

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use feedscope_recorder::gpu::{self, Gpus};
 use feedscope_recorder::trace::Tracer;
-use feedscope_recorder::{Plan, Session, Sink, Target};
+use feedscope_recorder::{Choice, PTRACE_RISK, Plan, Session, Sink, Target};
 use feedscope_sampler::proc;
 use feedscope_sampler::process::{self, Held, Reaped};
 use nix::sys::signal::Signal;
@@ -148,7 +148,9 @@ impl Recorder<'_> {
         output.keep()?;
         if args.for_parent {
             // If the parent has gone, sampling ends at once.
-            _ = io::stdout().write_all(&[output.dir().as_os_str().as_encoded_bytes(), b"\n"].concat());
+            let risk = if args.options().source == Choice::Ptrace { PTRACE_RISK } else { "" };
+            let dir = output.dir().as_os_str().as_encoded_bytes();
+            _ = io::stdout().write_all(&[dir, b"\n", risk.as_bytes(), b"\n"].concat());
         }
         self.sample(&mut session);
         self.status.set(String::new());

@@ -140,6 +140,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let options =
         Options { frequency: args.frequency, events: Vec::new(), memory: false, source: args.source.into() };
     let mut plan = Plan::new(&options, Some(args.pid))?;
+    plan.run.warnings.iter().for_each(|warning| output::note(warning));
     plan.watches = rules.watches().to_vec();
     plan.longest_piece = Duration::from_secs(1);
     plan.run.command = proc::command_line(args.pid);

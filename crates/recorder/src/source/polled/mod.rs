@@ -1,10 +1,11 @@
 //! Samples without perf events: a thread of ours looks at the job's threads in rounds.
 //!
-//! It is two sources. `ptrace` stops each running thread for a moment, and gets its native and Python stacks.
-//! `timer` stops none, and gets Python frames that it cannot verify. Both read blocked threads where they
-//! stand, and weigh all that they see by the scheduler's clocks.
+//! It is two sources. `timer` reads running threads, and gets Python frames that it cannot verify. `ptrace`,
+//! which only the user can choose, stops each for a moment, and gets its native and Python stacks. Both read
+//! blocked threads where they stand, and weigh all that they see by the scheduler's clocks.
 
 mod account;
+mod backoff;
 mod round;
 mod stops;
 mod thread;

@@ -179,11 +179,10 @@ fn watched(tree: &mut Tree, pid: u32, tid: u32) -> Option<&mut Watched> {
 /// Deals with one stop, if there is any within `patience`.
 fn take_stop(stops: &mut Stops, tree: &mut Tree, patience: u64, round: &mut Round) -> bool {
     let Some((stopped, asked)) = stops.next(patience) else { return false };
-    if let Some((pid, asked)) = asked {
-        if let Some(thread) = watched(tree, pid, asked.tid) {
-            stops::read(&stopped, &asked, thread, round);
-        }
-        stops.release(stopped, pid, asked, round.shared);
+    if let Some((pid, asked)) = asked
+        && let Some(thread) = watched(tree, pid, asked.tid)
+    {
+        stops::read(&stopped, &asked, thread, round);
     }
     true
 }

@@ -11,7 +11,6 @@ use super::thread::{Round, Watched};
 use crate::item::{Capture, Kernel, What};
 use crate::python::Reading;
 use crate::reader::pause;
-use crate::shared::Shared;
 
 /// After this many refusals in a row a thread is read without a stop. A single one may be another profiler's stop.
 const REFUSALS: u32 = 3;
@@ -45,8 +44,8 @@ impl Stops {
 
     /// Samples `thread`, at once if it cannot be stopped. Returns whether it has been asked to stop instead.
     pub fn sample(&mut self, thread: &mut Watched, displaced_at: Option<u64>, round: &mut Round) -> bool {
-        if let Some(tracer) = &self.tracer {
-            if self.asked.contains_key(&thread.pid) || thread.clocks.ran < thread.young_until {
+        if let Some(tracer) = self.tracer.as_ref().filter(|_| thread.backoff.allows_stop(thread.clocks.ran)) {
+            if self.asked.contains_key(&thread.pid) {
                 return false;
             }
             let time = round.shared.host.now();
@@ -64,21 +63,6 @@ impl Stops {
         }
         thread.peek(round);
         false
-    }
-
-    /// Lets a thread of `pid` go.
-    ///
-    /// Unbuffered Python ignores a short count when it prints, and would lose the rest. All other writers that
-    /// we know go on by themselves, and for them a wrong count, should we be killed, would be the greater harm.
-    pub fn release(&mut self, stopped: Stopped, pid: u32, asked: Asked, shared: &Shared) {
-        let would_lose_text = matches!(stopped.cut_write(), Some(1 | 2)) && {
-            let command = shared.host.command_line(pid);
-            (shared.interpreters.has(pid) || is_named_python(&command))
-                && is_unbuffered(&command, &shared.host.environment(pid))
-        };
-        if would_lose_text && self.tracer.as_mut().is_some_and(|tracer| tracer.finish_write(stopped)) {
-            self.asked.insert(pid, asked);
-        }
     }
 
     pub fn holds_any(&self) -> bool {
@@ -105,31 +89,11 @@ impl Stops {
     }
 }
 
-/// Stops begin before a process's interpreter has been found. Until then only the program's name tells.
-fn is_named_python(command: &[String]) -> bool {
-    command.first().and_then(|path| path.rsplit('/').next()).is_some_and(|name| name.starts_with("python"))
-}
-
-/// Whether a Python that was started thus has no buffer on its standard streams.
-fn is_unbuffered(command: &[String], environment: &[(String, String)]) -> bool {
-    let mut words = command.iter().skip(1);
-    while let Some(letters) = words.next().and_then(|word| word.strip_prefix('-')) {
-        // These four take a value, which is the rest of the word or else the next one.
-        let (flags, rest) = letters.split_at(letters.find(['c', 'm', 'W', 'X']).unwrap_or(letters.len()));
-        match rest {
-            _ if flags.contains('u') => return true,
-            "W" | "X" => _ = words.next(),
-            _ if rest.starts_with(['c', 'm']) => break,
-            _ => {}
-        }
-    }
-    environment.iter().any(|(name, value)| name == "PYTHONUNBUFFERED" && !["", "0"].contains(&value.as_str()))
-}
-
 /// Reads a thread that stands still.
 pub fn read(stopped: &Stopped, asked: &Asked, thread: &mut Watched, round: &mut Round) {
     let (shared, now) = (round.shared, round.shared.host.now());
     let queued = thread.stopped(asked.time, now);
+    thread.backoff.note_stop(stopped.interrupted_a_call(), thread.clocks.ran, round.pace);
     // One that was waiting for the CPU already stands where the scheduler likes to switch, which is no fair sample.
     let is_fair = asked.displaced_at.is_none_or(|woke| queued <= now - woke + SWITCH);
     let Some(registers) = stopped.registers().as_ref().map(Registers::from_perf).filter(|_| is_fair) else {
@@ -142,7 +106,7 @@ pub fn read(stopped: &Stopped, asked: &Asked, thread: &mut Watched, round: &mut 
         registers: Some(registers),
         stack: Vec::new(),
         stack_cut: true,
-        kernel: if stopped.is_in_call() { Kernel::Hidden } else { Kernel::Frames(Vec::new()) },
+        kernel: if stopped.is_in_call() { Kernel::AtCall } else { Kernel::Frames(Vec::new()) },
         python: Reading::Unknown,
     });
     pause::complete_stack(shared, thread.tid, &mut capture);
@@ -151,38 +115,4 @@ pub fn read(stopped: &Stopped, asked: &Asked, thread: &mut Watched, round: &mut 
     thread.released(shared.host.now() - now);
     capture.weight = thread.weigh(round, asked.looks, &capture.python);
     round.items.extend((capture.weight > 0).then(|| thread.item(now, What::Sample(capture))));
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_programs_own_name_means_python() {
-        for (command, expected) in [
-            ("python -u train.py", true),
-            ("/opt/env/bin/python3.13t /opt/env/bin/torchrun", true),
-            ("/opt/python3/bin/ffmpeg", false),
-            ("sort -u python.txt", false),
-            ("", false),
-        ] {
-            let words: Vec<_> = command.split_whitespace().map(str::to_owned).collect();
-            assert_eq!(is_named_python(&words), expected, "{command}");
-        }
-    }
-
-    #[test]
-    fn only_the_interpreters_own_option_or_variable_means_unbuffered() {
-        for (command, variable, expected) in [
-            ("python -u train.py", "", true),
-            ("python -X utf8 -Wdefault -Bum pkg", "", true),
-            ("python train.py", "1", true),
-            ("python train.py -u", "0", false),
-            ("python -Xutf8 -mrun -u", "", false),
-        ] {
-            let words: Vec<_> = command.split(' ').map(str::to_owned).collect();
-            let environment = [("PYTHONUNBUFFERED".to_owned(), variable.to_owned())];
-            assert_eq!(is_unbuffered(&words, &environment), expected, "{command}");
-        }
-    }
 }

@@ -3,10 +3,13 @@
 //! The scheduler counts the time that a thread runs and waits for a core. The rest of the wall clock is its
 //! blocked time. Looks only say where each of the three went.
 
+use std::sync::atomic::Ordering;
+
 use feedscope_profile::Wait;
 use feedscope_sampler::proc::{Activity, Clocks, Probe, Status};
 
 use super::account::Account;
+use super::backoff::Backoff;
 use crate::MS;
 use crate::item::{Item, What};
 use crate::python::{PythonStack, Reading};
@@ -17,9 +20,6 @@ use crate::shared::Shared;
 const FIRST_PIECE: u64 = 1000 * MS;
 /// If no look has met a thread's blocks for this many rounds' worth of them, their kind is unknown.
 const UNSEEN_ROUNDS: u64 = 6;
-/// A new program is not stopped until it has run for this long. It may be about to execute a set-user-ID one,
-/// which does not get its privileges while it is traced.
-const YOUTH: u64 = 10 * MS;
 
 /// What the looks of one round share.
 pub struct Round<'a> {
@@ -61,8 +61,7 @@ pub struct Watched {
     pub active: u64,
     /// How often in a row it could not be stopped.
     pub refusals: u32,
-    /// It is not stopped before its clock shows this.
-    pub young_until: u64,
+    pub backoff: Backoff,
     /// Its switches less its turns while it is off a CPU. On one, that is one less.
     drift: i64,
     /// Time for which we or a hypervisor kept it from running.
@@ -90,7 +89,7 @@ impl Watched {
             status,
             active: if is_new { now } else { 0 },
             refusals: 0,
-            young_until: if is_new && pid == tid { YOUTH } else { 0 },
+            backoff: Backoff::default(),
             drift: 0,
             held: 0,
             exact: None,
@@ -100,11 +99,6 @@ impl Watched {
             blocked: Account::new(now.saturating_sub(clocks.ran + clocks.queued)),
             waiting: None,
         })
-    }
-
-    /// Its process has executed another program.
-    pub fn rejuvenate(&mut self) {
-        self.young_until = self.clocks.ran + YOUTH;
     }
 
     /// What its CPU clock has been seen to gain since the last call.
@@ -133,6 +127,8 @@ impl Watched {
         else {
             return Found::Gone;
         };
+        let switches = status.switches.saturating_sub(self.status.switches);
+        round.shared.polled_switches.fetch_add(switches, Ordering::Relaxed);
         (self.status, self.clocks) = (status, clocks);
         let drift = self.status.switches as i64 - clocks.turns as i64;
         self.drift = self.drift.max(drift);

@@ -62,7 +62,6 @@ impl Process {
                 std::mem::take(&mut self.threads).values_mut().for_each(|thread| thread.settle(round));
                 self.rediscover(pid, round);
             }
-            self.threads.get_mut(&pid).into_iter().for_each(Watched::rejuvenate);
             round.items.push(Item { time, pid, tid: pid, what: What::Exec { name: stat.name } });
             round.items.push(Item { time, pid, tid: pid, what: What::Stale });
         } else if has_new_code {

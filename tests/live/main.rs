@@ -15,6 +15,7 @@ mod names;
 mod package;
 mod python;
 mod refusals;
+mod secrets;
 mod size;
 mod sources;
 mod terminal;

@@ -21,7 +21,8 @@ impl Log for Logger {
     fn log(&self, record: &Record) {
         if self.enabled(record.metadata()) {
             // Messages hold the job's paths and names, which must not steer the terminal.
-            let message = record.args().to_string();
+            let mut message = record.args().to_string();
+            feedscope_profile::secrets::hide_in(&mut message);
             let (seconds, message) =
                 (self.began.elapsed().as_secs_f64(), feedscope_views::text::plain(&message));
             // One write, so that the job's own output cannot land inside the line.

@@ -9,11 +9,12 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
+use feedscope_profile::secrets;
 
 fn main() -> ExitCode {
     cli::Cli::parse().run().unwrap_or_else(|error| {
         // With standard error closed there is nobody left to tell.
-        let _ = writeln!(std::io::stderr(), "feedscope: {error:#}");
+        let _ = writeln!(std::io::stderr(), "feedscope: {}", secrets::hide(&format!("{error:#}")));
         ExitCode::FAILURE
     })
 }

@@ -13,6 +13,7 @@ mod merge;
 mod numbers;
 pub mod recording;
 mod run;
+pub mod secrets;
 mod table;
 mod timeline;
 mod trim;

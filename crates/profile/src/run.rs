@@ -57,9 +57,10 @@ impl Run {
         lowest.unwrap_or(self.frequency)
     }
 
-    /// Adds `warning` unless it is there already.
+    /// Adds `warning`, without any secret in it, unless it is there already.
     pub fn warn(&mut self, warning: impl Into<String>) {
-        let warning = warning.into();
+        let mut warning = warning.into();
+        crate::secrets::hide_in(&mut warning);
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }

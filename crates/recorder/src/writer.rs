@@ -7,7 +7,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, TryRecvError};
 use feedscope_profile::{
     Builder, Event, EventId, FrameId, FrameKind, Function, Gauge, Id, ProcessId, PythonRead, Run, RunId,
-    Sample, Table, Wait, WalkEnd,
+    Sample, Table, Wait, WalkEnd, secrets,
 };
 use feedscope_sampler::clock;
 use rustc_hash::FxHashMap;
@@ -52,7 +52,8 @@ fn upsert<I: Id, T>(table: &mut Table<I, T>, id: I, row: T) {
 
 impl ProfileWriter {
     /// A writer whose time zero is now.
-    pub fn new(host: Arc<dyn Host>, run: Run, counters: Vec<String>) -> Self {
+    pub fn new(host: Arc<dyn Host>, mut run: Run, counters: Vec<String>) -> Self {
+        secrets::hide_in_command(&mut run.command);
         let mut builder = Builder::default();
         builder.profile.origin_unix_ns = clock::unix();
         builder.profile.runs.push(run);
@@ -127,6 +128,7 @@ impl ProfileWriter {
                 [process.start, process.end] =
                     [process.start, process.end].map(|time| Some(self.relative(time?)));
                 self.ranks.meet(id, &process);
+                secrets::hide_in_command(&mut process.command);
                 // Keep what the monitor has added: the tracker's copy of the process lacks it.
                 let known = self.builder.profile.processes.get(id).into_iter().flat_map(|old| &old.facts);
                 for (key, value) in known {
@@ -138,6 +140,7 @@ impl ProfileWriter {
             Fact::Thread(id, mut thread) => {
                 [thread.start, thread.end] =
                     [thread.start, thread.end].map(|time| Some(self.relative(time?)));
+                secrets::hide_in(&mut thread.name);
                 upsert(&mut self.builder.profile.threads, id, thread);
             }
             Fact::Gauge { time, pid, name, value } => {

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use feedscope_profile::recording::DATA_FILE;
+use feedscope_profile::secrets;
 use feedscope_views::Style;
 
 const PRIVATE: u32 = 0o600;
@@ -31,7 +32,7 @@ pub fn print(bytes: &[u8]) -> Result<()> {
 /// Says something beside the result, on standard error.
 pub fn note(message: &str) {
     // With standard error closed there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "feedscope: {}", feedscope_views::text::plain(message));
+    let _ = writeln!(io::stderr(), "feedscope: {}", feedscope_views::text::plain(&secrets::hide(message)));
 }
 
 /// Writes to `destination`; none, or `-`, is standard output.

@@ -6,6 +6,7 @@ mod chunk;
 mod columns;
 mod format1;
 mod format2;
+mod hiding;
 mod read;
 mod rows;
 mod stream;

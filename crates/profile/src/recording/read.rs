@@ -115,7 +115,8 @@ impl<R: Read> Pass<R> {
         {
             return Ok(false);
         }
-        let chunk = self.reader.read(&self.body, wanted);
+        let mut chunk = self.reader.read(&self.body, wanted);
+        chunk.iter_mut().for_each(|chunk| chunk.tables.hide_secrets());
         match chunk.and_then(|chunk| chunk.apply(&mut self.profile).ok_or(Fault::Damaged)) {
             Ok(()) => {}
             Err(Fault::Repeated) => self.repeated += 1,

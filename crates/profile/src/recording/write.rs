@@ -70,6 +70,7 @@ impl<W: Write> Writer<W> {
     /// long run's memory stays flat. After an error the writer must not be used again.
     pub fn flush(&mut self, profile: &mut Profile) -> io::Result<()> {
         let mut tables = self.tables(profile);
+        tables.hide_secrets();
         let end = profile.runs.values().next().map_or(0, |run| run.end);
         let mut samples = profile.samples.chunks(ROWS_PER_CHUNK);
         let mut spans = profile.spans.chunks(ROWS_PER_CHUNK);

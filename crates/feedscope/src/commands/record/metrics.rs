@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, bounded};
 use feedscope_attribute::{Options, Rules, attribute};
-use feedscope_profile::Profile;
+use feedscope_profile::{Profile, secrets};
 use feedscope_recorder::Sink;
 use feedscope_views::{Scope, export};
 
@@ -68,7 +68,8 @@ impl Metrics {
         options: Options,
         next: Box<dyn Sink>,
     ) -> Result<(Self, Box<dyn Sink>)> {
-        let job = Job { path: path.to_owned(), recording: dir.display().to_string(), rules, options };
+        let recording = secrets::hide(&dir.to_string_lossy()).into_owned();
+        let job = Job { path: path.to_owned(), recording, rules, options };
         job.write(&Profile::default(), true)
             .context("--metrics needs a file in a directory that you may write")?;
         // A copy is made only when there is room for it.

@@ -8,6 +8,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use feedscope_profile::secrets;
 use feedscope_recorder::gpu::{self, Gpus};
 use feedscope_recorder::trace::Tracer;
 use feedscope_recorder::{Choice, PTRACE_RISK, Plan, Session, Sink, Target};
@@ -82,7 +83,7 @@ pub fn run(
     };
     let code = recorder.record(gpus).map_or_else(
         |error| {
-            link.send(&Note::Say(format!("feedscope: {error:#}")));
+            recorder.say(&format!("{error:#}"));
             error.downcast_ref().map_or(
                 1,
                 |CannotRun(_, cause)| if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 },
@@ -183,7 +184,7 @@ impl Recorder<'_> {
     }
 
     fn say(&self, text: &str) {
-        self.link.send(&Note::Say(format!("feedscope: {text}")));
+        self.link.send(&Note::Say(format!("feedscope: {}", secrets::hide(text))));
     }
 
     /// Forks the job while we still have the user's session, limits and a single thread.

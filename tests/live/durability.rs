@@ -1,11 +1,12 @@
 //! A recording outlasts a killed recorder and a full disk, and so does the job.
 
+use std::process::ExitStatus;
 use std::time::{Duration, SystemTime};
 
 use feedscope_profile::RunId;
 use nix::sys::signal::Signal;
 
-use crate::support::{Job, Scratch, fail, recorder_of, signal, succeed, text, wait_until};
+use crate::support::{Job, Scratch, User, fail, recorder_of, signal, succeed, text, wait_until};
 
 /// Starts a busy job under `record`, and returns it with the recorder's and the job's pids.
 fn recording_job(scratch: &Scratch) -> (Job, u32, u32) {
@@ -44,21 +45,63 @@ fn killing_the_process_that_the_user_started_closes_the_recording_and_spares_the
     assert!(scratch.recording("run").profile().runs[RunId(0)].finished);
 }
 
-#[test]
-fn a_full_disk_stops_the_recording_keeps_it_and_leaves_the_job_alone() {
-    let scratch = Scratch::default();
-    let inside = ["unshare", "--map-root-user", "--mount"];
-    need!(
-        scratch.command(&inside).arg("true").status().ok().filter(|status| status.success()),
-        "user namespaces"
+const IN_NAMESPACE: [&str; 3] = ["unshare", "--map-root-user", "--mount"];
+const FILL: &str = "cat /dev/zero >small/filler 2>&-";
+
+fn has_namespaces(scratch: &Scratch) -> Option<ExitStatus> {
+    scratch.command(&IN_NAMESPACE).arg("true").status().ok().filter(|status| status.success())
+}
+
+/// Records the shell script `job` onto a file system of 1 MB that only it can see, and copies the recording to
+/// `run`. Returns what `record` said. Temporary files go to `temporary`.
+fn record_on_small_disk(scratch: &Scratch, temporary: &str, options: &str, job: &str) -> String {
+    let script = format!(
+        "mkdir small; mount -t tmpfs -o size=1m none small; \
+         TMPDIR={temporary} ./feedscope record -F 2000 {options} -o small/run -- sh -c \"$0; echo survived\" && cp -r small/run ."
     );
-    let job = "python3 record/steps.py 2; sleep 1.5; cat /dev/zero >small/filler 2>&-; python3 record/steps.py 5; echo survived";
-    let script = "mkdir small; mount -t tmpfs -o size=1m none small; ./feedscope record -F 999 -o small/run -- sh -c \"$0\" && cp -r small/run .";
-    let output = succeed(scratch.command(&inside).args(["sh", "-c", script, job]));
+    let output = succeed(scratch.command(&IN_NAMESPACE).args(["sh", "-c", &script, job]));
     assert_eq!(text(&output.stdout), "survived\n");
-    let message = text(&output.stderr);
-    assert!(message.contains("No space left") && message.contains("is kept"), "{message}");
-    assert!(scratch.recording("run").report(&[])["quality"]["samples"].as_u64().unwrap() > 1500);
+    let said = text(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(!said.contains("still being recorded"), "{said}");
+    said
+}
+
+#[test]
+fn a_disk_that_is_full_for_a_while_costs_no_sample_or_a_gap_that_is_told() {
+    let job = format!("python3 record/steps.py 6 1 & sleep 0.5; {FILL}; sleep 4; rm small/filler; wait");
+    for (options, has_gap) in [("", false), ("--backlog 1", true)] {
+        let scratch = Scratch::new(User::Unprivileged);
+        need!(has_namespaces(&scratch), "user namespaces");
+        let said = record_on_small_disk(&scratch, ".", options, &job);
+        assert!(said.contains(if has_gap { "are missing" } else { "none was lost" }), "{said}");
+        let recording = scratch.recording("run");
+        let quality = &recording.report(&[])["quality"];
+        let [full, seen, used] =
+            ["disk_full_seconds", "cpu_seconds", "os_cpu_seconds"].map(|key| quality[key].as_f64().unwrap());
+        assert!((1.5..5.5).contains(&full) && quality["broken"] == has_gap, "{quality:#}");
+        let missing = quality["gaps"][0]["seconds"].as_f64();
+        assert!(
+            missing.is_some() == has_gap && (seen + missing.unwrap_or(0.0) - used).abs() < 0.7,
+            "{quality:#}"
+        );
+        assert!(recording.profile().runs[RunId(0)].finished && recording.dir().join("flame.svg").exists());
+    }
+}
+
+#[test]
+fn a_disk_that_stays_full_has_the_recording_saved_elsewhere_if_there_is_room() {
+    let job = format!("python3 record/steps.py 2.5 1; {FILL}; python3 record/steps.py 2");
+    for (temporary, fate) in [(".", "All of it is saved in"), ("small", "until then is kept")] {
+        let scratch = Scratch::new(User::Unprivileged);
+        need!(has_namespaces(&scratch), "user namespaces");
+        let said = record_on_small_disk(&scratch, temporary, "", &job);
+        assert!(said.contains("No space left") && said.contains(fate), "{said}");
+        assert_eq!(scratch.recording("run").report(&[])["quality"]["broken"], true);
+        if let Some(spare) = said.split(' ').find(|word| word.starts_with("./feedscope-saved")) {
+            let quality = &scratch.recording(spare).report(&[])["quality"];
+            assert!(quality["broken"] == false && quality["cpu_seconds"].as_f64() > Some(4.0), "{quality:#}");
+        }
+    }
 }
 
 #[test]
@@ -101,6 +144,7 @@ fn a_limit_on_file_size_is_named_as_the_cause() {
     let message = text(&succeed(&mut scratch.command(&["bash", "-c", line])).stderr);
     let later = fail(&mut scratch.feedscope(&["report", "run"]));
     assert!(message.contains("ulimit -f") && later.contains("cut off"), "{message}{later}");
+    assert!(!message.contains("still being recorded"), "{message}");
     assert!(!(message + &later).contains("too little CPU"));
 }
 

@@ -1,7 +1,7 @@
 //! The directory of a new recording: chosen, checked and created before anything else happens.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, ErrorKind, Seek};
+use std::io::{self, ErrorKind, Read, Seek};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -77,7 +77,7 @@ impl Destination {
 
     /// Finds the recording again if its directory was moved or removed meanwhile, and says what became of it.
     pub fn recover(&mut self) -> Result<Option<String>> {
-        let Some(mut file) = self.locked.last() else { return Ok(None) };
+        let Some(file) = self.locked.last() else { return Ok(None) };
         let ours = file.metadata()?;
         let is_in = |dir: &Path| {
             dir.join(DATA_FILE).metadata().is_ok_and(|it| (it.dev(), it.ino()) == (ours.dev(), ours.ino()))
@@ -89,13 +89,9 @@ impl Destination {
         let (fate, dir) = match now.parent().filter(|dir| is_in(dir)) {
             Some(dir) => ("moved", dir.to_owned()),
             None => {
-                let spare = std::env::temp_dir().join(format!("feedscope-saved-{}", std::process::id()));
+                let spare = spare_dir();
                 let places = [Some(self.dir.as_path()), None, Some(&spare)].into_iter();
-                let mut saved = places.map(|place| -> Result<PathBuf> {
-                    let (mut new, mut copy) = Self::create(place, false)?;
-                    file.rewind().and_then(|()| io::copy(&mut file, &mut copy))?;
-                    new.keep().map(|()| new.dir.clone())
-                });
+                let mut saved = places.map(|place| self.copy_to(place, &[]).map(|copy| copy.dir.clone()));
                 let lost =
                     || format!("{} was removed, and no other directory had room for it", self.dir.display());
                 ("removed", saved.find_map(Result::ok).with_context(lost)?)
@@ -107,6 +103,26 @@ impl Destination {
             old.display(),
             self.dir.display()
         )))
+    }
+
+    /// Goes on with a copy in the directory for temporary files, which also has the `rest` that found no room here.
+    pub fn complete_elsewhere(&mut self, rest: &[u8]) -> Result<()> {
+        *self = self.copy_to(Some(&spare_dir()), rest)?;
+        Ok(())
+    }
+
+    fn copy_to(&self, place: Option<&Path>, rest: &[u8]) -> Result<Self> {
+        let mut file = self.locked.last().context("there is no data file")?;
+        let (mut new, mut copy) = Self::create(place, false)?;
+        file.rewind()?;
+        io::copy(&mut file.chain(rest), &mut copy)?;
+        new.keep()?;
+        Ok(new)
+    }
+
+    /// Tells readers that no more data will come. The shared lock still keeps other recorders out.
+    pub fn close(&self) {
+        let _ = self.locked.last().map(File::lock_shared);
     }
 
     /// Makes the recording permanent, in place of any older one.
@@ -127,6 +143,10 @@ impl Drop for Destination {
         // This fails, as it should, if a recording has been kept in it.
         let _ = self.created.then(|| fs::remove_dir(&self.dir));
     }
+}
+
+fn spare_dir() -> PathBuf {
+    std::env::temp_dir().join(format!("feedscope-saved-{}", std::process::id()))
 }
 
 fn cannot_write(dir: &Path) -> String {

@@ -30,6 +30,8 @@ pub mod fact {
     pub const LOWEST_FREQUENCY: &str = "lowest_frequency";
     /// Present if each longer wait of a trainer has a sample of its own.
     pub const EXACT_WAITS: &str = "exact_waits";
+    /// The times of which nothing could be stored, as `from-to` in nanoseconds since the run's start, space-separated.
+    pub const GAPS: &str = "gaps";
 }
 
 /// Parts of the names of imported [`Event`](crate::Event)s.
@@ -52,6 +54,8 @@ pub mod counter {
     pub const LOST: &str = "lost";
     /// Threads of the recorder that crashed. What they would have recorded is in no count.
     pub const CRASHED: &str = "crashed";
+    /// For how long the recording's disk was full.
+    pub const DISK_FULL_NS: &str = "disk_full_ns";
     /// Times that the kernel throttled sampling.
     pub const THROTTLED: &str = "throttled";
     /// Times that the waits of a thread which may be a trainer were left to sampling for a second.

@@ -1,6 +1,7 @@
 //! Who ran: recordings, their processes and their threads.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::{ProcessId, RunId};
 
@@ -49,6 +50,30 @@ impl Run {
     /// Whether a part of it is missing, because it was never closed or a thread of the recorder crashed.
     pub fn is_broken(&self) -> bool {
         !self.finished || self.counters.contains_key(crate::keys::counter::CRASHED)
+    }
+
+    /// The times of which nothing could be stored, in order.
+    pub fn gaps(&self) -> Vec<Range<u64>> {
+        let time = |text: &str| Some(self.start.saturating_add(text.parse().ok()?));
+        let listed = self.facts.get(crate::keys::fact::GAPS).into_iter().flat_map(|list| list.split(' '));
+        listed
+            .filter_map(|gap| gap.split_once('-').and_then(|(from, to)| Some(time(from)?..time(to)?)))
+            .collect()
+    }
+
+    /// Adds a gap after all others. It joins the last if it touches that, or if there are very many.
+    pub fn add_gap(&mut self, gap: Range<u64>) {
+        const MOST: usize = 64;
+        let mut gaps = self.gaps();
+        let is_full = gaps.len() >= MOST;
+        match gaps.last_mut().filter(|last| is_full || last.end >= gap.start) {
+            Some(last) => last.end = gap.end,
+            None => gaps.push(gap),
+        }
+        let since_start = |time: u64| time.saturating_sub(self.start);
+        let texts: Vec<_> =
+            gaps.iter().map(|gap| format!("{}-{}", since_start(gap.start), since_start(gap.end))).collect();
+        self.facts.insert(crate::keys::fact::GAPS.to_owned(), texts.join(" "));
     }
 
     /// The samples a second at its end.

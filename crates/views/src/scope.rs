@@ -84,7 +84,7 @@ pub struct Scope<'a> {
     /// Its attribution.
     pub attribution: &'a Attribution,
     /// The selected time. Without a limit it also takes samples just outside the runs.
-    window: Range<u64>,
+    pub(crate) window: Range<u64>,
     threads: Table<ThreadId, bool>,
     rows: Table<RowId, bool>,
     code: Vec<CodeTest>,

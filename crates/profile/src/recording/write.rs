@@ -100,6 +100,11 @@ impl<W: Write> Writer<W> {
         self.out.flush()
     }
 
+    /// The destination, while the writer is in use.
+    pub fn get_mut(&mut self) -> &mut W {
+        &mut self.out
+    }
+
     /// The destination.
     pub fn into_inner(self) -> W {
         self.out

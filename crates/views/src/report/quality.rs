@@ -23,8 +23,13 @@ pub struct Quality {
     pub samples: u64,
     /// Records that the kernel or a full channel dropped.
     pub lost: u64,
-    /// Whether a recording broke off or lost a thread of its recorder, so that more may be missing than `lost`.
+    /// Whether a recording broke off or lost a thread of its recorder, or has gaps, so that more may be missing
+    /// than `lost`.
     pub broken: bool,
+    /// For how long the recording's disk was full.
+    pub disk_full_seconds: f64,
+    /// The times of which nothing is known, because the disk stayed full for too long.
+    pub gaps: Vec<Gap>,
     /// Times that the kernel throttled sampling.
     pub throttled: u64,
     /// Traced spans that were dropped.
@@ -48,6 +53,13 @@ pub struct Quality {
     /// Whether no sample has native frames, because the timer took them all.
     #[serde(skip)]
     pub(crate) is_timed: bool,
+}
+
+/// A time without samples, in seconds on the clock of `--from`.
+#[derive(Debug, Clone, Serialize)]
+pub struct Gap {
+    pub start: f64,
+    pub seconds: f64,
 }
 
 /// Whether the timer took the samples, and not just a part of them.
@@ -138,12 +150,18 @@ impl Quality {
         let accounted = profile.runs.values().all(|run| run.counters.contains_key(counter::OS_CPU_NS));
         let is_timed = is_timed(profile);
         let verified = tally.verified.saturating_sub(profile.counter(counter::UNCHECKED));
+        let gaps: Vec<_> = (profile.runs.values().flat_map(Run::gaps))
+            .filter(|gap| gap.start < scope.window.end && scope.window.start < gap.end)
+            .map(|gap| Gap { start: seconds(gap.start), seconds: seconds(gap.end.saturating_sub(gap.start)) })
+            .collect();
         let mut quality = Self {
             source: source(profile, is_timed),
             is_timed,
             samples: tally.samples,
             lost: profile.counter(counter::LOST),
-            broken: profile.runs.values().any(Run::is_broken),
+            broken: profile.runs.values().any(Run::is_broken) || !gaps.is_empty(),
+            disk_full_seconds: seconds(profile.counter(counter::DISK_FULL_NS)),
+            gaps,
             throttled: profile.counter(counter::THROTTLED),
             lost_spans: profile.counter(counter::LOST_SPANS),
             complete_stacks: share(tally.complete, tally.walked),
@@ -162,7 +180,7 @@ impl Quality {
 
     /// Warnings about figures that are too poor to pass over.
     fn doubts(&self, profile: &Profile, at_call: f64) -> Vec<String> {
-        let mut doubts = Vec::new();
+        let mut doubts = Vec::from_iter(self.full_disk());
         if let Some(complete) = self.complete_stacks.filter(|&share| share < TRUSTED) {
             doubts.push(format!(
                 "{} of the native stacks are broken{}. Their innermost frames are right, but callers \
@@ -210,7 +228,7 @@ impl Quality {
             ));
         }
         let unseen = |os: &f64| self.cpu_seconds < os * 0.85 && os - self.cpu_seconds > 0.2;
-        if let Some(os) = self.os_cpu_seconds.filter(unseen) {
+        if let Some(os) = self.os_cpu_seconds.filter(unseen).filter(|_| self.gaps.is_empty()) {
             doubts.push(format!(
                 "{} of the job's CPU time ({}) is in no sample, and so in no row. Threads that live \
                  for less than one sampling period get none.",
@@ -227,6 +245,22 @@ impl Quality {
             );
         }
         doubts
+    }
+
+    fn full_disk(&self) -> Option<String> {
+        let full = duration(self.disk_full_seconds);
+        let Some((first, last)) = self.gaps.first().zip(self.gaps.last()) else {
+            let warning = format!(
+                "The recording's disk was full for {full}. The samples waited in memory, so none was lost."
+            );
+            return (self.disk_full_seconds > 0.0).then_some(warning);
+        };
+        let missing = duration(self.gaps.iter().map(|gap| gap.seconds).sum());
+        let (start, end) = (first.start.floor(), (last.start + last.seconds).ceil());
+        Some(format!(
+            "The recording's disk was full for too long, so {missing} between {start} s and {end} s are missing. \
+             Totals and rates across that gap are too low: read one side of it, with --to {start} or --from {end}."
+        ))
     }
 
     /// The figures as short phrases. An imported file has none.

@@ -6,6 +6,7 @@
 //! own scheduling group its readers get the CPU at once however busy the job is.
 
 mod args;
+mod backlog;
 mod front;
 mod link;
 mod metrics;

@@ -17,6 +17,7 @@ use feedscope_sampler::process::{self, Held, Reaped};
 use nix::sys::signal::Signal;
 
 use super::Args;
+use super::backlog::Unwritten;
 use super::link::{Link, Note, Request};
 use super::metrics::Metrics;
 use super::signals::Signals;
@@ -119,7 +120,9 @@ impl Recorder<'_> {
             None => args.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         };
         let (mut output, file) = Destination::create(args.output.as_deref(), args.overwrite)?;
-        let sink = Box::new(FileSink::new(file, self.status.clone()).with_context(|| output.cannot_write())?);
+        let sink = Box::new(
+            FileSink::new(file, args.backlog, self.status.clone()).with_context(|| output.cannot_write())?,
+        );
         let (metrics, sink): (_, Box<dyn Sink>) = match &args.metrics {
             Some(path) => {
                 plan.longest_piece = Duration::from_secs(5);
@@ -160,15 +163,8 @@ impl Recorder<'_> {
             None => (session.stop(), Ok(())),
         };
         written.unwrap_or_else(|error| self.say(&format!("{error:#}")));
-        if let Err(error) = stopped {
-            let path = output.dir().display();
-            let is_limited =
-                error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::FileTooLarge);
-            let fix = if is_limited { " Raise `ulimit -f`." } else { "" };
-            self.say(&format!(
-                "recording to {path} stopped: {error:#}. What was written until then is kept.{fix}"
-            ));
-        }
+        stopped.unwrap_or_else(|error| self.say(&rescue(&mut output, &error)));
+        output.close();
         process::release_memory();
         output.recover()?.inspect(|fate| self.say(fate));
         let colour = crate::commands::output::wants_colour(&io::stderr());
@@ -298,4 +294,19 @@ impl Recorder<'_> {
             process::signal(self.front, Signal::SIGCONT as i32, None);
         }
     }
+}
+
+/// Saves what can be saved of a recording that ended with `error`, and says what became of it.
+fn rescue(output: &mut Destination, error: &anyhow::Error) -> String {
+    let (path, cause) = (output.dir().display().to_string(), error.downcast_ref::<io::Error>());
+    let unwritten = cause.and_then(|cause| cause.get_ref()?.downcast_ref::<Unwritten>());
+    if unwritten.is_some_and(|rest| output.complete_elsewhere(&rest.bytes).is_ok()) {
+        let spare = output.dir().display();
+        return format!(
+            "{path} has only the start of the recording: {error:#}. All of it is saved in {spare}"
+        );
+    }
+    let is_limited = cause.is_some_and(|cause| cause.kind() == io::ErrorKind::FileTooLarge);
+    let fix = if is_limited { " Raise `ulimit -f`." } else { "" };
+    format!("recording to {path} stopped: {error:#}. What was written until then is kept.{fix}")
 }

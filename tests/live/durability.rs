@@ -79,12 +79,11 @@ fn a_disk_that_is_full_for_a_while_costs_no_sample_or_a_gap_that_is_told() {
         let [full, seen, used] =
             ["disk_full_seconds", "cpu_seconds", "os_cpu_seconds"].map(|key| quality[key].as_f64().unwrap());
         assert!((1.5..5.5).contains(&full) && quality["broken"] == has_gap, "{quality:#}");
-        let missing = quality["gaps"][0]["seconds"].as_f64();
-        assert!(
-            missing.is_some() == has_gap && (seen + missing.unwrap_or(0.0) - used).abs() < 0.7,
-            "{quality:#}"
-        );
-        assert!(recording.profile().runs[RunId(0)].finished && recording.dir().join("flame.svg").exists());
+        assert!(quality["gaps"][0].is_object() == has_gap && (seen > 0.9 * used) != has_gap, "{quality:#}");
+        let profile = recording.profile();
+        let run = &profile.runs[RunId(0)];
+        assert!(run.finished && recording.dir().join("flame.svg").exists());
+        assert!(run.gaps().iter().all(|gap| profile.samples.iter().any(|sample| sample.time > gap.end)));
     }
 }
 

@@ -256,7 +256,8 @@ impl Quality {
             return (self.disk_full_seconds > 0.0).then_some(warning);
         };
         let missing = duration(self.gaps.iter().map(|gap| gap.seconds).sum());
-        let (start, end) = (first.start.floor(), (last.start + last.seconds).ceil());
+        let (start, end) =
+            ((first.start * 10.0).floor() / 10.0, ((last.start + last.seconds) * 10.0).ceil() / 10.0);
         Some(format!(
             "The recording's disk was full for too long, so {missing} between {start} s and {end} s are missing. \
              Totals and rates across that gap are too low: read one side of it, with --to {start} or --from {end}."

@@ -135,11 +135,10 @@ fn every_cause_that_a_rule_knows_has_a_job() {
 #[test]
 fn the_words_hold_the_jobs_own_settings_and_names() {
     for (job, id, expected) in [
-        ("no-workers", "too-few-workers", "num_workers=2 where it has 0 now"),
-        ("too-few-workers", "too-few-workers", "num_workers=2 where it has 1 now"),
+        ("no-workers", "too-few-workers", "`num_workers=2` where it has 0 now"),
+        ("too-few-workers", "too-few-workers", "`num_workers=2` where it has 1 now"),
         ("too-few-shards", "too-few-shards", "2 of 4 workers had no data"),
-        ("row-by-row", "row-by-row", "BatchSampler(RandomSampler(dataset), 2000, drop_last=False)"),
-        ("loader-overhead", "loader-overhead", "batch_size=2 where it is 1 now"),
+        ("loader-overhead", "loader-overhead", "`batch_size=2` where it is 1 now"),
         ("competing-pools", "competing-pools", "OPENBLAS_NUM_THREADS=1"),
         ("allocator-churn", "allocator-churn", "MALLOC_MMAP_MAX_=0"),
         ("late-resize", "late-shrink", "GaussianBlur took"),

@@ -6,8 +6,12 @@ use serde::Serialize;
 use crate::grid::{Grid, Tone, bar};
 use crate::report::Quality;
 use crate::text::{self, wrap};
-use crate::words::{cores, counted, figure, predictions, share, times, worker_setting};
+use crate::words::advice::Advice;
+use crate::words::{cores, counted, figure, loader_advice, predictions, share, times, worker_setting};
 use crate::{Error, SCHEMA, Scope, Style};
+
+/// More workers are advised only for a greater speedup than this.
+const GAINS: f64 = 1.03;
 
 /// The changes to predict, all made together. With none, the question is how many workers to use.
 #[derive(Debug, Clone, Default)]
@@ -46,6 +50,7 @@ pub struct Forecast {
     loader: String,
     #[serde(flatten)]
     outcome: Outcome,
+    advice: Option<Advice>,
     assumes: Vec<String>,
     now: Times,
     #[serde(flatten)]
@@ -110,10 +115,16 @@ impl Forecast {
             let it = diagnosis.predict(&what_if).map_err(refuse)?;
             (Outcome::new(workers.unwrap_or(loader.times.workers), &it), it.assumes, None)
         };
+        let more = outcome.workers > loader.times.workers && (overview.is_none() || outcome.speedup > GAINS);
+        let advice = [
+            more.then(|| loader_advice::more_workers(loader, outcome.workers)),
+            question.persistent.then(|| loader_advice::keep_workers(loader)),
+        ];
         Ok(Self {
             schema: SCHEMA,
             loader: loader.name.clone(),
             outcome,
+            advice: advice.into_iter().flatten().reduce(Advice::then),
             assumes: assumes.into_iter().map(predictions::assumption).collect(),
             now: loader.times.clone(),
             overview,
@@ -141,6 +152,7 @@ impl Forecast {
         );
         let lead = self.overview.as_ref().map_or_else(|| self.answer(), |it| self.advice(it));
         let mut parts = vec![style.paint(Tone::Strong, &wrap("", &lead)) + &wrap("", &now)];
+        parts.extend(self.advice.as_ref().map(|advice| advice.wrapped("→ ")));
         parts.extend(self.overview.as_ref().map(|it| self.curve(it).render(style)));
         let mut small_print = style.paint(Tone::Faint, &wrap("Assumes: ", &self.assumes.join(" ")));
         for warning in &self.warnings {
@@ -171,7 +183,7 @@ impl Forecast {
             Some(count) => format!("The least that feeds the trainer is {}.", typed(count)),
             None => "No number of workers feeds the trainer.".into(),
         };
-        let gain = match best.speedup > 1.03 {
+        let gain = match best.speedup > GAINS {
             true => format!(
                 "{} would make the job {} as fast, and more adds little.",
                 typed(best.workers),

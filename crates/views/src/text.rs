@@ -113,10 +113,15 @@ pub(crate) fn abridge(name: &str, columns: usize) -> Cow<'_, str> {
 
 /// A paragraph broken at spaces. Lines after the first start with as many spaces as `lead` is wide.
 pub(crate) fn wrap(lead: &str, text: &str) -> String {
+    wrap_words(lead, plain(text).split(' '))
+}
+
+/// The same for `words` that are plain already, and are each kept whole.
+pub(crate) fn wrap_words<'a>(lead: &str, words: impl Iterator<Item = &'a str>) -> String {
     const COLUMNS: usize = 100;
     let mut out = lead.to_owned();
     let mut used = 0;
-    for word in plain(text).split(' ') {
+    for word in words {
         if used > 0 && lead.width() + used + 1 + word.width() > COLUMNS {
             out += &format!("\n{:1$}", "", lead.width());
             used = 0;

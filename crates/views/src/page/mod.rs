@@ -129,11 +129,9 @@ fn verdict(report: &Report) -> String {
         _ = write!(out, r#"<p class="warning" role="note">{}</p>"#, xml(warning));
     }
     for finding in &judgement.findings {
-        let (title, evidence, advice) = (xml(&finding.title()), xml(&finding.evidence), xml(&finding.advice));
-        _ = write!(
-            out,
-            r#"<article><h3>{title}</h3><p>{evidence}</p><p class="advice">{advice}</p></article>"#
-        );
+        let (title, evidence, advice) =
+            (xml(&finding.title()), xml(&finding.evidence), finding.advice.html());
+        _ = write!(out, r#"<article><h3>{title}</h3><p>{evidence}</p>{advice}</article>"#);
     }
     out + "</section>"
 }

@@ -272,7 +272,7 @@ impl Report {
             grid.push(tone, line([format!("{} {}", it.role, it.pid)], figures));
         }
         let longer = processes.iter().filter_map(|it| it.needs_seconds).reduce(f64::max).map(|seconds| {
-            format!("To tell a pattern, record a process for {seconds:.0} s of work or more; workers that are restarted sooner need persistent_workers=True. ")
+            format!("To tell a pattern, record a process for {seconds:.0} s of work or more; if workers are restarted sooner, record longer epochs. ")
         });
         let note = format!(
             "Peaks are of private memory. {}{}",

@@ -62,7 +62,7 @@ pub(crate) struct EachLoader {
 pub(crate) struct Finding {
     pub id: String,
     pub evidence: String,
-    pub advice: String,
+    pub advice: words::advice::Advice,
     pub max_gain: Option<f64>,
     pub speedup: Option<f64>,
     #[serde(rename = "where", serialize_with = "as_text")]

@@ -59,7 +59,7 @@ impl Report {
         let findings = if overview { &self.judgement.findings[..] } else { &[] };
         let finding = |it: &Finding| {
             let title = style.paint(Tone::Warning, &wrap("Finding: ", &it.title()));
-            title + &wrap("  ", &it.evidence) + &wrap("  → ", &it.advice)
+            title + &wrap("  ", &it.evidence) + &it.advice.wrapped("  → ")
         };
         let detail = |Detail { grid, note }| {
             let note = if note.is_empty() { note } else { style.paint(Tone::Faint, &wrap("", &note)) };

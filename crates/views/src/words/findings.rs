@@ -1,15 +1,16 @@
-//! What each finding saw, and what to type. The words of causes that rules know are in the rules.
+//! What each finding saw, and which advice it gets. The words of causes that rules know are in the rules.
 
 use feedscope_analysis::{Culprit, Diagnosis, Finding, Loader, Pattern, ProcessMemory, Site, Topic};
-use feedscope_attribute::{Row, TimeKind};
+use feedscope_attribute::{Cause, Row, TimeKind};
 use feedscope_profile::FunctionId;
 
-use super::{cores, counted, share, step, times, worker_setting};
+use super::advice::{ADVICE, Advice, Template, fill};
+use super::{cores, counted, loader_advice, share, step, times};
 use crate::units::{duration, mebibytes};
 use crate::{Naming, Scope};
 
 /// A finding's evidence and its advice.
-pub(crate) fn words(scope: &Scope, diagnosis: &Diagnosis, finding: &Finding) -> (String, String) {
+pub(crate) fn words(scope: &Scope, diagnosis: &Diagnosis, finding: &Finding) -> (String, Advice) {
     if let Topic::Memory { pattern, process, others } = finding.topic {
         return growth(&diagnosis.memory.processes[process], pattern, others);
     }
@@ -27,7 +28,7 @@ struct Case<'a> {
     loader: &'a Loader,
 }
 
-type Words = (String, String);
+type Words = (String, Advice);
 
 impl Case<'_> {
     fn row(&self) -> &str {
@@ -94,99 +95,111 @@ impl Case<'_> {
         format!("Halving {what} would make the job {} as fast{all}.", times(half))
     }
 
-    fn with_workers(&self, count: usize) -> String {
-        let now = self.loader.times.workers;
-        match worker_setting(self.loader) {
-            Some(setting) => format!("{setting}={count} where it has {now} now"),
-            None => format!("{} where it has {now} now", counted(count, "worker")),
-        }
+    /// Advice that names the finding's line, and the gain of halving `what`.
+    fn halved(&self, advice: &Template, what: &str) -> Advice {
+        advice.with(&[("where", &self.place()), ("halving", &self.halving(what))])
     }
 
     fn words(&self) -> Words {
         let Loader { times: clock, workforce, cpus, settings, .. } = self.loader;
         let (percent, part, row, place) = (share(self.finding.share), self.part(), self.row(), self.place());
-        let (workers, is_torch) =
-            (self.workers(), self.loader.kind.as_ref().is_some_and(|it| it.name == "DataLoader"));
+        let workers = self.workers();
         match &self.finding.topic {
-            Topic::Known(cause) => (self.fill(&cause.evidence), self.fill(&cause.advice)),
+            Topic::Known(cause) => self.known(cause),
             Topic::TooFewWorkers { workers: count } => (
                 match clock.workers {
                     0 => format!("The trainer makes its own batches, which takes {percent} of its time."),
-                    _ => format!("{workers} had work {} of the time, and more could run.", share(workforce.busy)),
+                    _ => format!(
+                        "{workers} had work {} of the time, and more could run.",
+                        share(workforce.busy)
+                    ),
                 },
-                format!("Give the loader {}.", self.with_workers(*count)),
+                loader_advice::more_workers(self.loader, *count),
             ),
             Topic::NoPrefetch { workers } => (
-                format!("No batch is made while the trainer runs its step, so it waits {percent} of the time."),
-                match (clock.workers, workers) {
-                    (0, 1) => "Make batches ahead: fill a queue.Queue(maxsize=2) from a thread, and take them from there.".into(),
-                    (0, _) => format!("Make batches ahead in {workers} processes, as DataLoader(dataset, num_workers={workers}) does."),
-                    _ => "Submit the next batch to the workers before the step, and take its result after.".into(),
+                format!(
+                    "No batch is made while the trainer runs its step, so it waits {percent} of the time."
+                ),
+                match (clock.workers, *workers) {
+                    (0, count @ 2..) => loader_advice::processes(count),
+                    _ => ADVICE.prefetch_in_thread.text(),
                 },
             ),
             Topic::TooFewShards => (
                 format!("{} of {workers} had no data for most of the time.", workforce.exhausted),
-                format!("Split the data into {} shards of equal size, or a multiple of that, so that each worker gets one.", clock.workers),
+                ADVICE.more_shards.with(&[("count", &clock.workers.to_string())]),
             ),
             Topic::Gil => (
-                format!("{} waited for the GIL {percent} of their working time.", counted(clock.workers, "worker thread")),
-                format!("Use processes, as ProcessPoolExecutor({0}) or DataLoader(num_workers={0}) do, or leave the work of {place} to a library that releases the GIL.", clock.workers),
+                format!(
+                    "{} waited for the GIL {percent} of their working time. Most of their work is under {place}.",
+                    counted(clock.workers, "worker thread")
+                ),
+                loader_advice::processes(clock.workers),
             ),
             Topic::WorkerRestarts => (
-                format!("Workers were started {} times. That, and the wait for each first batch, took {percent} of the time.", workforce.waves),
-                match settings.as_ref().and_then(|it| it.persistent_workers) {
-                    Some(true) => "Build the DataLoader once, outside the loop over epochs, so that its persistent workers live on.",
-                    _ if is_torch => "Pass persistent_workers=True to the DataLoader, and build it once, outside the loop over epochs.",
-                    _ => "Start the workers once, outside the loop over epochs.",
-                }
-                .into(),
+                format!(
+                    "Workers were started {} times. That, and the wait for each first batch, took {percent} of the time.",
+                    workforce.waves
+                ),
+                loader_advice::keep_workers(self.loader),
             ),
             Topic::ShortEpochs { batches } => (
-                format!("Each of {} epochs has about {batches:.0} batches, and starts with an empty queue. That took {percent} of the time.", clock.epochs),
-                match is_torch {
-                    true => "Chain the epochs into one pass: sampler=RandomSampler(dataset, num_samples=epochs * len(dataset)).",
-                    false => "Chain the epochs into one pass, by repeating the data inside the loader.",
-                }
-                .into(),
+                format!(
+                    "Each of {} epochs has about {batches:.0} batches, and starts with an empty queue. That took {percent} of the time.",
+                    clock.epochs
+                ),
+                loader_advice::one_pass(self.loader),
             ),
             Topic::NewIterator => (
-                format!("A new iterator was made {} times, and gave one batch each time. That took {percent} of the time.", clock.epochs),
-                "Call batches = iter(loader) once before the loop, and next(batches) in it.".into(),
+                format!(
+                    "A new iterator was made {} times, and gave one batch each time. That took {percent} of the time.",
+                    clock.epochs
+                ),
+                ADVICE.one_iterator.text(),
             ),
             Topic::OrderedDelivery { unordered, prefetch } => (
-                format!("{workers} stood idle {percent} of the time, while the trainer waited behind slow batches."),
-                match unordered {
-                    true => "Pass in_order=False to the DataLoader, if the order of batches may vary.".into(),
-                    false => format!("Pass prefetch_factor={prefetch}, or spread the slow items evenly over the batches."),
-                },
+                format!(
+                    "{workers} stood idle {percent} of the time, while the trainer waited behind slow batches."
+                ),
+                ADVICE
+                    .deeper_prefetch
+                    .with(&[("count", &prefetch.to_string())])
+                    .then(unordered.then(|| ADVICE.unordered.text())),
             ),
             Topic::LimitedCpus { cores: all } => self.limited(*all),
             Topic::BusyMachine { used } => (
-                format!("Workers waited for a core {percent} of their working time, while the job got only {used:.1} of its {}.", cores(cpus.usable().unwrap_or(0.0))),
-                "Other processes take the CPUs: find them with top, or give the job cores of its own.".into(),
+                format!(
+                    "Workers waited for a core {percent} of their working time, while the job got only {used:.1} of its {}.",
+                    cores(cpus.usable().unwrap_or(0.0))
+                ),
+                ADVICE.free_the_machine.text(),
             ),
             Topic::CompetingPools { pools, spinning } => self.competing(pools, *spinning),
             Topic::SlowSampler => (
-                format!("The sampler took {part}. The trainer runs it, so workers cannot help. {}", self.facts()),
-                format!("Do the work of {place} once for an epoch, or for many batches in one vectorised call, and yield from the result."),
+                format!(
+                    "The sampler took {part}. The trainer runs it, so workers cannot help. {}",
+                    self.facts()
+                ),
+                ADVICE.sample_less_often.with(&[("where", &place)]),
             ),
             Topic::HugeSampler { seconds } => (
-                format!("The sampler took {} at the start of each epoch, before any worker had an index.", duration(*seconds)),
-                "Draw indices as they are needed: sampler=RandomSampler(dataset, replacement=True) does, in place of shuffling all.".into(),
+                format!(
+                    "The sampler took {} at the start of each epoch, before any worker had an index.",
+                    duration(*seconds)
+                ),
+                loader_advice::lazy_sampler(self.loader),
             ),
             Topic::BatchTransfer { seconds, copying } => (
                 format!("Passing batches to the trainer took {part}{}.", each(*seconds, " of CPU")),
-                match (copying, seconds) {
-                    _ if !is_torch => "Each batch is pickled through a pipe. Return a few arrays rather than many small objects, and keep pictures as uint8.",
-                    (true, _) => "Send fewer bytes: keep pictures as uint8, and convert them after they have crossed.",
-                    (false, Some(_)) => "Return fewer, larger tensors: torch.stack or torch.cat them in collate_fn. Each crosses as a file of its own.",
-                    (false, None) => "Each tensor crosses as a file of its own. If a batch has many, torch.stack them in collate_fn; if not, raise batch_size.",
-                }
-                .into(),
+                match copying {
+                    _ if !loader_advice::is_torch(self.loader) => ADVICE.fewer_objects.text(),
+                    true => ADVICE.fewer_bytes.text(),
+                    false => ADVICE.fewer_tensors.text(),
+                },
             ),
             Topic::SlowStorage => (
                 format!("Waiting for files, pipes or sockets took {part}, mostly under {place}."),
-                "Copy the data to a local disk, or pack small files into shards that are read from start to end.".into(),
+                ADVICE.local_storage.text(),
             ),
             Topic::AllocatorChurn { unseen } => (
                 match unseen {
@@ -194,41 +207,63 @@ impl Case<'_> {
                         "The kernel took {part}, mostly under {place}. Its functions could not be seen, but there that \
                          usually means page faults; record --memory would tell."
                     ),
-                    false => format!("Getting fresh pages from the kernel and giving them back took {part}, mostly under {place}."),
+                    false => format!(
+                        "Getting fresh pages from the kernel and giving them back took {part}, mostly under {place}."
+                    ),
                 },
-                // MALLOC_MMAP_THRESHOLD_ cannot be raised above 32 MiB, and so would not help with larger blocks.
-                "Reuse the buffers, or have the allocator keep freed memory: run with MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296.".into(),
+                ADVICE.keep_freed_memory.text(),
             ),
             Topic::LateShrink { shrink } => (
                 format!("{row} took {part}, and runs before {shrink}."),
-                format!("If {shrink} makes the data smaller, put it first; the result may differ a little. {}", self.halving("that time")),
+                ADVICE.shrink_first.with(&[
+                    ("row", row),
+                    ("shrink", shrink),
+                    ("halving", &self.halving("that time")),
+                ]),
             ),
-            Topic::CostlyStep => (format!("{row} took {part}. {}", self.facts()), self.halving("that time")),
+            Topic::CostlyStep => {
+                (format!("{row} took {part}. {}", self.facts()), self.halved(&ADVICE.halve_step, "that time"))
+            }
             Topic::BlockedStep => (
                 format!("{row} slept or waited for a lock for {part}, mostly under {place}."),
-                format!("No faster CPU shortens that: look at what {place} waits for. {}", self.halving("the wait")),
+                self.halved(&ADVICE.find_the_wait, "the wait"),
             ),
             Topic::SpreadCost { steps } => (
                 format!("None of {steps} steps stands out: the costliest, {row}, took {part}."),
-                format!("Tuning one gains little. Drop some, apply them to whole batches, or add cores. {}", self.halving("their total")),
+                self.halved(&ADVICE.many_steps, "their total"),
             ),
             Topic::InLoop { workers: count } => (
-                format!("The training loop itself runs {} on the CPU, for {percent} of its time.", self.in_loop()),
-                match *count == clock.workers {
-                    true => format!("Move {place} into the dataset or collate_fn, where the workers run it beside the step."),
-                    false => format!("Move {place} into the dataset or collate_fn, and give the loader {}.", self.with_workers(*count)),
-                },
+                format!(
+                    "The training loop itself runs {} on the CPU, for {percent} of its time.",
+                    self.in_loop()
+                ),
+                ADVICE
+                    .move_to_workers
+                    .with(&[("where", &place)])
+                    .then((*count > clock.workers).then(|| loader_advice::more_workers(self.loader, *count))),
             ),
             Topic::Overhead { seconds } => (
-                format!("Asking for batches and passing them on took {part}{}. More workers do not shorten that.", each(*seconds, "")),
-                match settings.as_ref().and_then(|it| it.batch_size) {
-                    Some(size) => format!("Larger batches need less of it for each item: pass batch_size={} where it is {size} now.", size.saturating_mul(2)),
-                    None => format!("Larger batches need less of it for each item. {}", self.halving("it")),
+                format!(
+                    "Asking for batches and passing them on took {part}{}. More workers do not shorten that.",
+                    each(*seconds, "")
+                ),
+                match settings
+                    .as_ref()
+                    .and_then(|settings| settings.batch_size)
+                    .filter(|_| loader_advice::is_torch(self.loader))
+                {
+                    Some(size) => ADVICE.fetch_two_batches.with(&[
+                        ("size", &size.to_string()),
+                        ("double", &size.saturating_mul(2).to_string()),
+                    ]),
+                    None => self.halved(&ADVICE.pass_batches_together, "this time"),
                 },
             ),
             Topic::UnexplainedWait => (
-                format!("The trainer waited {percent} of its time at {place}, and no work that was recorded accounts for it."),
-                format!("If another program makes the batches, record that too; else see report --by line. {}", self.halving("the wait")),
+                format!(
+                    "The trainer waited {percent} of its time at {place}, and no work that was recorded accounts for it."
+                ),
+                self.halved(&ADVICE.record_the_source, "the wait"),
             ),
             Topic::Gpu(topic) => super::gpu::finding(*topic, self.finding, self.loader),
             Topic::Memory { .. } => Default::default(),
@@ -253,13 +288,20 @@ impl Case<'_> {
         );
         match cpus.quota.filter(|quota| cpus.affinity.is_none_or(|mask| *quota < mask)) {
             Some(quota) => (
-                format!("The job's cgroup allows {} and was throttled for {} of the run. {queued}.", cores(quota), share(cpus.throttled)),
-                format!("Raise the CPU limit to {}: docker's --cpus, or resources.limits.cpu in Kubernetes.", cores(cpus.online.unwrap_or(all))),
+                format!(
+                    "The job's cgroup allows {} and was throttled for {} of the run. {queued}.",
+                    cores(quota),
+                    share(cpus.throttled)
+                ),
+                ADVICE.raise_quota.with(&[("cores", &cores(cpus.online.unwrap_or(all)))]),
             ),
             None => (
-                format!("The job may run on only {} of {}, and {queued}.", cpus.affinity.unwrap_or(0.0), cores(cpus.online.unwrap_or(all))),
-                "Widen the CPU affinity: look at taskset, the launcher's binding (--cpus-per-task, --cpu-bind), \
-                 OMP_PROC_BIND and KMP_AFFINITY, which workers inherit.".into(),
+                format!(
+                    "The job may run on only {} of {}, and {queued}.",
+                    cpus.affinity.unwrap_or(0.0),
+                    cores(cpus.online.unwrap_or(all))
+                ),
+                ADVICE.widen_affinity.text(),
             ),
         }
     }
@@ -277,34 +319,24 @@ impl Case<'_> {
                 names.join(", "),
                 share(spinning)
             ),
-            format!("Give each library one thread where it runs beside workers: {}.", settings.join("; ")),
+            ADVICE.one_thread_each.with(&[("settings", &settings.join("; "))]),
         )
     }
 
-    /// A rule's text with its placeholders filled, in one pass so that the job's names stay as they are.
-    fn fill(&self, text: &str) -> String {
-        let batch_size = self.loader.settings.as_ref().and_then(|it| it.batch_size);
-        let value = |name: &str| match name {
-            "share" => Some(share(self.finding.share)),
-            "row" => Some(self.row().to_owned()),
-            "where" => Some(self.place()),
-            "whole" => Some(self.whole().to_owned()),
-            "function" => Some(
-                self.name(self.finding.native.or(self.finding.python))
-                    .unwrap_or("code that was not seen".into()),
-            ),
-            "workers" => Some(self.loader.times.workers.to_string()),
-            "batch_size" => Some(batch_size.map_or("batch_size".into(), |size| size.to_string())),
-            _ => None,
-        };
-        let mut parts = text.split('{');
-        let first = parts.next().unwrap_or_default().to_owned();
-        parts.fold(first, |out, part| {
-            match part.split_once('}').and_then(|(name, rest)| Some(value(name)? + rest)) {
-                Some(filled) => out + &filled,
-                None => out + "{" + part,
-            }
-        })
+    /// A rule's texts, with their placeholders filled.
+    fn known(&self, cause: &Cause) -> Words {
+        let batch_size = self.loader.settings.as_ref().and_then(|settings| settings.batch_size);
+        let function = self.name(self.finding.native.or(self.finding.python));
+        let values: [(&str, &str); 7] = [
+            ("share", &share(self.finding.share)),
+            ("row", self.row()),
+            ("where", &self.place()),
+            ("whole", self.whole()),
+            ("function", function.as_deref().unwrap_or("code that was not seen")),
+            ("workers", &self.loader.times.workers.to_string()),
+            ("batch_size", &batch_size.map_or("batch_size".into(), |size| size.to_string())),
+        ];
+        (fill(&cause.evidence, &values), Advice::of_cause(cause, &values))
     }
 }
 
@@ -315,16 +347,10 @@ fn each(seconds: Option<f64>, what: &str) -> String {
 
 fn growth(worst: &ProcessMemory, pattern: Pattern, others: usize) -> Words {
     let (what, advice) = match pattern {
-        Pattern::CopyOnWrite => (
-            "steadily copied pages that it shared with its parent",
-            "Reading a Python object writes its reference count, so each forked worker copies what it reads. Keep \
-             large lists in a NumPy array, a tensor or an Arrow table. The growth ends once every page is copied.",
-        ),
-        _ => (
-            "grew steadily",
-            "Find what keeps the memory that this code fills: a list, a cache without a bound, or a tensor that \
-             still holds its graph.",
-        ),
+        Pattern::CopyOnWrite => {
+            ("steadily copied pages that it shared with its parent", &ADVICE.pack_objects)
+        }
+        _ => ("grew steadily", &ADVICE.find_the_leak),
     };
     let who = if worst.role == "other" { "process" } else { &worst.role };
     let rate = mebibytes(worst.growth_bytes_per_minute);
@@ -336,5 +362,5 @@ fn growth(worst: &ProcessMemory, pattern: Pattern, others: usize) -> Words {
     if let Some(Culprit { row, place, .. }) = &worst.culprit {
         evidence += &format!(" The page faults that best match this are under {row}, in {place}.");
     }
-    (evidence, advice.to_owned())
+    (evidence, advice.text())
 }

@@ -2,6 +2,7 @@
 
 use feedscope_analysis::{Diagnosis, Finding, GpuTopic, Loader, STARVED, Site, Trainer};
 
+use super::advice::{ADVICE, Advice};
 use super::{share, times};
 
 /// Less hidden waiting than this is not worth a word.
@@ -40,11 +41,12 @@ pub(crate) fn unknown(trainer: &Trainer) -> Option<String> {
 }
 
 /// A finding's evidence and its advice.
-pub(crate) fn finding(topic: GpuTopic, finding: &Finding, loader: &Loader) -> (String, String) {
+pub(crate) fn finding(topic: GpuTopic, finding: &Finding, loader: &Loader) -> (String, Advice) {
     let place = finding.site.as_ref().map_or("the training step".into(), Site::short);
     let idle = loader.gpu.unwrap_or_default();
     let (part, idled, for_copies) = (share(finding.share), share(1.0 - idle.busy), share(idle.for_copies));
-    let halved = format!("would make the job {} as fast", times(finding.speedup.unwrap_or(1.0)));
+    let gain = times(finding.speedup.unwrap_or(1.0));
+    let halving = |what: &str| format!("Halving {what} would make the job {gain} as fast.");
     let pins = loader.settings.as_ref().is_some_and(|it| it.pin_memory == Some(true));
     match topic {
         GpuTopic::LaunchBound => (
@@ -52,36 +54,27 @@ pub(crate) fn finding(topic: GpuTopic, finding: &Finding, loader: &Loader) -> (S
                 "The GPU idled {idled} of the time, and the trainer spent {part} running the model's Python and \
                  launching its kernels, most of all under {place}."
             ),
-            format!(
-                "Use larger batches, or fewer launches: torch.compile(model, mode=\"reduce-overhead\"), and fused=True \
-                 for the optimiser. Halving this time {halved}."
-            ),
+            ADVICE.fewer_launches.with(&[("halving", &halving("this time"))]),
         ),
         GpuTopic::PageableCopies => (
-            format!("{place} copies pageable memory for {part} of the trainer's time, and the GPU idled {for_copies} for that."),
-            match pins {
-                true => format!(
-                    "The loader pins its tensors, so this is a tensor made later, a batch class that lacks a \
-                     pin_memory() method, or a copy back to the CPU. Pin it, or keep it on the GPU. Halving the copy {halved}."
-                ),
-                false => format!(
-                    "Pass pin_memory=True to the DataLoader and non_blocking=True to the copy, and send uint8 \
-                     where you can. Halving the copy {halved}."
-                ),
-            },
+            format!(
+                "{place} copies pageable memory for {part} of the trainer's time, and the GPU idled {for_copies} for that."
+            ),
+            if pins { &ADVICE.pin_tensor } else { &ADVICE.pin_batches }
+                .with(&[("halving", &halving("the copy"))]),
         ),
         GpuTopic::BlockingCopies => (
-            format!("{place} waits for a copy for {part} of the trainer's time, and the GPU idled {for_copies} for that."),
-            "Pass non_blocking=True, and copy the next batch on a second torch.cuda.Stream while this one trains.".into(),
+            format!(
+                "{place} waits for a copy for {part} of the trainer's time, and the GPU idled {for_copies} for that."
+            ),
+            ADVICE.copy_on_second_stream.text(),
         ),
         GpuTopic::SyncEveryStep => (
             format!(
                 "{place} waits for the GPU for {part} of the trainer's time. That empties its queue, so it idles \
                  while the trainer goes on: {idled} of the time."
             ),
-            "Keep such values on the GPU, as in total += loss.detach(), and read them every hundred steps. A copy \
-             without non_blocking=True waits in the same way."
-                .into(),
+            ADVICE.read_results_seldom.text(),
         ),
     }
 }

@@ -1,7 +1,9 @@
 //! Every sentence about a job. The analysis gives numbers and ids, and these files put them into words.
 
+pub(crate) mod advice;
 pub(crate) mod findings;
 mod gpu;
+pub(crate) mod loader_advice;
 pub(crate) mod predictions;
 pub(crate) mod verdict;
 

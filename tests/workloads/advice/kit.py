@@ -1,0 +1,1 @@
+../loaders/kit.py

@@ -4,6 +4,7 @@ import collections
 import copy
 import ctypes
 import gc
+import pickle
 import random
 import time
 
@@ -78,11 +79,12 @@ def deep_copy(variant):
     """Near: a shallow copy of something large."""
     record = {"boxes": [{"xywh": [1.0, 2.0, 3.0, box], "class": "cat"} for box in range(500)]}
     record["mask"] = np.ones(16_000_000 if variant == "near" else 16, np.uint8)
+    stored = pickle.dumps(record)
 
     def read(_index):
         if variant == "near":
             return len(copy.copy(record["mask"]))
-        mine = copy.deepcopy(record) if variant == "slow" else dict(record)  # where: deep-copy
+        mine = copy.deepcopy(record) if variant == "slow" else pickle.loads(stored)  # where: deep-copy
         return len(mine["boxes"])
 
     feed(read)
@@ -147,7 +149,9 @@ def column_lookup(variant):
 
 def random_choice(variant):
     """The legacy call shuffles all candidates to draw a few. Near: many random numbers that are needed."""
-    choose = np.random.default_rng().choice if variant == "fixed" else np.random.choice
+    choose = (
+        np.random.Generator(np.random.get_bit_generator()).choice if variant == "fixed" else np.random.choice
+    )
 
     def negatives(_index):
         if variant == "near":

@@ -112,15 +112,40 @@ def slow_sampler(variant):
     fit(DataLoader(items, batch_sampler=HardExamples(variant != "slow"), num_workers=1), 0.02)
 
 
+class LazySampler(data.RandomSampler):
+    def __iter__(self):
+        rng = random.Random(torch.randint(2**62, (), generator=self.generator).item())
+        count = len(self.data_source)
+        for drawn in range(len(self)):
+            at = drawn % count
+            if at == 0:
+                moved = {}
+            pick = rng.randrange(at, count)
+            yield moved.get(pick, pick)
+            moved[pick] = moved.pop(at, at)
+
+
 def huge_sampler(variant):
     items = Items(int, 3, 10_000) if variant == "near" else Items(int, 0, 6_000_000)
-    sampler = data.RandomSampler(items, replacement=variant == "fixed")
+    sampler = (LazySampler if variant == "fixed" else data.RandomSampler)(items)
     fit(DataLoader(items, 8, sampler=sampler, num_workers=1), 0.01, True, 40)
+
+
+class DistinctSampler(data.WeightedRandomSampler):
+    def __iter__(self):
+        drawn, weights = {}, self.weights
+        while True:
+            more = torch.multinomial(weights, 2 * len(self), True, generator=self.generator)
+            drawn.update(dict.fromkeys(more.tolist()))
+            if len(drawn) >= len(self):
+                return iter(list(drawn)[: len(self)])
+            weights = weights.index_fill(0, more, 0)
 
 
 def weighted_sampler(variant):
     items = Items(int, 3, 10_000) if variant == "near" else Items(int, 0, 8_000_000)
-    sampler = data.WeightedRandomSampler(torch.rand(len(items)), 8 * 30, replacement=variant == "fixed")
+    kind = DistinctSampler if variant == "fixed" else data.WeightedRandomSampler
+    sampler = kind(torch.rand(len(items)), 8 * 30, replacement=False)
     fit(DataLoader(items, 8, sampler=sampler, num_workers=1, persistent_workers=True), 0.01, True)
 
 
@@ -129,7 +154,8 @@ def row_by_row(variant):
     table = data.TensorDataset(torch.rand(60_000, 12), torch.rand(60_000, 4), torch.arange(60_000))
     rows, _ = data.random_split(table, [50_000, 10_000])
     if variant == "fixed":
-        loader = DataLoader(rows, None, sampler=data.BatchSampler(data.RandomSampler(rows), 2000, False))
+        rows.__getitems__ = rows.__getitem__
+        loader = DataLoader(rows, 2000, shuffle=True, collate_fn=data.default_convert)
     elif variant == "near":
         loader = DataLoader(Items(rows.__getitem__, 2, len(rows)), 16, shuffle=True)
     else:
@@ -140,8 +166,9 @@ def row_by_row(variant):
 def collated_lists(variant):
     """default_collate turns lists into a tensor for each position. Near: it stacks large tensors."""
     tokens = list(range(4096))
-    item = {"slow": tokens, "near": torch.rand(500_000), "fixed": torch.tensor(tokens)}[variant]
-    fit(DataLoader([{"input_ids": item}] * 100_000, 16), 0.008)
+    item = {"slow": tokens, "near": torch.rand(500_000), "fixed": np.array(tokens)}[variant]
+    loader = DataLoader([{"input_ids": item}] * 100_000, 16)
+    fit((list(batch["input_ids"].unbind(1)) for batch in loader) if variant == "fixed" else loader, 0.008)
 
 
 def batch_transfer(variant):

@@ -29,6 +29,14 @@ def program() -> str:
     return found
 
 
+def version() -> str:
+    """The program's version, which is the package's too."""
+    done = subprocess.run([program(), "--version"], capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode:
+        raise Error.said(done.stderr)
+    return done.stdout.split()[-1]
+
+
 def flags(options: Mapping[str, object]) -> list[str]:
     """Keyword arguments as the command line has them: `from_=2` is `--from=2`, and a list is repeated."""
     words = []

@@ -52,7 +52,7 @@ def recorded(arguments: Sequence[str], attribution: Mapping[str, object], quiet:
             return messages.read()
 
         try:
-            # It attaches when it gets a line, and answers once it samples: the directory, and any risk to the job.
+            # It attaches when it gets a line. Once it samples, it answers with the directory and any risk.
             with suppress(BrokenPipeError), recorder.stdin:
                 recorder.stdin.write(b"\n")
             with recorder.stdout:

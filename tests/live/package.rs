@@ -59,6 +59,17 @@ fn an_exception_and_ctrl_c_pass_through_and_the_recording_is_kept() {
 }
 
 #[test]
+fn the_package_tells_its_version_and_the_risk_of_ptrace() {
+    let program = "import feedscope, json
+with feedscope.record(source='ptrace', quiet=True):
+    print(json.dumps(feedscope.__version__))";
+    let scratch = installed();
+    let (found, said) = told(&mut python(&scratch, &["python3", "-c", program]));
+    assert_eq!(found, [env!("CARGO_PKG_VERSION")]);
+    assert!(said.contains("may lose data"), "{said}");
+}
+
+#[test]
 fn mistakes_raise_the_programs_own_message() {
     let scratch = installed();
     let (found, _) = told(&mut python(&scratch, &["python3", "package/block.py", "refusals"]));

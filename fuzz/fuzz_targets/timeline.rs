@@ -16,16 +16,20 @@ static REAL: LazyLock<Profile> = LazyLock::new(|| {
 static COUNTED: LazyLock<Profile> = LazyLock::new(|| {
     decode(Path::new("real"), include_bytes!("../../tests/recordings/causes/short-epochs-slow.fsr")).unwrap()
 });
+static MARKED: LazyLock<Profile> = LazyLock::new(|| {
+    decode(Path::new("real"), include_bytes!("../../crates/profile/tests/fixtures/marks/profile.fsr"))
+        .unwrap()
+});
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((&[which, room, from], edits)) = bytes.split_first_chunk() else { return };
-    let mut profile = if which % 2 == 0 { REAL.clone() } else { COUNTED.clone() };
+    let mut profile = Profile::clone([&REAL, &COUNTED, &MARKED][usize::from(which % 3)]);
     for &[kind, low, high, digits, shift] in edits.as_chunks().0 {
         let (at, value) =
             (usize::from(u16::from_le_bytes([low, high])), (digits as i8 as u64).rotate_left(shift.into()));
-        let (samples, readings) = (profile.samples.len(), profile.readings.len());
+        let (samples, readings, marks) = (profile.samples.len(), profile.readings.len(), profile.marks.len());
         let sample = &mut profile.samples[at % samples];
-        match kind % 8 {
+        match kind % 16 {
             0 => sample.time = value,
             1 => sample.weight = value,
             2 => sample.stack = Id::new(value as usize % profile.stacks.len()),
@@ -33,6 +37,16 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             4 => sample.event = Id::new(value as usize % profile.events.len()),
             5 if readings > 0 => profile.readings[at % readings].value = value as i64,
             6 if readings > 0 => profile.readings[at % readings].time = value,
+            7 if marks > 0 => profile.marks[at % marks].end = value,
+            8 if marks > 0 => profile.marks[at % marks].inside = value,
+            9 if marks > 0 => profile.marks[at % marks].epoch = value as u32,
+            10 if marks > 0 => profile.marks[at % marks].number = value,
+            11 if marks > 0 => profile.marks[at % marks].calls = value as u32,
+            12 if marks > 0 => profile.marks[at % marks].items = value,
+            13 if marks > 0 => {
+                profile.marks[at % marks].source = Id::new(value as usize % profile.marked.len())
+            }
+            14 if marks > 0 => _ = profile.marks.remove(at % marks),
             _ => profile.samples.truncate((at % samples).max(1)),
         }
     }

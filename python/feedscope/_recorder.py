@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from ._command import Error, flags, program
+from ._probe import probed
 from ._recording import Recording
 from ._yama import readable_by
 
@@ -24,7 +25,7 @@ def record(
 
     Sampling has begun when the block starts, and the recording is complete when it ends, however it does.
     `path` is the directory to write, `feedscope-N` by default. `options` are those of `feedscope record`,
-    such as `overwrite=True`, `frequency=499` or `memory=True`. Unless `quiet`, the summary goes to stderr.
+    such as `overwrite=True`, `frequency=499` or `no_probe=True`. Unless `quiet`, the summary goes to stderr.
     """
     attribution = {name: options[name] for name in ATTRIBUTION if name in options}
     return recorded(
@@ -52,12 +53,14 @@ def recorded(arguments: Sequence[str], attribution: Mapping[str, object], quiet:
             return messages.read()
 
         try:
-            # It attaches when it gets a line. Once it samples, it answers with the directory and any risk.
+            # It attaches when it gets a line, and answers once it samples: the directory, any risk to the
+            # job, and the probe's directory.
             with suppress(BrokenPipeError), recorder.stdin:
                 recorder.stdin.write(b"\n")
             with recorder.stdout:
                 directory = recorder.stdout.readline()
                 risk = recorder.stdout.readline().decode().strip()
+                probe = os.fsdecode(recorder.stdout.readline()[:-1])
         except BaseException:
             recorder.terminate()
             raise
@@ -66,7 +69,8 @@ def recorded(arguments: Sequence[str], attribution: Mapping[str, object], quiet:
         try:
             if risk:
                 print(f"feedscope: {risk}", file=sys.stderr)
-            yield Recording(os.fsdecode(directory[:-1]), **attribution)
+            with probed(probe):
+                yield Recording(os.fsdecode(directory[:-1]), **attribution)
         finally:
             # A child that was forked inside the block leaves it too, and the recording goes on.
             if os.getpid() == owner:

@@ -148,9 +148,9 @@ fn a_limit_on_file_size_is_named_as_the_cause() {
 }
 
 #[test]
-fn a_killed_tracer_leaves_no_directory_for_good() {
+fn a_killed_recorder_leaves_no_probe_for_good() {
     let scratch = Scratch::default();
-    let job = ["record", "--trace", "--", "sh", "-c", "echo $PYTHONPATH >module; echo ready; read line"];
+    let job = ["record", "--", "sh", "-c", "echo $PYTHONPATH >module; echo ready; read line"];
     for kills_front in [false, true] {
         let mut job = Job::ready(&mut scratch.feedscope(&job));
         let module = std::fs::read_to_string(scratch.path("module")).unwrap();
@@ -164,7 +164,7 @@ fn a_killed_tracer_leaves_no_directory_for_good() {
         job.finish();
         wait_until("the directory has gone", || {
             if kills_front {
-                scratch.record(&["--trace"], &["true"]);
+                scratch.record(&[], &["true"]);
             }
             !module.exists()
         });

@@ -13,6 +13,7 @@ mod harm;
 mod import;
 mod names;
 mod package;
+mod probe;
 mod python;
 mod refusals;
 mod secrets;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::support::{Scratch, User, succeed, text, wait_until};
 
 /// The package and the program, laid out as `pip install --target` does.
-fn installed() -> Scratch {
+pub fn installed() -> Scratch {
     let scratch = Scratch::new(User::Unprivileged);
     let package = concat!(env!("CARGO_MANIFEST_DIR"), "/../../python/feedscope");
     fs::create_dir_all(scratch.path("site/bin")).unwrap();
@@ -18,7 +18,7 @@ fn installed() -> Scratch {
     scratch
 }
 
-fn python(scratch: &Scratch, words: &[&str]) -> Command {
+pub fn python(scratch: &Scratch, words: &[&str]) -> Command {
     let mut command = scratch.command(words);
     command.env("PYTHONPATH", scratch.path("site"));
     command

@@ -8,7 +8,7 @@ use crate::support::{Scratch, Truth, succeed, text};
 
 const SUBCLASSES: &str = "python/subclasses.py";
 
-fn pythons() -> Vec<String> {
+pub fn pythons() -> Vec<String> {
     let listed = std::env::var("FEEDSCOPE_PYTHONS").unwrap_or_else(|_| "python3".into());
     listed.split(':').map(str::to_owned).collect()
 }

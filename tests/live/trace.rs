@@ -94,7 +94,7 @@ fn counts_are_exact_and_the_job_is_unchanged() {
     assert_eq!((profile.counter(LOST_SPANS), &profile.runs.values().next().unwrap().warnings), (0, &vec![]));
     check_batches(&profile);
 
-    assert!(profile.functions.values().all(|function| !function.file.contains("_feedscope_trace")));
+    assert!(profile.functions.values().all(|function| !function.file.contains("_feedscope_probe")));
     let report = recording.report(&[]);
     let row = report["rows"].as_array().unwrap().iter().find(|row| row["name"] == "RandomResizedCrop");
     assert_eq!(row.unwrap()["calls"], 24);
@@ -180,7 +180,7 @@ fn a_job_without_a_loader_is_told_so_and_nothing_is_left_behind() {
     let script = "import os; print(os.environ['PYTHONPATH'].split(':')[0])";
     let recording = scratch.record(&["--trace"], &["python3", "-c", script]);
     assert!(recording.summary.contains("--trace saw no batch"), "{}", recording.summary);
-    assert!(recording.stdout.contains("feedscope-trace-") && !fs::exists(recording.stdout.trim()).unwrap());
+    assert!(recording.stdout.contains("feedscope-probe-") && !fs::exists(recording.stdout.trim()).unwrap());
 }
 
 #[test]

@@ -18,6 +18,8 @@ pub mod fact {
     pub const CPU_QUOTA: &str = "cpu_quota";
     /// `frames` where kernel stacks were sampled, `filled` where `[kernel]` leaves stand for them.
     pub const KERNEL: &str = "kernel";
+    /// Present when the job was given the probe. It may still have marked nothing.
+    pub const PROBE: &str = "probe";
     /// Present when recorded with `--trace`.
     pub const TRACE: &str = "trace";
     /// Present when recorded with `--memory`.
@@ -62,6 +64,8 @@ pub mod counter {
     pub const SAMPLED_WAITS: &str = "sampled_waits";
     /// Traced spans that were dropped.
     pub const LOST_SPANS: &str = "lost_spans";
+    /// Marks that the probe had no room for.
+    pub const LOST_MARKS: &str = "lost_marks";
     /// The job's CPU time by the operating system's own accounting.
     pub const OS_CPU_NS: &str = "os_cpu_ns";
     /// Time that the CPUs which the job may use stood idle, summed over them.
@@ -84,7 +88,7 @@ pub mod counter {
 pub mod process {
     /// The interpreter's version, such as `3.12.1`.
     pub const PYTHON: &str = "python";
-    /// The global rank that a launcher gave it or an ancestor.
+    /// The global rank of it or an ancestor: the framework's if it has a [`WORLD_SIZE`], or else a launcher's.
     pub const RANK: &str = "rank";
     /// The number of ranks, as its framework told the probe.
     pub const WORLD_SIZE: &str = "world_size";
@@ -123,6 +127,10 @@ pub mod number {
     pub const IN_ORDER: &str = "in_order";
     /// Items in a batch.
     pub const BATCH_SIZE: &str = "batch_size";
+    /// Whether the dataset is iterated rather than indexed. Only the probe gives it.
+    pub const STREAM: &str = "stream";
+    /// How many batches and steps each mark stands for, where a framework runs several in one call.
+    pub const BATCHES_PER_MARK: &str = "batches_per_mark";
     /// Workers that have not run out of data or been shut down.
     pub const ACTIVE_WORKERS: &str = "active_workers";
     /// One reading for each worker: its pid, as the job sees it.

@@ -7,6 +7,7 @@ mod builder;
 mod code;
 mod counts;
 mod gpu;
+pub mod hook;
 pub mod keys;
 mod marks;
 mod merge;
@@ -23,7 +24,7 @@ pub use builder::Builder;
 pub use code::{Class, Frame, FrameKind, Function, Library, Method, StackNode};
 pub use counts::CounterHistory;
 pub use gpu::{Gpu, GpuActivity};
-pub use marks::{Mark, MarkKind, Marked};
+pub use marks::{Mark, MarkKind, Marked, sum_marks};
 pub use numbers::{Object, Reading};
 pub use run::{Process, Run, Source, Thread};
 pub use table::{

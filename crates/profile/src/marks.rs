@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
+
 use crate::{MarkedId, ProcessId, ThreadId};
 
 /// A loader or an optimizer of the job. All iterators of one loader have the same entry.
@@ -58,4 +60,39 @@ pub struct Mark {
     pub calls: u32,
     /// The items in its batches, or zero where that is not known.
     pub items: u64,
+}
+
+/// Sums the calls that begin in the same `period` of so many nanoseconds. Counts and times stay exact.
+///
+/// These stay apart: a call that lasts a quarter of the period, the first of an epoch, and those on either side of
+/// lost marks. Sums of different kinds or sources overlap on their thread.
+pub fn sum_marks(marks: &mut Vec<Mark>, period: u64) {
+    let period = period.max(1);
+    let stays_apart = |mark: &Mark| mark.calls == 1 && (mark.number == 0 || mark.inside >= period / 4);
+    let (mut kept, mut last) = (0, FxHashMap::default());
+    for at in 0..marks.len() {
+        let mark = marks[at];
+        let key = (mark.thread, mark.source, mark.kind);
+        let goes_on = |sum: &&mut Mark| {
+            (sum.epoch, sum.number.checked_add(sum.calls.into())) == (mark.epoch, Some(mark.number))
+                && sum.start / period == mark.start / period
+                && sum.end <= mark.start
+                && (sum.items == 0) == (mark.items == 0)
+                && sum.calls.checked_add(mark.calls).is_some()
+                && !(stays_apart(sum) || stays_apart(&mark))
+        };
+        match last.get(&key).map(|&sum: &usize| &mut marks[sum]).filter(goes_on) {
+            Some(sum) => {
+                (sum.end, sum.calls) = (mark.end, sum.calls + mark.calls);
+                sum.inside = sum.inside.saturating_add(mark.inside);
+                sum.items = sum.items.saturating_add(mark.items);
+            }
+            None => {
+                last.insert(key, kept);
+                marks[kept] = mark;
+                kept += 1;
+            }
+        }
+    }
+    marks.truncate(kept);
 }

@@ -1,8 +1,9 @@
 //! Joins the recordings of several ranks or hosts on one clock.
 
 use crate::{
-    Builder, ClassId, Frame, Function, Gauge, Gpu, GpuActivity, GpuId, Id, Object, ObjectId, Process,
-    ProcessId, Profile, Reading, Run, RunId, Sample, Span, StackId, Table, Thread, ThreadId,
+    Builder, ClassId, Frame, Function, Gauge, Gpu, GpuActivity, GpuId, Id, Mark, Marked, MarkedId, Object,
+    ObjectId, Process, ProcessId, Profile, Reading, Run, RunId, Sample, Span, StackId, Table, Thread,
+    ThreadId,
 };
 
 impl Profile {
@@ -85,6 +86,22 @@ fn append(to: &mut Builder, part: Profile) {
         start: shift(old.start),
         end: shift(old.end),
         ..old
+    }));
+    let marked = to.marked.len();
+    for old in part.marked.values() {
+        to.marked.push(Marked { process: process(old.process), ..old.clone() });
+    }
+    to.marks.extend(part.marks.into_iter().map(|old| {
+        let (start, end) = (shift(old.start), shift(old.end));
+        let source = MarkedId::new(old.source.index() + marked);
+        Mark {
+            start,
+            end,
+            inside: old.inside.min(end.saturating_sub(start)),
+            thread: thread(old.thread),
+            source,
+            ..old
+        }
     }));
     let objects = to.objects.len();
     for old in part.objects.values() {

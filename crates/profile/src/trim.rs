@@ -22,6 +22,7 @@ impl Profile {
             it.time < window.end && it.time.saturating_add(length) >= window.start
         });
         self.spans.retain(|it| window.contains(&it.start));
+        self.marks.retain(|mark| mark.start < window.end && mark.end >= window.start);
         self.gauges.retain(|it| window.contains(&it.time));
         self.gpu_activity.retain(|it| it.start < window.end && it.end > window.start);
         let mut readings = std::mem::take(&mut self.readings);

@@ -63,6 +63,21 @@ fn grow(builder: &mut Builder, second: u64) {
     profile.gpus[GpuId(0)].processes.push(process);
     profile.gpus[GpuId(0)].shared = second > 0;
     profile.gpu_activity.push(GpuActivity { gpu, start: time, end: time + 900, busy: 0.3 });
+    let source = profile.marked.push(Marked { process, kind: "DataLoader".into(), ..Marked::default() });
+    profile.marked[MarkedId(0)].numbers.insert("workers".into(), -(second as i64));
+    let (start, end, number) = (time + 10, time + 90, 7 * second);
+    profile.marks.push(Mark {
+        start,
+        end,
+        inside: 30,
+        thread,
+        source,
+        epoch: 4,
+        number,
+        calls: 2,
+        items: 9,
+        kind: MarkKind::Batch,
+    });
     (profile.runs[RunId(0)].end, profile.runs[RunId(0)].finished) = (time + 1000, second == 2);
 }
 
@@ -175,6 +190,80 @@ fn gpu_activity_that_breaks_its_promises_counts_as_damage() {
 }
 
 #[test]
+fn a_mark_that_breaks_its_promises_counts_as_damage() {
+    let good = Mark { start: 10, end: 20, inside: 10, calls: 1, ..Mark::default() };
+    let bad = [
+        Mark { thread: ThreadId(1), ..good },
+        Mark { source: MarkedId(1), ..good },
+        Mark { start: 9, ..good },
+        Mark { start: 21, ..good },
+        Mark { inside: 11, ..good },
+        Mark { calls: 0, ..good },
+        Mark { number: u64::MAX, ..good },
+    ];
+    for next in bad.into_iter().chain([good]) {
+        let (mut builder, mut writer) = (Builder::default(), Writer::new(Vec::new()).unwrap());
+        grow(&mut builder, 0);
+        writer.flush(&mut builder.profile).unwrap();
+        builder.profile.marks.push(next);
+        writer.flush(&mut builder.profile).unwrap();
+        let read = decode(&writer.into_inner()).unwrap();
+        assert_eq!(read.marks.len(), 1 + usize::from(next == good), "{next:?}");
+    }
+}
+
+#[test]
+fn a_long_runs_marks_are_summed_exactly_and_a_window_has_each() {
+    const MS: u64 = 1_000_000;
+    let (mut builder, mut writer) = (Builder::default(), Writer::new(Vec::new()).unwrap());
+    grow(&mut builder, 0);
+    let (mut time, mut all) = (1000 * MS, Vec::new());
+    builder.profile.marks.clear();
+    for step in 0..60_000 {
+        let inside = if step == 30_123 { 3000 * MS } else { (1 + step % 3) * MS };
+        let (epoch, number) = ((step / 20_000) as u32, step % 20_000);
+        let batch = Mark {
+            start: time,
+            end: time + inside,
+            inside,
+            epoch,
+            number,
+            calls: 1,
+            items: 8,
+            ..Mark::default()
+        };
+        time = batch.end + 8 * MS;
+        let kind = MarkKind::Optimizer;
+        let marks = [batch, Mark { start: time, end: time, kind, number: step, calls: 1, ..Mark::default() }];
+        all.extend(marks);
+        builder.profile.marks.extend(marks);
+        if step % 100 == 99 {
+            writer.flush(&mut builder.profile).unwrap();
+        }
+    }
+    let bytes = writer.into_inner();
+    let read = |part| recording::decode_part(Path::new("run"), &bytes, &part).unwrap().marks;
+    let totals = |marks: &[Mark]| {
+        let mut totals = std::collections::BTreeMap::<_, [u64; 3]>::new();
+        for mark in marks {
+            let [calls, inside, items] = totals.entry((mark.kind, mark.epoch)).or_default();
+            (*calls, *inside, *items) =
+                (*calls + u64::from(mark.calls), *inside + mark.inside, *items + mark.items);
+        }
+        totals
+    };
+    let summed = read(recording::Part { room: 2000, ..recording::Part::WHOLE });
+    assert!(summed.len() <= 1000 && summed.is_sorted_by_key(|mark| mark.start), "{}", summed.len());
+    assert_eq!(totals(&summed), totals(&all));
+    assert!(summed.contains(&all[2 * 30_123]) && summed.contains(&all[2 * 40_000]));
+
+    let origin = builder.profile.origin_unix_ns;
+    let window = Some(origin + 200_000 * MS..origin + 201_000 * MS);
+    all.retain(|mark| mark.end >= 170_000 * MS && mark.start < 231_000 * MS);
+    assert_eq!(read(recording::Part { window, room: 30_000, cuts: true }), all);
+}
+
+#[test]
 fn merging_shares_code_and_keeps_each_recordings_clock_and_threads() {
     let (first, ..) = written();
     let second = Profile { origin_unix_ns: first.origin_unix_ns + 5, ..first.clone() };
@@ -187,6 +276,9 @@ fn merging_shares_code_and_keeps_each_recordings_clock_and_threads() {
     assert_eq!((later.time - earlier.time, later.name), (5, earlier.name));
     let objects = [later, earlier].map(|reading| &merged.objects[reading.object]);
     assert_eq!(objects.map(|object| (object.thread, object.found)), [(ThreadId(2), 5), (ThreadId(5), 0)]);
+    let (later, earlier) = (merged.marks[0], merged.marks[3]);
+    assert_eq!((later.start - earlier.start, later.end - earlier.end, later.inside), (5, 5, 30));
+    assert_eq!((earlier.thread, merged.marked[earlier.source].process), (ThreadId(3), ProcessId(3)));
     let (later, earlier) = (merged.gpu_activity[0], merged.gpu_activity[3]);
     assert_eq!((later.start - earlier.start, later.end - earlier.end), (5, 5));
     let gpu = &merged.gpus[earlier.gpu];

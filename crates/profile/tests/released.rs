@@ -179,3 +179,20 @@ fn a_repeated_chunk_of_format_1_counts_once() {
     }
     assert!(start > 20);
 }
+
+#[test]
+fn a_real_recording_with_marks_comes_back() {
+    let profile = fixture("marks");
+    let kinds: Vec<_> = profile.marked.values().map(|marked| marked.kind.as_str()).collect();
+    assert_eq!(kinds, ["DataLoader", "autograd", "torch.optim"]);
+    let loader = &profile.marked[MarkedId(0)];
+    assert_eq!((loader.numbers["workers"], loader.texts["dataset"].as_str()), (1, "Slow"));
+    let of_kind = |kind| profile.marks.iter().filter(move |mark| mark.kind == kind);
+    let batches: Vec<_> =
+        of_kind(MarkKind::Batch).map(|mark| (mark.epoch, mark.number, mark.items)).collect();
+    let epoch = |epoch| (0..13).map(move |number| (epoch, number, if number < 12 { 8 } else { 4 }));
+    assert_eq!(batches, epoch(0).chain(epoch(1)).collect::<Vec<_>>());
+    let others = [MarkKind::EpochStart, MarkKind::EpochEnd, MarkKind::Backward, MarkKind::Optimizer];
+    assert_eq!(others.map(|kind| of_kind(kind).count()), [2, 2, 26, 26]);
+    assert!(of_kind(MarkKind::Batch).all(|mark| mark.inside == mark.end - mark.start && mark.inside > 0));
+}

@@ -17,6 +17,7 @@ mod item;
 mod monitor;
 pub mod native;
 mod plan;
+pub mod probe;
 mod python;
 mod ranks;
 mod rate;
@@ -31,7 +32,6 @@ mod target;
 #[cfg(test)]
 mod tests;
 mod threads;
-pub mod trace;
 mod tracker;
 mod writer;
 

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use feedscope_cpython::Frame;
-use feedscope_profile::keys::process::{ENV, PYTHON, RANK};
+use feedscope_profile::keys::process::{ENV, PYTHON, RANK, WORLD_SIZE};
 use feedscope_profile::{Process, ProcessId, Table};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -120,6 +120,33 @@ impl Ranks {
         }
         told.extend(spawned);
         told
+    }
+}
+
+/// The ranks and world sizes that frameworks have reported to the probe. They win over all of the above.
+#[derive(Default)]
+pub struct Reported(FxHashMap<ProcessId, (u32, u32)>);
+
+impl Reported {
+    pub fn insert(&mut self, id: ProcessId, rank: u32, world_size: u32) {
+        self.0.insert(id, (rank, world_size));
+    }
+
+    /// Gives each process what was reported by it or by its nearest ancestor.
+    pub fn apply(&self, processes: &mut Table<ProcessId, Process>) {
+        if self.0.is_empty() {
+            return;
+        }
+        let mut places = self.0.clone();
+        // Parents come before their children.
+        for (id, parent) in processes.iter().map(|(id, process)| (id, process.parent)).collect::<Vec<_>>() {
+            let Some(&(rank, world_size)) = places.get(&id).or_else(|| places.get(&parent?)) else {
+                continue;
+            };
+            places.insert(id, (rank, world_size));
+            let facts = [(RANK, rank), (WORLD_SIZE, world_size)];
+            processes[id].facts.extend(facts.map(|(key, value)| (key.to_owned(), value.to_string())));
+        }
     }
 }
 

@@ -159,7 +159,7 @@ def main():
     if sys.version_info >= (3, 11):
         show_failure(0)
         show_failure(1)
-    print(getattr(sys.modules.get("sitecustomize"), "OWNER", None), sys.path, len(sys.meta_path))
+    print(getattr(sys.modules.get("sitecustomize"), "OWNER", None), sys.path)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def misfit():
     iterator = torch.utils.data.dataloader._MultiProcessingDataLoaderIter
 
     def get(self):
-        if "_feedscope_trace" in sys._getframe(1).f_code.co_filename:
+        if "_feedscope_probe" in sys._getframe(1).f_code.co_filename:
             raise AttributeError("_rcvd_idx")
         return self.place
 

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use feedscope_profile::keys::{fact, number, process};
 use feedscope_profile::recording::{DATA_FILE, Writer};
 use feedscope_profile::{
-    EventKind, FrameKind, Object, Process, Profile, Reading, RunId, Sample, StackNode, Table, Thread,
-    ThreadId, Wait,
+    EventKind, FrameKind, Mark, MarkKind, Marked, Object, Process, Profile, Reading, RunId, Sample,
+    StackNode, Table, Thread, ThreadId, Wait,
 };
 
 const SECOND: u64 = 1_000_000_000;
@@ -48,6 +48,14 @@ fn cast(real: &Profile, profile: &mut Profile) -> Result<Vec<(ThreadId, Vec<Thre
     let ranks: Vec<_> = (0..RANKS).map(rank).collect();
     for (thread, _) in &ranks {
         let object = profile.objects.push(Object { thread: *thread, found: 0, ..object.clone() });
+        for kind in [MarkKind::Batch, MarkKind::Optimizer] {
+            let mark =
+                real.marks.iter().find(|mark| mark.kind == kind).context("the real job lacks marks")?;
+            let mut marked =
+                Marked { process: profile.threads[*thread].process, ..real.marked[mark.source].clone() };
+            marked.numbers.entry(number::WORKERS.into()).and_modify(|workers| *workers = WORKERS as i64);
+            profile.marked.push(marked);
+        }
         for it in &real.readings {
             let value = match real.names[it.name].as_str() {
                 number::WORKERS => WORKERS as i64,
@@ -64,8 +72,9 @@ fn cast(real: &Profile, profile: &mut Profile) -> Result<Vec<(ThreadId, Vec<Thre
 ///
 /// New stacks keep coming, ever more rarely: their number grows with the 0.6th power of the samples.
 pub fn write(real: &Profile, seconds: u64, dir: &Path) -> Result<(u64, usize)> {
-    let (processes, threads, objects, samples, readings) = Default::default();
-    let mut profile = Profile { processes, threads, objects, samples, readings, ..real.clone() };
+    let (processes, threads, objects, samples, readings, marked, marks) = Default::default();
+    let mut profile =
+        Profile { processes, threads, objects, samples, readings, marked, marks, ..real.clone() };
     profile.runs[RunId(0)].counters.clear();
     profile.runs[RunId(0)].facts.insert(fact::CPUS.into(), "128".into());
     let ranks = cast(real, &mut profile)?;
@@ -132,6 +141,21 @@ pub fn write(real: &Profile, seconds: u64, dir: &Path) -> Result<(u64, usize)> {
             let (object, value) =
                 (feedscope_profile::Id::new(index), (second % EPOCH_SECONDS * BATCHES + batch + 1) as i64);
             profile.readings.push(Reading { time: time + wait, object, name: batches, value });
+            let [loader, optimizer] = [0, 1].map(|kind| feedscope_profile::Id::new(2 * index + kind));
+            let (start, end) = (time, time + SECOND / BATCHES);
+            let mark = Mark { thread: *thread, calls: 1, ..Mark::default() };
+            let (epoch, number) = ((second / EPOCH_SECONDS) as u32, value as u64 - 1);
+            profile.marks.push(Mark {
+                start,
+                end: start + wait,
+                inside: wait,
+                source: loader,
+                epoch,
+                number,
+                ..mark
+            });
+            let (kind, number) = (MarkKind::Optimizer, second * BATCHES + batch);
+            profile.marks.push(Mark { start: end, end, source: optimizer, kind, number, ..mark });
         }
         let run = &mut profile.runs[RunId(0)];
         (run.end, run.finished) = ((second + 1) * SECOND, second + 1 == seconds);

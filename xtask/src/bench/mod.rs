@@ -3,6 +3,7 @@
 mod cost;
 mod day;
 mod long;
+mod probe;
 mod reading;
 mod slowdown;
 mod sources;
@@ -24,6 +25,8 @@ pub enum Part {
     Ready,
     /// The recorder's own memory, and bytes per sample
     Footprint,
+    /// What the probe costs for each mark, and as Python starts
+    Probe,
     /// Reading large and many recordings
     Reading,
     /// The recorder's own CPU time while the default rate falls
@@ -104,6 +107,7 @@ pub fn measure(args: &Args) -> Result<()> {
             Part::Slowdown => slowdown::measure(&stage, &bin.join("py-spy").to_string_lossy(), args)?,
             Part::Ready => cost::ready(&stage)?,
             Part::Footprint => cost::footprint(&stage)?,
+            Part::Probe => probe::measure(&stage)?,
             Part::Reading => reading::measure(&stage)?,
             Part::Steady => long::cost(&stage)?,
             Part::Storm => long::storm(&stage)?,

@@ -4,8 +4,10 @@ mod cause;
 mod numbers;
 mod parse;
 mod pattern;
+mod probe;
 
 pub use cause::{Cause, During};
+use feedscope_profile::hook::Hook;
 use feedscope_profile::watch::Watch;
 pub use parse::RulesError;
 pub(crate) use pattern::Matcher;
@@ -15,6 +17,7 @@ use crate::{Phase, TimeKind, Waiting};
 /// Later files win.
 const BUILTIN: &[(&str, &str)] = &[
     ("numbers.toml", include_str!("../../rules/numbers.toml")),
+    ("probe.toml", include_str!("../../rules/probe.toml")),
     ("native.toml", include_str!("../../rules/native.toml")),
     ("python.toml", include_str!("../../rules/python.toml")),
     ("pytorch.toml", include_str!("../../rules/pytorch.toml")),
@@ -152,6 +155,8 @@ const KINDS: &[(&str, Kind)] = &[
 
 /// The table that is about objects, not frames.
 const NUMBERS: &str = "numbers";
+/// The table that says what the probe hooks.
+const PROBE: &str = "probe";
 
 /// One table of a rules file.
 #[derive(Debug, Clone)]
@@ -182,12 +187,13 @@ pub(crate) struct Rule {
 pub struct Rules {
     pub(crate) list: Vec<Rule>,
     watches: Vec<Watch>,
+    hooks: Vec<Hook>,
 }
 
 impl Rules {
     /// The rules that ship with feedscope.
     pub fn builtin() -> Self {
-        let mut rules = Self { list: Vec::new(), watches: Vec::new() };
+        let mut rules = Self { list: Vec::new(), watches: Vec::new(), hooks: Vec::new() };
         for (name, text) in BUILTIN {
             rules.add_file(name, text.as_bytes()).expect("the built-in rules are valid");
         }
@@ -197,14 +203,20 @@ impl Rules {
 
     /// Adds the rules in `text`, which win over all earlier ones. `name` is for messages.
     pub fn add_file(&mut self, name: &str, text: &[u8]) -> Result<(), RulesError> {
-        let (rules, watches) = parse::file(name, text, numbers::rule)?;
+        let (rules, watches, hooks) = parse::file(name, text, (numbers::rule, probe::rule))?;
         self.list.splice(..0, rules.into_iter().map(|rule| Rule { file: Some(name.to_owned()), ..rule }));
         self.watches.splice(..0, watches);
+        self.hooks.splice(..0, hooks);
         Ok(())
     }
 
     /// The `[[numbers]]` rules, which are for the recorder.
     pub fn watches(&self) -> &[Watch] {
         &self.watches
+    }
+
+    /// The `[[probe]]` rules, which are for the recorder too.
+    pub fn hooks(&self) -> &[Hook] {
+        &self.hooks
     }
 }

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use feedscope_profile::hook::Hook;
 use feedscope_profile::watch::Watch;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::cause::{Cause, OF_CAUSES, cause};
 use super::pattern::{Matcher, Pattern};
-use super::{KINDS, Kind, NUMBERS, Rule, Shape};
+use super::{KINDS, Kind, NUMBERS, PROBE, Rule, Shape};
 use crate::Phase;
 
 const MAX_BYTES: usize = 1 << 20;
@@ -31,18 +32,15 @@ pub struct RulesError {
 /// A message about the text at a byte offset.
 pub(super) type Fault = (usize, String);
 pub(super) type Value<'a> = Spanned<DeValue<'a>>;
-/// Reads one `[[numbers]]` table.
-type Numbers = fn(&Value) -> Result<Watch, Fault>;
+/// What reads one `[[numbers]]` table, and one `[[probe]]` table.
+type Readers = (fn(&Value) -> Result<Watch, Fault>, fn(&Value) -> Result<Hook, Fault>);
+type Parsed = (Vec<Rule>, Vec<Watch>, Vec<Hook>);
 
 pub(super) fn fault<T>(span: Range<usize>, message: impl Into<String>) -> Result<T, Fault> {
     Err((span.start, message.into()))
 }
 
-pub(super) fn file(
-    name: &str,
-    bytes: &[u8],
-    numbers: Numbers,
-) -> Result<(Vec<Rule>, Vec<Watch>), RulesError> {
+pub(super) fn file(name: &str, bytes: &[u8], readers: Readers) -> Result<Parsed, RulesError> {
     // Editors write UTF-8 or UTF-16, and any line ending.
     let (text, _, is_spoilt) = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(MAX_BYTES)]);
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
@@ -51,7 +49,7 @@ pub(super) fn file(
             fault(0..0, "a rules file may hold at most 1 MiB; is this the right file?")
         }
         Some(at) => fault(at..at, "this is not valid UTF-8; save the file as UTF-8"),
-        None => rules(&text, numbers),
+        None => rules(&text, readers),
     };
     read.map_err(|(offset, message)| RulesError {
         file: name.to_owned(),
@@ -64,21 +62,25 @@ fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
 
-fn rules(text: &str, numbers: Numbers) -> Result<(Vec<Rule>, Vec<Watch>), Fault> {
+fn rules(text: &str, (numbers, probe): Readers) -> Result<Parsed, Fault> {
     let document = DeTable::parse(text).map_err(|error| {
         (error.span().map_or(0, |span| span.start), format!("this is not valid TOML: {}", error.message()))
     })?;
-    let (mut rules, mut watches) = (Vec::new(), Vec::new());
+    let (mut rules, mut watches, mut hooks) = (Vec::new(), Vec::new(), Vec::new());
     for (key, value) in document.get_ref() {
         let name = key.get_ref().as_ref();
         if name == NUMBERS {
             watches = one_or_many(value).iter().map(numbers).collect::<Result<_, _>>()?;
             continue;
         }
+        if name == PROBE {
+            hooks = one_or_many(value).iter().map(probe).collect::<Result<_, _>>()?;
+            continue;
+        }
         let Some(rank) = KINDS.iter().position(|(known, _)| *known == name) else {
             return fault(
                 key.span(),
-                unknown("kind of rule", name, KINDS.iter().map(|(name, _)| *name).chain([NUMBERS])),
+                unknown("kind of rule", name, KINDS.iter().map(|(name, _)| *name).chain([NUMBERS, PROBE])),
             );
         };
         for table in one_or_many(value) {
@@ -96,11 +98,11 @@ fn rules(text: &str, numbers: Numbers) -> Result<(Vec<Rule>, Vec<Watch>), Fault>
             rules.push((rank, Rule { line: line_at(text, table.span().start), ..rule }));
         }
     }
-    if rules.is_empty() && watches.is_empty() {
+    if rules.is_empty() && watches.is_empty() && hooks.is_empty() {
         return fault(0..0, "there are no rules here; start one with a line such as [[transform]]");
     }
     rules.sort_by_key(|(rank, _)| *rank);
-    Ok((rules.into_iter().map(|(_, rule)| rule).collect(), watches))
+    Ok((rules.into_iter().map(|(_, rule)| rule).collect(), watches, hooks))
 }
 
 pub(super) fn one_or_many<'a, 'i>(value: &'a Value<'i>) -> &'a [Value<'i>] {

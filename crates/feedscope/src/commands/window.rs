@@ -24,6 +24,7 @@ pub struct Window {
 fn swap_timelines(one: &mut Profile, other: &mut Profile) {
     std::mem::swap(&mut one.samples, &mut other.samples);
     std::mem::swap(&mut one.readings, &mut other.readings);
+    std::mem::swap(&mut one.marks, &mut other.marks);
     std::mem::swap(&mut one.gpu_activity, &mut other.gpu_activity);
 }
 
@@ -56,6 +57,7 @@ impl Sink for Window {
         self.history.note(&profile.runs[RunId(0)], start);
         self.recent.samples.extend(&profile.samples);
         self.recent.readings.extend(&profile.readings);
+        self.recent.marks.extend(&profile.marks);
         self.recent.gpu_activity.extend(&profile.gpu_activity);
         let rest = (std::mem::take(&mut profile.spans), std::mem::take(&mut profile.gauges));
         swap_timelines(profile, &mut self.recent);

@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::columns::{SampleColumns, StackColumns};
 use crate::{
-    Class, Event, EventId, EventKind, Frame, Function, Gauge, Gpu, GpuActivity, Id, Library, Object, Process,
-    Profile, Reading, Run, Sample, Span, Table, Thread,
+    Class, Event, EventId, EventKind, Frame, Function, Gauge, Gpu, GpuActivity, Id, Library, Mark, Marked,
+    Object, Process, Profile, Reading, Run, Sample, Span, Table, Thread,
 };
 
 /// Why a chunk with a good checksum was not used.
@@ -26,6 +26,7 @@ pub(super) struct Tables {
     pub threads: Vec<(u32, Thread)>,
     pub objects: Vec<(u32, Object)>,
     pub gpus: Vec<(u32, Gpu)>,
+    pub marked: Vec<(u32, Marked)>,
     pub events: Vec<Event>,
     pub names: Vec<String>,
     pub libraries: Vec<Library>,
@@ -43,6 +44,7 @@ pub(super) struct Timeline<'a> {
     pub gauges: &'a [Gauge],
     pub readings: &'a [Reading],
     pub gpu_activity: &'a [GpuActivity],
+    pub marks: &'a [Mark],
 }
 
 impl Timeline<'_> {
@@ -55,6 +57,7 @@ impl Timeline<'_> {
             .chain(self.gauges.iter().map(|gauge| (gauge.time, 0)))
             .chain(self.readings.iter().map(|reading| (reading.time, 0)))
             .chain(self.gpu_activity.iter().map(|it| (it.start, it.end.saturating_sub(it.start))))
+            .chain(self.marks.iter().map(|mark| (mark.start, mark.end.saturating_sub(mark.start))))
             .map(|(start, length)| (start, start.saturating_add(length)))
             .reduce(|(from, to), (start, end)| (from.min(start), to.max(end)))
     }
@@ -71,6 +74,7 @@ pub(super) struct Chunk {
     pub gauges: Vec<Gauge>,
     pub readings: Vec<Reading>,
     pub gpu_activity: Vec<GpuActivity>,
+    pub marks: Vec<Mark>,
 }
 
 fn has<I: Id, T>(table: &Table<I, T>, id: I) -> bool {
@@ -119,6 +123,10 @@ impl Tables {
             let valid = has(&to.runs, gpu.run) && gpu.processes.iter().all(|&id| has(&to.processes, id));
             upsert(&mut to.gpus, index, gpu, valid)?;
         }
+        for (index, marked) in self.marked {
+            let valid = has(&to.processes, marked.process);
+            upsert(&mut to.marked, index, marked, valid)?;
+        }
         append(&mut to.events, self.events, |_| true)?;
         append(&mut to.names, self.names, |_| true)?;
         append(&mut to.libraries, self.libraries, |_| true)?;
@@ -153,12 +161,14 @@ impl Chunk {
             && self.spans.iter().all(|span| has(&to.threads, span.thread) && has(&to.names, span.name))
             && self.gauges.iter().all(|g| has(&to.processes, g.process) && has(&to.names, g.name))
             && self.readings.iter().all(|r| has(&to.objects, r.object) && has(&to.names, r.name))
+            && self.marks.iter().all(|mark| has(&to.threads, mark.thread) && has(&to.marked, mark.source))
             && can_follow(to, &self.gpu_activity);
         if !valid {
             to.samples.truncate(known);
             return None;
         }
         to.spans.extend(self.spans);
+        to.marks.extend(self.marks);
         to.gauges.extend(self.gauges);
         to.readings.extend(self.readings);
         to.gpu_activity.extend(self.gpu_activity);

@@ -3,10 +3,13 @@
 
 use std::mem::replace;
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::rows::{Batch, Isa, PythonRead, SpanKind, WalkEnd};
-use crate::{EventId, FrameId, NameId, ObjectId, Reading, Sample, Span, StackId, StackNode, ThreadId};
+use super::rows::{Batch, Isa, MarkKind, PythonRead, SpanKind, WalkEnd};
+use crate::{
+    EventId, FrameId, Mark, MarkedId, NameId, ObjectId, Reading, Sample, Span, StackId, StackNode, ThreadId,
+};
 
 /// Integers as multiples of the largest power of ten that divides them all.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -183,5 +186,63 @@ impl ReadingColumns {
             Some(Reading { time, object, name: *self.names.get(index)?, value })
         };
         self.objects.iter().enumerate().map(decode).collect()
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct MarkColumns {
+    /// The distance from the end of the mark before.
+    gaps: Scaled,
+    durations: Scaled,
+    /// The part of the duration that is not inside the calls: zero unless several were summed.
+    between: Scaled,
+    threads: Vec<ThreadId>,
+    sources: Vec<MarkedId>,
+    kinds: Vec<MarkKind>,
+    epochs: Vec<u32>,
+    /// The difference from the number that follows the last mark of the same source and kind.
+    jumps: Vec<i64>,
+    calls: Vec<u32>,
+    items: Vec<u64>,
+}
+
+impl MarkColumns {
+    pub fn encode(marks: &[Mark]) -> Self {
+        let (mut end, mut next) = (0, FxHashMap::default());
+        let duration = |mark: &Mark| mark.end.wrapping_sub(mark.start);
+        let jump = |mark: &Mark| {
+            let expected = next.insert((mark.source, mark.kind), mark.number.wrapping_add(mark.calls.into()));
+            mark.number.wrapping_sub(expected.unwrap_or(0)) as i64
+        };
+        Self {
+            gaps: Scaled::new(marks.iter().map(|mark| mark.start.wrapping_sub(replace(&mut end, mark.end)))),
+            durations: Scaled::new(marks.iter().map(duration)),
+            between: Scaled::new(marks.iter().map(|mark| duration(mark).wrapping_sub(mark.inside))),
+            threads: marks.iter().map(|mark| mark.thread).collect(),
+            sources: marks.iter().map(|mark| mark.source).collect(),
+            kinds: marks.iter().map(|mark| mark.kind.into()).collect(),
+            epochs: marks.iter().map(|mark| mark.epoch).collect(),
+            jumps: marks.iter().map(jump).collect(),
+            calls: marks.iter().map(|mark| mark.calls).collect(),
+            items: marks.iter().map(|mark| mark.items).collect(),
+        }
+    }
+
+    /// `None` if a mark ends before it starts, spends longer inside than it lasts, or stands for no call.
+    pub fn decode(self) -> Option<Vec<Mark>> {
+        let (mut end, mut next) = (0u64, FxHashMap::<_, u64>::default());
+        let decode = |(index, &thread)| {
+            let (start, duration) = (end.wrapping_add(self.gaps.get(index)?), self.durations.get(index)?);
+            end = start.checked_add(duration)?;
+            let inside = duration.checked_sub(self.between.get(index)?)?;
+            let kind: crate::MarkKind = self.kinds.get(index)?.clone().into();
+            let (source, calls) = (*self.sources.get(index)?, *self.calls.get(index)?);
+            let expected = next.entry((source, kind)).or_default();
+            let number = expected.wrapping_add(*self.jumps.get(index)? as u64);
+            *expected = number.checked_add(calls.into()).filter(|_| calls > 0)?;
+            let (epoch, items) = (*self.epochs.get(index)?, *self.items.get(index)?);
+            Some(Mark { start, end, inside, thread, source, kind, epoch, number, calls, items })
+        };
+        self.threads.iter().enumerate().map(decode).collect()
     }
 }

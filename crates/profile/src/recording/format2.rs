@@ -4,13 +4,15 @@ use std::cmp::Ordering;
 use std::io;
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::chunk::{Chunk, Fault, Tables, Timeline};
-use super::columns::{ReadingColumns, SampleColumns, SpanColumns};
+use super::columns::{MarkColumns, ReadingColumns, SampleColumns, SpanColumns};
 use super::rows::{self, convert, convert_indexed};
 use super::stream::{Deflater, Inflater};
+use crate::ThreadId;
 
 /// What a section holds. A released tag keeps its meaning and layout for good.
 mod tag {
@@ -32,6 +34,7 @@ mod tag {
     /// Which of this chunk's frames have an instance, and that.
     pub const INSTANCES: u32 = 14;
     pub const GPUS: u32 = 20;
+    pub const MARKED: u32 = 21;
 
     // In the timeline.
     pub const SAMPLES: u32 = 64;
@@ -39,6 +42,7 @@ mod tag {
     pub const GAUGES: u32 = 66;
     pub const READINGS: u32 = 67;
     pub const GPU_ACTIVITY: u32 = 72;
+    pub const MARKS: u32 = 73;
 }
 
 /// The timeline's stream starts anew after this many plain bytes. A reader that wants a window
@@ -103,6 +107,7 @@ fn write_tables(tables: Tables) -> postcard::Result<Sections> {
     out.put_rows(tag::THREADS, convert_indexed::<_, rows::Thread>(tables.threads))?;
     out.put_rows(tag::OBJECTS, convert_indexed::<_, rows::Object>(tables.objects))?;
     out.put_rows(tag::GPUS, convert_indexed::<_, rows::Gpu>(tables.gpus))?;
+    out.put_rows(tag::MARKED, convert_indexed::<_, rows::Marked>(tables.marked))?;
     out.put_rows(tag::EVENTS, convert::<_, rows::Event>(tables.events))?;
     out.put_rows(tag::NAMES, tables.names)?;
     out.put_rows(tag::LIBRARIES, convert::<_, rows::Library>(tables.libraries))?;
@@ -121,6 +126,7 @@ fn read_tables(from: &Sections) -> Option<Tables> {
         threads: convert_indexed::<rows::Thread, _>(from.get(tag::THREADS)?),
         objects: convert_indexed::<rows::Object, _>(from.get(tag::OBJECTS)?),
         gpus: convert_indexed::<rows::Gpu, _>(from.get(tag::GPUS)?),
+        marked: convert_indexed::<rows::Marked, _>(from.get(tag::MARKED)?),
         events: convert::<rows::Event, _>(from.get(tag::EVENTS)?),
         names: from.get(tag::NAMES)?,
         libraries: convert::<rows::Library, _>(from.get(tag::LIBRARIES)?),
@@ -139,7 +145,7 @@ fn read_tables(from: &Sections) -> Option<Tables> {
 }
 
 fn write_timeline(
-    &Timeline { samples, spans, gauges, readings, gpu_activity, .. }: &Timeline,
+    &Timeline { samples, spans, gauges, readings, gpu_activity, marks, .. }: &Timeline,
 ) -> postcard::Result<Sections> {
     let mut out = Sections::default();
     out.put(tag::SAMPLES, (!samples.is_empty()).then(|| SampleColumns::encode(samples)))?;
@@ -147,6 +153,7 @@ fn write_timeline(
     out.put_rows(tag::GAUGES, convert::<_, rows::Gauge>(gauges.to_vec()))?;
     out.put(tag::READINGS, (!readings.is_empty()).then(|| ReadingColumns::encode(readings)))?;
     out.put_rows(tag::GPU_ACTIVITY, convert::<_, rows::GpuActivity>(gpu_activity.to_vec()))?;
+    out.put(tag::MARKS, (!marks.is_empty()).then(|| MarkColumns::encode(marks)))?;
     Ok(out)
 }
 
@@ -156,6 +163,7 @@ fn read_chunk(end: u64, tables: Tables, timeline: &Sections) -> Option<Chunk> {
         spans: timeline.get::<SpanColumns>(tag::SPANS)?.decode()?,
         gauges: convert::<rows::Gauge, _>(timeline.get(tag::GAUGES)?),
         gpu_activity: convert::<rows::GpuActivity, _>(timeline.get(tag::GPU_ACTIVITY)?),
+        marks: timeline.get::<MarkColumns>(tag::MARKS)?.decode()?,
         ..read_readings(end, tables, timeline)?
     })
 }
@@ -212,11 +220,20 @@ pub(super) struct Reader {
     skipped: Vec<u8>,
     /// Whether the last chunk brought a watched object, whose settings are in it or in the next.
     awaits_settings: bool,
+    /// When each thread's latest mark began.
+    last_marks: FxHashMap<ThreadId, u64>,
 }
 
 impl Reader {
     pub fn new(tables: Inflater, timeline: Inflater) -> Self {
-        Self { number: 0, tables, timeline, skipped: Vec::new(), awaits_settings: false }
+        Self {
+            number: 0,
+            tables,
+            timeline,
+            skipped: Vec::new(),
+            awaits_settings: false,
+            last_marks: FxHashMap::default(),
+        }
     }
 
     /// Decodes the body of the next chunk. Of a timeline outside `wanted`, only settings are kept for certain.
@@ -248,7 +265,12 @@ impl Reader {
         }
         self.timeline.inflate(&std::mem::take(&mut self.skipped))?;
         let read = if is_wanted { read_chunk } else { read_readings };
-        read(head.end, tables, &Sections(self.timeline.inflate(timeline)?))
+        let chunk = read(head.end, tables, &Sections(self.timeline.inflate(timeline)?))?;
+        let is_in_order = chunk
+            .marks
+            .iter()
+            .all(|mark| self.last_marks.insert(mark.thread, mark.start) <= Some(mark.start));
+        is_in_order.then_some(chunk)
     }
 }
 
@@ -284,6 +306,7 @@ mod tests {
                 gauges: &[],
                 readings: &[],
                 gpu_activity: &[],
+                marks: &[],
             };
             bodies.push(encoder.encode(0, Tables::default(), &timeline).unwrap());
         }

@@ -150,9 +150,13 @@ impl<R: Read> Pass<R> {
                 let new = profile.spans.split_off(spans);
                 profile.spans.extend(new.into_iter().filter(|span| cut.contains(&span.start)));
                 let held = |it: &Profile| {
-                    it.samples.len() + it.readings.len() + it.gauges.len() + it.gpu_activity.len()
+                    it.samples.len()
+                        + it.readings.len()
+                        + it.gauges.len()
+                        + it.gpu_activity.len()
+                        + it.marks.len()
                 };
-                if held(profile) >= cut_at || profile.samples.len() > summing.room() || !has_more {
+                if held(profile) >= cut_at || summing.is_full(profile) || !has_more {
                     profile.keep_time(&wanted);
                     cut_at = 2 * held(profile) + CUT_EVERY;
                 }

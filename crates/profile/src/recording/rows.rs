@@ -101,6 +101,15 @@ structs! {
     GpuActivity { gpu: GpuId, start: u64, end: u64, busy: f32 };
 }
 
+// Since the probe.
+enums! {
+    MarkKind { EpochStart, Batch, EpochEnd, Failure, Optimizer, Backward }
+}
+
+structs! {
+    Marked { process: ProcessId, kind: String, numbers: BTreeMap<String, i64>, texts: Texts };
+}
+
 /// Converts rows to or from their stored twins.
 pub fn convert<A, B: From<A>>(rows: Vec<A>) -> Vec<B> {
     rows.into_iter().map(B::from).collect()

@@ -11,8 +11,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::keys::process;
 use crate::{
-    EventId, EventKind, GpuActivity, Isa, Profile, PythonRead, Sample, Span, StackId, Table, ThreadId, Wait,
-    WalkEnd,
+    EventId, EventKind, GpuActivity, Isa, Mark, MarkKind, Profile, PythonRead, Sample, Span, StackId, Table,
+    ThreadId, Wait, WalkEnd, sum_marks,
 };
 
 /// A wait stays apart if it is longer than this for each sample of a sum, and longer than [`STALL`].
@@ -20,6 +20,8 @@ const USUAL_WAIT: u64 = 20_000_000;
 const STALL: u64 = 500_000_000;
 /// The first spacing of readings that are thinned out.
 const SPACING: u64 = 100_000_000;
+/// The first period in which marks are summed.
+const MARK_PERIOD: u64 = 10_000_000;
 
 /// What samples have in common to be summed.
 #[derive(PartialEq, Eq, Hash)]
@@ -120,6 +122,10 @@ pub(super) struct Summing {
     readings: Level,
     gauges: Level,
     gpu_activity: Level,
+    marks: Level,
+    /// The threads that have marks, and how many marks were left after the last chunk.
+    marking: FxHashSet<ThreadId>,
+    marks_seen: usize,
 }
 
 impl Summing {
@@ -139,16 +145,20 @@ impl Summing {
             readings: Level::new(room / 2),
             gauges: Level::new(room / 4),
             gpu_activity: Level::new(room / 2),
+            marks: Level::new(room / 2),
+            marking: FxHashSet::default(),
+            marks_seen: 0,
         }
     }
 
-    /// More samples than this are taken out of the profile.
-    pub fn room(&self) -> usize {
-        self.room
+    /// Whether [`Self::fit`] would now sum samples or marks.
+    pub fn is_full(&self, profile: &Profile) -> bool {
+        profile.samples.len() > self.room || profile.marks.len() > self.marks.limit
     }
 
     /// Call it after each chunk.
     pub fn fit(&mut self, profile: &mut Profile) {
+        self.fit_marks(profile);
         if profile.samples.len() > self.room {
             self.room = 0;
             self.meet_threads(profile);
@@ -180,7 +190,26 @@ impl Summing {
             .fit(&mut profile.gpu_activity, |activity, factor| join_activity(activity, SPACING * factor));
     }
 
-    /// The owner of a watched object may be a trainer, and so may the main thread of a program, but no forked copy.
+    /// Doubles the period in which marks are summed until they leave a quarter of their room free. Epochs are never
+    /// summed, so a job with very many gets more room.
+    fn fit_marks(&mut self, profile: &mut Profile) {
+        let (Level { factor, limit }, marks) = (&mut self.marks, &mut profile.marks);
+        self.marking.extend(marks.iter().skip(self.marks_seen).map(|mark| mark.thread));
+        if marks.len() > *limit {
+            let epoch_time = longest_epoch(marks);
+            sum_marks(marks, MARK_PERIOD * *factor);
+            while marks.len() > *limit / 4 * 3 && MARK_PERIOD * *factor / 4 <= epoch_time && *factor < 1 << 24
+            {
+                *factor *= 2;
+                sum_marks(marks, MARK_PERIOD * *factor);
+            }
+            *limit = (*limit).max(marks.len() + marks.len() / 4);
+        }
+        self.marks_seen = marks.len();
+    }
+
+    /// The owner of a watched object or a mark may be a trainer, and so may the main thread of a program, but no
+    /// forked copy.
     fn meet_threads(&mut self, profile: &Profile) {
         for thread in profile.threads.values().skip(self.may_train.len()) {
             let own = &profile.processes[thread.process];
@@ -192,6 +221,9 @@ impl Summing {
             self.may_train[object.thread] = true;
         }
         self.objects_seen = profile.objects.len();
+        for thread in self.marking.drain() {
+            self.may_train[thread] = true;
+        }
     }
 
     pub fn finish(self, profile: &mut Profile) {
@@ -206,6 +238,21 @@ impl Summing {
             thin_spans(&mut profile.spans, batches.factor, all.factor);
         }
     }
+}
+
+/// The longest time from a loader's first batch of an epoch to its last, or that all marks take if there is no
+/// loader. A longer period would sum nothing more of a loader's, and only hide its long waits.
+fn longest_epoch(marks: &[Mark]) -> u64 {
+    let mut starts = FxHashMap::default();
+    let length = |mark: &Mark| {
+        let (epoch, start) = starts.entry(mark.source).or_insert((mark.epoch, mark.start));
+        if *epoch != mark.epoch {
+            (*epoch, *start) = (mark.epoch, mark.start);
+        }
+        mark.end.saturating_sub(*start)
+    };
+    let has_loader = marks.iter().any(|mark| mark.kind == MarkKind::Batch);
+    marks.iter().filter(|mark| mark.kind == MarkKind::Batch || !has_loader).map(length).max().unwrap_or(0)
 }
 
 fn keeps_batch(span: &Span, factor: u64) -> bool {

@@ -7,7 +7,7 @@ use super::chunk::{Tables, Timeline};
 use super::columns::StackColumns;
 use super::stream::frame;
 use super::{VERSION, format2, header};
-use crate::{Gpu, Id, Object, Process, Profile, Run, Table, Thread};
+use crate::{Gpu, Id, Marked, Object, Process, Profile, Run, Table, Thread};
 
 /// Bounds a chunk's size, and with it what one damaged byte can take with it.
 const ROWS_PER_CHUNK: usize = 1 << 16;
@@ -22,6 +22,7 @@ pub struct Writer<W> {
     threads: Vec<Thread>,
     objects: Vec<Object>,
     gpus: Vec<Gpu>,
+    marked: Vec<Marked>,
     /// Rows written of each append-only table, in the order of the fields of [`Tables`].
     written: [usize; 7],
 }
@@ -62,6 +63,7 @@ impl<W: Write> Writer<W> {
             threads: Vec::new(),
             objects: Vec::new(),
             gpus: Vec::new(),
+            marked: Vec::new(),
             written: [0; 7],
         })
     }
@@ -77,6 +79,7 @@ impl<W: Write> Writer<W> {
         let mut gauges = profile.gauges.chunks(ROWS_PER_CHUNK);
         let mut readings = profile.readings.chunks(ROWS_PER_CHUNK);
         let mut gpu_activity = profile.gpu_activity.chunks(ROWS_PER_CHUNK);
+        let mut marks = profile.marks.chunks(ROWS_PER_CHUNK);
         loop {
             let timeline = Timeline {
                 events: &profile.events,
@@ -85,16 +88,20 @@ impl<W: Write> Writer<W> {
                 gauges: gauges.next().unwrap_or_default(),
                 readings: readings.next().unwrap_or_default(),
                 gpu_activity: gpu_activity.next().unwrap_or_default(),
+                marks: marks.next().unwrap_or_default(),
             };
             let body = self.encoder.encode(end, std::mem::take(&mut tables), &timeline)?;
             self.out.write_all(&frame(&body)?)?;
-            if samples.len() + spans.len() + gauges.len() + readings.len() + gpu_activity.len() == 0 {
+            if samples.len() + spans.len() + gauges.len() + readings.len() + gpu_activity.len() + marks.len()
+                == 0
+            {
                 break;
             }
         }
         profile.readings.clear();
         profile.samples.clear();
         profile.spans.clear();
+        profile.marks.clear();
         profile.gauges.clear();
         profile.gpu_activity.clear();
         self.out.flush()
@@ -124,6 +131,7 @@ impl<W: Write> Writer<W> {
             threads: changed(&mut self.threads, profile.threads.values()),
             objects: changed(&mut self.objects, profile.objects.values()),
             gpus: changed(&mut self.gpus, profile.gpus.values()),
+            marked: changed(&mut self.marked, profile.marked.values()),
             events: tail(&profile.events, events),
             names: tail(&profile.names, names),
             libraries: tail(&profile.libraries, libraries),

@@ -7,11 +7,11 @@ use feedscope_profile::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::trace;
+use crate::probe;
 
 #[derive(Default)]
 pub struct Namer {
-    /// `None` for the tracer's own functions.
+    /// `None` for the probe's own functions.
     functions: FxHashMap<u64, Option<FunctionId>>,
     classes: FxHashMap<u64, ClassId>,
     /// The object that was last found at each address of each process.
@@ -19,7 +19,7 @@ pub struct Namer {
 }
 
 impl Namer {
-    /// Appends the frame's id to `frames`, and the collector's marker if it is due. Frames of our own tracer
+    /// Appends the frame's id to `frames`, and the collector's marker if it is due. Frames of our own probe
     /// are left out: they stand between a container such as `Compose` and its transforms, and would be
     /// mistaken for transforms.
     pub fn name(
@@ -37,7 +37,7 @@ impl Namer {
                 generator: code.generator,
                 ..named
             };
-            (!trace::is_own_file(&code.file)).then(|| builder.function(function))
+            (!probe::is_own_file(&code.file)).then(|| builder.function(function))
         });
         if let Some(function) = function {
             let receiver = frame.receiver.as_ref().map(|class| self.class(builder, class));

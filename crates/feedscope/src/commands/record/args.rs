@@ -50,6 +50,9 @@ pub struct Args {
     /// Also sample page faults, and follow each process's private memory
     #[arg(long)]
     pub(super) memory: bool,
+    /// Put nothing into the job. Batches and waits are then estimated from outside, as with -p
+    #[arg(long, conflicts_with = "trace")]
+    pub(super) no_probe: bool,
     /// Also time every transform call and every batch of a torch DataLoader, from inside the job
     #[arg(long)]
     pub(super) trace: bool,
@@ -59,8 +62,9 @@ pub struct Args {
     /// Attach to this running process
     #[arg(short, long, conflicts_with = "command", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
     pub(super) pid: Option<u32>,
-    /// For the Python package, which is PID: attach once standard input has a line, print the directory and a
-    /// line for any risk to the job once sampling has begun, and stop when PID ends, whatever becomes of its children
+    /// For the Python package, which is PID: attach once standard input has a line, print a line each for the
+    /// directory, any risk to the job and the probe's path once sampling has begun, and stop when PID ends, whatever
+    /// becomes of its children
     #[arg(long, hide = true, requires = "pid")]
     pub(super) for_parent: bool,
     /// The job

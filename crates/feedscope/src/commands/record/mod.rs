@@ -15,13 +15,14 @@ mod signals;
 mod sink;
 mod status_line;
 
+use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use feedscope_recorder::gpu::Gpus;
-use feedscope_recorder::trace::Tracer;
+use feedscope_recorder::probe::Probe;
 use feedscope_sampler::process;
 
 pub use self::args::Args;
@@ -41,18 +42,34 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let signals = signals::Signals::take_over().context("cannot handle signals")?;
     let witness = signals::Witness::new(&signals).context("cannot start a process; raise `ulimit -u`")?;
     let (poller, gpus) = Gpus::start().unzip();
-    // Whichever of the two processes lives longer removes its directory.
-    let tracer = args.trace.then(Tracer::new).transpose()?;
+    // Whichever of the two processes lives longer removes its files.
+    let probe = probe(args)?;
     let (front_end, recorder_end) = link::pair()?;
     // Should the recorder be killed, the job becomes our child, and its status still passes through.
     nix::sys::prctl::set_child_subreaper(true)?;
     let (recorder, front_end) =
-        process::fork(front_end, || recorder::run(args, &signals, recorder_end, gpus, tracer.as_ref()))
+        process::fork(front_end, || recorder::run(args, &signals, recorder_end, gpus, probe.as_ref()))
             .context("cannot start the recorder")?;
     let status = front::run(recorder, front_end, &signals, witness, poller, args.pid.is_none());
-    drop(tracer);
+    drop(probe);
     if let Some(signal) = status.signal() {
         process::die_of(signal);
     }
     Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
+}
+
+/// The probe, if the job is to have it. Only `--trace` cannot do without.
+fn probe(args: &Args) -> Result<Option<Probe>> {
+    if args.no_probe || (args.pid.is_some() && !args.for_parent) {
+        return Ok(None);
+    }
+    match Probe::new(args.attributing.rules()?.hooks(), args.trace) {
+        Ok(probe) => Ok(Some(probe)),
+        Err(error) if args.trace => Err(error.context("--trace cannot load the probe")),
+        Err(error) => {
+            let warning = "feedscope: recording without the probe, so batches and waits are estimates";
+            let _ = writeln!(std::io::stderr(), "{warning}: {error:#}");
+            Ok(None)
+        }
+    }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use feedscope_profile::secrets;
 use feedscope_recorder::gpu::{self, Gpus};
-use feedscope_recorder::trace::Tracer;
+use feedscope_recorder::probe::Probe;
 use feedscope_recorder::{Choice, PTRACE_RISK, Plan, Session, Sink, Target};
 use feedscope_sampler::proc;
 use feedscope_sampler::process::{self, Held, Reaped};
@@ -47,7 +47,7 @@ struct Recorder<'a> {
     /// Our child, while it runs.
     job: Option<u32>,
     /// Kept until the job has ended, since its new processes load the module from there.
-    tracer: Option<&'a Tracer>,
+    probe: Option<&'a Probe>,
     front: u32,
     /// When the job's state was last read, and whether it was stopped then.
     job_state: (Instant, bool),
@@ -64,7 +64,7 @@ pub fn run(
     signals: &Signals,
     link: Link<Note, Request>,
     gpus: Option<Gpus>,
-    tracer: Option<&Tracer>,
+    probe: Option<&Probe>,
 ) -> i32 {
     let Ok(signals) = signals.reopen() else { return 1 };
     let status = Status::default();
@@ -74,7 +74,7 @@ pub fn run(
         link: &link,
         status,
         job: None,
-        tracer,
+        probe,
         front: std::os::unix::process::parent_id(),
         job_state: (Instant::now(), false),
         front_stops: 0,
@@ -97,7 +97,7 @@ pub fn run(
     while recorder.job.is_some() || (recorder.front_stops > 0 && !recorder.front_is_gone) {
         recorder.attend(POLL);
     }
-    tracer.inspect(|tracer| tracer.remove());
+    probe.inspect(|probe| probe.remove());
     code
 }
 
@@ -139,14 +139,14 @@ impl Recorder<'_> {
 
         let mut session = match (held, args.delay) {
             (Some(held), None) => {
-                let session = Session::start(plan, Target::Held(held.pid), self.traced(sink)?)?;
+                let session = Session::start(plan, Target::Held(held.pid), self.probed(sink)?)?;
                 self.release(held)?;
                 session
             }
             (held, delay) => {
                 held.map(|held| self.release(held)).transpose()?;
                 self.delay(delay.unwrap_or_default())?;
-                Session::start(plan, args.pid.map_or(Target::Children, Target::Process), self.traced(sink)?)?
+                Session::start(plan, args.pid.map_or(Target::Children, Target::Process), self.probed(sink)?)?
             }
         };
         output.keep()?;
@@ -154,7 +154,8 @@ impl Recorder<'_> {
             // If the parent has gone, sampling ends at once.
             let risk = if args.options().source == Choice::Ptrace { PTRACE_RISK } else { "" };
             let dir = output.dir().as_os_str().as_encoded_bytes();
-            _ = io::stdout().write_all(&[dir, b"\n", risk.as_bytes(), b"\n"].concat());
+            let probe = self.probe.map_or(&[][..], |probe| probe.path().as_os_str().as_encoded_bytes());
+            _ = io::stdout().write_all(&[dir, b"\n", risk.as_bytes(), b"\n", probe, b"\n"].concat());
         }
         self.sample(&mut session);
         self.status.set(String::new());
@@ -172,9 +173,9 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    fn traced(&self, sink: Box<dyn Sink>) -> Result<Box<dyn Sink>> {
-        match &self.tracer {
-            Some(tracer) => tracer.sink(sink),
+    fn probed(&self, sink: Box<dyn Sink>) -> Result<Box<dyn Sink>> {
+        match &self.probe {
+            Some(probe) => probe.sink(sink),
             None => Ok(sink),
         }
     }
@@ -189,7 +190,7 @@ impl Recorder<'_> {
         // Orphans stay our descendants, so that we may read them and their CPU time is counted.
         nix::sys::prctl::set_child_subreaper(true)?;
         let mut command = Command::new(program);
-        command.args(arguments).envs(self.tracer.map(Tracer::environment));
+        command.args(arguments).envs(self.probe.map(Probe::environment));
         feedscope_recorder::native::ask_onednn_for_names(&mut command);
         let held = Held::new(command, self.signals.original_mask, self.signals.children_were_ignored);
         held.map(Some).context("cannot start the job")

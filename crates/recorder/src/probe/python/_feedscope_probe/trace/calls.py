@@ -9,12 +9,9 @@ from collections.abc import Callable
 from time import monotonic_ns
 from typing import Any
 
-from .ring import ITEM, OPEN, STEP, Ring, warn
+from .. import hide_frame
+from ..ring import ITEM, MISFIT, OPEN, STEP, Ring, warn
 from .roles import IN_CONTAINER, IN_DATASET, IN_TRANSFORM, LOADER, Role
-
-# What an object that is not as we expect raises. Nothing wider is caught, since a signal handler of the
-# job may raise anywhere.
-MISFIT = (AttributeError, LookupError, TypeError, ValueError)
 
 # A call under way: its role and start time, the zone and the item that it interrupted, and the number of
 # calls begun so far, itself included.
@@ -95,28 +92,14 @@ class Fetch:
 class Current(threading.local):
     """What this thread is doing."""
 
-    ring: Ring | None = None
     fetch: Fetch | None = None
 
-    def own_ring(self) -> Ring | None:
-        if self.ring is None:
-            try:
-                self.ring = Ring()
-            except OSError as error:
-                warn(f"Some threads were not traced: no shared memory for their spans ({error.strerror}).")
-        return self.ring
-
     def forget(self) -> None:
-        self.ring = self.fetch = None
+        self.fetch = None
 
 
 current = Current()
 os.register_at_fork(after_in_child=current.forget)
-
-
-def hide_frame(error: BaseException) -> None:
-    """Takes the frame that has caught `error` out of its traceback. From 3.11 on `raise` keeps it out."""
-    BaseException.with_traceback(error, error.__traceback__ and error.__traceback__.tb_next)
 
 
 def timed(function: Callable[..., Any], role_of: Role | Callable[[Any], Role]) -> Callable[..., Any]:

@@ -13,7 +13,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use super::ring::{Drained, Ring, Writer};
 use crate::host::{Host, ThisMachine};
 
-/// A ring holds about 20,000 spans, so this keeps up with 400,000 a second from each thread.
+/// A ring holds about 10,000 marks or 19,000 spans, so this keeps up with 200,000 marks a second from each thread.
 const ROUND: Duration = Duration::from_millis(50);
 /// Reports that wait for a flush. While the channel is full, the rings fill and count what they drop.
 const REPORTS: usize = 256;
@@ -38,8 +38,13 @@ impl Collector {
     pub fn start(directory: &Path) -> io::Result<Self> {
         let mut rings = Rings { directory: directory.into(), open: BTreeMap::new() };
         // Under --delay the rings have filled and overflowed by now. That was before the recording began,
-        // so the first round keeps only the warnings, and counts nothing as lost.
-        let early = Report { warnings: rings.round().warnings, ..Report::default() };
+        // so the first round keeps only the warnings and facts, and counts nothing as lost.
+        let mut early = rings.round();
+        for (_, drained) in &mut early.drained {
+            let (facts, is_last) = (std::mem::take(&mut drained.facts), drained.is_last);
+            *drained = Drained { facts, is_last, ..Drained::default() };
+        }
+        early.drained.retain(|(_, drained)| !drained.is_last);
         let ((sender, reports), (running, stopped)) = (bounded(REPORTS), bounded::<()>(0));
         let collect = move || {
             let mut is_last = sender.send(early).is_err();
@@ -48,7 +53,7 @@ impl Collector {
                 is_last |= sender.send(rings.round()).is_err();
             }
         };
-        let thread = std::thread::Builder::new().name("trace".into()).spawn(collect)?;
+        let thread = std::thread::Builder::new().name("probe".into()).spawn(collect)?;
         Ok(Self { reports, running: Some(running), thread: Some(thread) })
     }
 
@@ -57,7 +62,8 @@ impl Collector {
         self.running = None;
         let mut reports: Vec<_> = self.reports.iter().collect();
         let crash = self.thread.take().and_then(|thread| crate::threads::join(thread).err());
-        let warnings = crash.iter().map(|error| format!("Call counts are too low: {error}.")).collect();
+        let warnings =
+            crash.iter().map(|error| format!("The probe's counts are too low: {error}.")).collect();
         reports.push(Report { warnings, ..Report::default() });
         reports
     }
@@ -107,9 +113,7 @@ impl Rings {
 }
 
 fn unreadable(error: &io::Error) -> String {
-    format!(
-        "The trace of a thread is cut short, so call counts are too low: its buffer could not be read ({error})."
-    )
+    format!("The probe's counts are too low: the ring of a thread could not be read ({error}).")
 }
 
 fn take_warning(path: &Path) -> Option<String> {

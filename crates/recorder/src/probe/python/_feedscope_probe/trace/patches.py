@@ -13,8 +13,8 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from .calls import MISFIT, timed
-from .ring import warn
+from ..ring import MISFIT, warn
+from .calls import timed
 from .roles import Role
 
 Undo = Callable[[], None]

@@ -1,4 +1,4 @@
-"""Hooks the DataLoader: numbers its batches, and times their making and the waits for them."""
+"""`--trace`: numbers a DataLoader's batches, times their making, and says which one the trainer has taken."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ from time import monotonic_ns
 from types import ModuleType
 from typing import Any
 
+from .. import hide_frame
+from ..ring import MISFIT, OPEN, PREPROCESS, TAKEN, own_ring, warn
 from . import roles
-from .calls import MISFIT, Fetch, current, hide_frame, timed
+from .calls import Fetch, current, timed
 from .patches import StandIn, applied
 from .plan import Plan
-from .ring import OPEN, PREPROCESS, WAIT, warn
 
 MAX_INDICES = 8192
 # Our state, in the attributes of torch's iterators and fetchers, neither of which can be pickled.
@@ -81,7 +82,7 @@ class Source:
         if self.label:
             # A persistent worker makes a new fetcher for each pass. Thread workers share the label.
             passes = self.label["passes"]
-            worker = 0 if self.is_worker else id(current.own_ring())
+            worker = 0 if self.is_worker else id(own_ring())
             passes[worker] = passes.get(worker, -1) + 1
             self.loader, self.epoch = self.label["loader"], self.label["epoch"] + passes[worker]
         fetcher.collate_fn = timed(collate, roles.transform("Collation"))
@@ -127,10 +128,8 @@ def indices_of(index: Any) -> array[int]:
         return array("Q")
 
 
-def on_fetch(fetcher: Any, index: Any) -> Callable[[Any], None] | None:
-    ring = current.own_ring()
-    if ring is None:
-        return None
+def on_fetch(fetcher: Any, index: Any) -> Callable[[Any], None]:
+    ring = own_ring()
     source: Source = vars(fetcher)[STATE]
     details = array("Q")
     if source.label:
@@ -193,9 +192,10 @@ def on_arrival(iterator: Any) -> Callable[[Any], None]:
 
 
 def on_next(iterator: Any) -> Callable[[Any], None]:
+    """The wait for the batch is timed by the mark of the call that this is a part of."""
+
     def after(result: Any) -> None:
-        end, ring = monotonic_ns(), current.own_ring()
-        if ring and result is not FAILED:
+        if result is not FAILED:
             epoch: Epoch = vars(iterator)[STATE]
             if "_dataset_fetcher" in vars(iterator):
                 number = vars(iterator._dataset_fetcher)[STATE].fetches - 1
@@ -203,12 +203,10 @@ def on_next(iterator: Any) -> Callable[[Any], None]:
                 number = iterator._rcvd_idx - 1
             else:
                 number = epoch.last_arrival
-            ring.batch(
-                WAIT, start, end, array("Q", (epoch.loader, epoch.number, number, number in epoch.early))
-            )
+            now, details = monotonic_ns(), (epoch.loader, epoch.number, number, number in epoch.early)
+            own_ring().batch(TAKEN, now, now, array("Q", details))
             epoch.early.discard(number)
 
-    start = monotonic_ns()
     return after
 
 

@@ -1,0 +1,19 @@
+"""Lets a job say which marks it should have. tests/live/probe/mod.rs describes how they are written."""
+
+import json
+import sys
+
+
+def expect(marks, **settings):
+    print("expect", json.dumps({"marks": marks, "settings": settings}), flush=True)
+
+
+def drain(loader, epochs=1):
+    for _ in range(epochs):
+        for _ in loader:
+            pass
+
+
+def run(functions):
+    for name in sys.argv[1:]:
+        functions[name]()

@@ -31,8 +31,8 @@ class WaitClock:
     __enter__, __exit__ = arrived, asked
 
     def begin_epoch(self, *_):
+        """The wait goes on, since ending an epoch and stopping its workers is part of getting a batch."""
         self.epochs += 1
-        self.asked()
 
     @property
     def done(self):

@@ -14,11 +14,11 @@ import numpy as np
 
 STARVED = sys.argv[1] == "starved"
 
-photos = grain.MapDataset.source(jpegs(16, (500, 375) if STARVED else (96, 96))).shuffle(0).repeat()
+photos = grain.MapDataset.source(jpegs(16, (500, 375) if STARVED else (32, 32))).shuffle(0).repeat()
 photos = photos.map(decode).map(heavy_blur).map(to_array)
 loader = photos.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=32)).batch(8)
 
-model, blank = Model(8 if STARVED else 16), np.ones((8, 64, 64, 3), np.float32)
+model, blank = Model(8 if STARVED else 32), np.ones((8, 64, 64, 3), np.float32)
 clock = StepClock(lambda: float(model.step(blank)), WaitClock())
 for number, batch in enumerate(loader):
     with clock.loading:

@@ -38,6 +38,8 @@ ultralytics.settings.update({name: False for name, value in ultralytics.settings
 
 clock, model = WaitClock(), ultralytics.YOLO("yolov8n.yaml")
 model.add_callback("on_train_epoch_start", clock.begin_epoch)
+# Between epochs it writes its metrics, and its loader does nothing.
+model.add_callback("on_train_epoch_start", clock.asked)
 model.add_callback("on_train_batch_start", clock.arrived)
 model.add_callback("on_train_batch_end", clock.asked)
 model.add_callback("on_train_epoch_end", stop_in_time)

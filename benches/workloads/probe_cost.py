@@ -74,7 +74,7 @@ def calls() -> dict[str, float]:
     loader = DataLoader(range(8), batch_size=8)
     loader._get_iterator = lambda: idle(loader)
     iterator, plain = iter(loader), vars(idle)["__next__"].__wrapped__
-    generator = iter(object.__new__(type("Idle", (PrefetchLoader,), {"__iter__": generate, **library})))
+    generator: Any = iter(object.__new__(type("Idle", (PrefetchLoader,), {"__iter__": generate, **library})))
 
     descent: Any = type("Idle", (torch.optim.Optimizer,), {"step": lambda _: None, **library})
     optimizer, step = object.__new__(descent), descent.step

@@ -21,6 +21,13 @@ MAX_PARTS = 100
 Route = list[tuple[type, Any, Any]]
 
 
+def is_array(kind: type) -> bool:
+    """Of other libraries' subclasses only NumPy's count: PyTorch's may run their code to give a shape."""
+    owner = next((base for base in kind.__mro__ if "shape" in vars(base)), None)
+    library = kind.__module__.partition(".")[0]
+    return owner is not None and (owner.__module__ == "numpy" or library in ARRAY_LIBRARIES)
+
+
 def array_length(array: Any, _: None) -> Any:
     return array.shape[0]
 
@@ -67,7 +74,7 @@ def find(batch: Any, size: int) -> Route | None:
     lists: list[Route] = []
     for value, route in queue:
         kind = type(value)
-        if str(kind.__module__).partition(".")[0] in ARRAY_LIBRARIES and hasattr(kind, "shape"):
+        if is_array(kind):
             if measure(value, [(kind, array_length, None)]) == size:
                 return [*route, (kind, array_length, None)]
             continue

@@ -82,7 +82,8 @@ class Rule:
             return [vars(sys.modules[self.module]).get(name, vars(builtins).get(name))]
         stages = [self.read("first_stage", names) if "first_stage" in self.paths else names.get("self")]
         while len(stages) < MAX_STAGES and stages[-1] is not None:
-            stages.append(self.read("stages", {"stage": stages[-1]}))
+            before = self.read("stages", {"stage": stages[-1]})
+            stages.append(next(iter(before), None) if type(before) in (list, tuple) else before)
         return stages
 
     def read(self, key: str, names: Names) -> Any:

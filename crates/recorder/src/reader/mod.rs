@@ -3,9 +3,9 @@
 //! It is pinned to that CPU and woken by every sample, so it preempts the sampled thread and reads its
 //! Python frames before they change.
 
-pub mod looker;
 pub mod pause;
 mod ticks;
+pub mod waits;
 
 use std::collections::VecDeque;
 use std::hash::BuildHasher;

@@ -13,7 +13,7 @@ use super::Source;
 use crate::feed::Feeds;
 use crate::host::Host;
 use crate::item::{Item, What};
-use crate::reader::looker::Looker;
+use crate::reader::waits::WaitReader;
 use crate::reader::{Reader, pause};
 use crate::target::Target;
 use crate::threads::Group;
@@ -100,8 +100,8 @@ impl Source for Perf {
             let feed = feeds.open();
             self.readers.spawn(&format!("reader-{}", ring.cpu), move |stop| reader.run(ring, &feed, stop))?;
         }
-        let (looker, own_feeds) = (Looker::new(feeds.shared.clone()), feeds.clone());
-        self.readers.spawn("looker", move |stop| looker.run(&own_feeds, stop))?;
+        let (waits, own_feeds) = (WaitReader::new(feeds.shared.clone()), feeds.clone());
+        self.readers.spawn("waits", move |stop| waits.run(&own_feeds, stop))?;
         let Target::Held(pid) = target else { return attach(events, target, feeds) };
         events.cover(pid, true).map_err(|errno| refusal(&*feeds.shared.host, pid, errno))?;
         Ok(Vec::new())

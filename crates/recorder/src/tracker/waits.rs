@@ -6,7 +6,7 @@
 //! the time of those that no look saw goes to the next of their class that a look does see. Without
 //! classes, the shortest waits, which a look almost never catches, would be charged to longer ones.
 //!
-//! A thread that the [looker](crate::reader::looker) follows gets a look at every block but the very
+//! A thread that the [wait reader](crate::reader::waits) follows gets a look at every block but the very
 //! shortest. Its blocks are recorded as they happened, and neither lend time nor borrow it.
 
 use feedscope_profile::Wait;

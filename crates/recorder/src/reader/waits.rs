@@ -2,7 +2,7 @@
 //!
 //! The readers look at blocked threads some thirty times a second, which tells where a thread waits but
 //! not each time that it does. A trainer's waits are its loop's clock, so each such thread gets a ring
-//! that wakes the looker when it leaves a CPU. If it is still blocked a little later, it gets a look.
+//! that wakes the wait reader when it leaves a CPU. If it is still blocked a little later, it gets a look.
 
 use std::hash::BuildHasher;
 use std::os::fd::AsFd;
@@ -69,7 +69,7 @@ struct Followed {
     looked: u64,
 }
 
-pub struct Looker {
+pub struct WaitReader {
     shared: Arc<Shared>,
     followed: Vec<Followed>,
     /// The time that the looks so far have used up. The budget is how far that lies in the past.
@@ -77,7 +77,7 @@ pub struct Looker {
     items: Vec<Item>,
 }
 
-impl Looker {
+impl WaitReader {
     pub fn new(shared: Arc<Shared>) -> Self {
         Self { shared, followed: Vec::new(), spent_until: 0, items: Vec::new() }
     }

@@ -52,7 +52,10 @@ class WaitClock:
             first, last = (max(waits[step][1] for waits in ranks) for step in (0, -1))
             each = [round(covered(waits, first, last) / (last - first), 4) for waits in ranks]
             everyone = [wait for waits in ranks for wait in waits]
-            tell(**self.figures(everyone, first, last), ranks=len(ranks), rank_waits=each, **facts)
+            figures = self.figures(everyone, first, last)
+            # A job's batches are those of all its ranks.
+            figures.update({key: figures[key] * len(ranks) for key in ("batches", "batches_per_second")})
+            tell(**figures, ranks=len(ranks), rank_waits=each, **facts)
         dist.destroy_process_group()
 
     def figures(self, waits, first=None, last=None):

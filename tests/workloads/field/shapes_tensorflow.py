@@ -31,4 +31,5 @@ def update(batch):
 
 lines = tf.data.TextLineDataset(str(HOME / "lines.txt")).repeat()
 counted = lines.map(lambda line: tf.py_function(count_words, [line], tf.float32), tf.data.AUTOTUNE)
+update(tf.zeros((16, 4096)))  # compiles, which is no part of the run
 train_on_stream(counted.batch(16).prefetch(1), lambda batch: float(update(batch)), costly="count_words")

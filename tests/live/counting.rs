@@ -1,9 +1,11 @@
 //! What the recorder learns about a training loop without tracing: its counts, its waits and its collections.
 
+use std::process::Command;
+
 use feedscope_profile::keys::{fact, number, process, text};
 use feedscope_profile::{EventKind, Function, ObjectId, Profile, RunId, Sample, Source, WalkEnd};
 
-use crate::support::{Job, Scratch, User, succeed};
+use crate::support::{Job, Scratch, User, succeed, text as text_of};
 
 const RULES: &str = "[[numbers]]\nclass = 'Feed'\nidentity = 'source'\nbatches = 'served'\n";
 
@@ -53,14 +55,16 @@ fn check_loop(profile: &Profile) {
         run.source,
         collecting("sweep")
     );
-    // Sampling would find a tenth of them. A busy machine can keep the looker from a few.
+    // Sampling would find a tenth of them. A busy machine can keep the wait reader from a few.
     assert!(
         run.source != Source::Perf || blocks.iter().all(|count| (120..=186).contains(count)),
         "{blocks:?}"
     );
     assert_eq!(run.facts.contains_key(fact::EXACT_WAITS), run.source == Source::Perf);
     assert!(profile.processes.values().all(|it| it.facts.contains_key(process::CPU_LIST)));
-    assert!(run.facts[fact::SIBLINGS].parse::<u32>().unwrap() >= 1);
+    let lscpu = text_of(&succeed(Command::new("lscpu").arg("--parse=CORE,SOCKET")).stdout);
+    let cpus: Vec<_> = lscpu.lines().filter(|line| !line.starts_with('#')).collect();
+    assert_eq!(run.facts[fact::SIBLINGS], cpus.iter().filter(|core| **core == cpus[0]).count().to_string());
 }
 
 #[test]

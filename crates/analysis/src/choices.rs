@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use feedscope_attribute::RowId;
 
-use crate::ledger::{Entry, Ledger, Slot};
 use crate::model::Change;
+use crate::usage::{Entry, Slot, Usage};
 use crate::{Diagnosis, Limit, Refusal};
 
 const WORKERS: [usize; 9] = [0, 1, 2, 3, 4, 6, 8, 16, 32];
@@ -30,14 +30,14 @@ impl Diagnosis {
     /// The choices for the loader that loses the most time. Each outcome is what [`Diagnosis::predict`] gives.
     pub fn choices(&self) -> Result<Choices, Refusal> {
         self.modelled(None)?;
-        // Every change goes through the ledgers, which are far shorter without their stacks.
+        // Every change goes through the usages, which are far shorter without their stacks.
         let mut brief = self.clone();
-        for loader in brief.trainers.iter_mut().flat_map(|it| &mut it.loaders) {
+        for loader in brief.trainers.iter_mut().flat_map(|trainer| &mut trainer.loaders) {
             let mut sums = BTreeMap::new();
-            for (entry, time) in &loader.ledger.0 {
+            for (entry, time) in &loader.usage.0 {
                 *sums.entry(Entry { stack: None, under: None, ..*entry }).or_insert(0.0) += time;
             }
-            loader.ledger = Ledger(sums.into_iter().collect());
+            loader.usage = Usage(sums.into_iter().collect());
         }
         let loader = brief.loader(None)?;
         let (now, usable) = (loader.times.workers, loader.cpus.usable());
@@ -47,8 +47,9 @@ impl Diagnosis {
         let cores = usable.map_or(vec![None], |usable| CORES.map(|times| Some(times * usable)).to_vec());
 
         let mut rows = BTreeMap::new();
-        let counts = |it: &Entry| it.is_loading() && it.slot != Slot::Side && it.row > RowId::SHUTDOWN;
-        loader.ledger.select(counts).for_each(|(it, time)| *rows.entry(it.row).or_insert(0.0) += time);
+        let counts =
+            |entry: &Entry| entry.is_loading() && entry.slot != Slot::Side && entry.row > RowId::SHUTDOWN;
+        loader.usage.select(counts).for_each(|(entry, time)| *rows.entry(entry.row).or_insert(0.0) += time);
         let mut rows: Vec<(RowId, f64)> = rows.into_iter().collect();
         rows.sort_by(|a, b| b.1.total_cmp(&a.1));
         let cheaper = rows

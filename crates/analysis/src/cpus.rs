@@ -6,6 +6,7 @@ use std::ops::Range;
 use feedscope_profile::keys::{counter, fact, process};
 use feedscope_profile::{Profile, ThreadId};
 
+use crate::thresholds::MOST;
 use crate::{common, length, ratio, seconds};
 
 /// The CPUs on which a process may run.
@@ -74,7 +75,7 @@ impl Cpus {
         let per_second =
             |key| Some(ratio(seconds(*run.counters.get(key)?), counted)).filter(|_| counted > 0.0);
         let beside = || {
-            let overlaps = |span: &Range<u64>| length(&common(span, &own.1)) >= 0.5 * length(&own.1);
+            let overlaps = |span: &Range<u64>| length(&common(span, &own.1)) >= MOST * length(&own.1);
             trainers.iter().filter(move |(id, span)| run_of(*id).host == run.host && overlaps(span))
         };
         let masks: Vec<_> = beside().filter_map(|(id, _)| mask(*id)).collect();
@@ -83,7 +84,7 @@ impl Cpus {
         let same_run = |id: ThreadId| profile.process_of(id).run == profile.process_of(own.0).run;
         let counted: Vec<_> =
             beside().filter(|(id, _)| same_run(*id)).filter_map(|(id, _)| mask(*id)).collect();
-        let sharing_idle = masks.iter().filter(|it| counted.iter().any(|other| other.overlaps(it))).count();
+        let sharing_idle = masks.iter().filter(|own| counted.iter().any(|other| other.overlaps(own))).count();
         let sharing_idle = if sharing_idle == 0 { sharing_machine } else { sharing_idle as f64 };
         Self {
             online: run.facts.get(fact::CPUS).and_then(number),
@@ -93,7 +94,7 @@ impl Cpus {
             throttled: per_second(counter::CGROUP_THROTTLED_NS).unwrap_or(0.0).min(1.0),
             idle: per_second(counter::IDLE_NS).map(|idle| idle / sharing_idle),
             busy: per_second(counter::OS_CPU_NS)
-                .map(|busy| busy / beside().filter(|it| same_run(it.0)).count().max(1) as f64),
+                .map(|busy| busy / beside().filter(|trainer| same_run(trainer.0)).count().max(1) as f64),
             sharing_mask: mask(own.0).map_or(1.0, |own| own.sharing(&masks)),
             sharing_machine,
         }
@@ -108,8 +109,8 @@ impl Cpus {
     pub fn usable(&self) -> Option<f64> {
         let limits = [
             self.of_machine(),
-            self.quota.map(|it| it / self.sharing_machine),
-            self.affinity.map(|it| it / self.sharing_mask),
+            self.quota.map(|quota| quota / self.sharing_machine),
+            self.affinity.map(|cpus| cpus / self.sharing_mask),
         ];
         limits.into_iter().flatten().reduce(f64::min)
     }

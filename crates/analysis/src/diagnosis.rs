@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use feedscope_attribute::{Basis, Obstacle, Phase, Role, RowId, Sign};
-use feedscope_profile::keys::process;
-use feedscope_profile::{EventKind, FunctionId, ThreadId};
+use feedscope_attribute::RowId;
+use feedscope_profile::ThreadId;
 
-use crate::course::Course;
-use crate::ledger::{Activity, Books, Entry, Slot, helped_rows};
 use crate::shifts::{self, Shift};
 use crate::stalls::{self, Recurrence, Stall};
-use crate::trainer::{self, History, WorkerSigns};
+use crate::thresholds::STARVED;
+use crate::timeline::{self, Timeline};
+use crate::usage::Booking;
 use crate::{
-    Cpus, Device, Finding, GpuUse, Limit, Loader, Memory, PoolUse, Rank, RowTime, STARVED, Site, Straggler,
-    Subject, ThreadTime, Times, common, crew, extent, findings, gpu, length, memory, ranks, ratio, wall,
+    Cpus, Device, Doubt, Finding, GpuUse, Loader, Memory, PoolUse, Rank, RowTime, Site, Spent, Straggler,
+    Subject, ThreadTime, Times, Undecided, budget, doubts, findings, gpu, hull, memory, ranks, ratio, wall,
+    workers,
 };
 
 /// One trainer, with the loaders that it used in the selected time.
@@ -26,8 +26,12 @@ pub struct Trainer {
     pub rank: Option<u32>,
     /// Its time with all its loaders together.
     pub times: Times,
-    /// How its run went over time.
-    pub course: Course,
+    /// When it asked for batches, and when they came.
+    pub timeline: Timeline,
+    /// Where each second of its run went, the longest line first.
+    pub budget: Vec<Spent>,
+    /// What keeps its loaders from being cleared, beside the time lost to them.
+    pub doubts: Vec<Doubt>,
     /// Its longest waits, the longest first.
     pub stalls: Vec<Stall>,
     /// The long waits that recur, the costliest first.
@@ -45,20 +49,11 @@ impl Trainer {
     pub fn worst_loader(&self) -> &Loader {
         self.loaders
             .iter()
-            .reduce(|worst, it| if it.times.lost_seconds > worst.times.lost_seconds { it } else { worst })
+            .reduce(
+                |worst, next| if next.times.lost_seconds > worst.times.lost_seconds { next } else { worst },
+            )
             .unwrap_or(&self.loaders[0])
     }
-}
-
-/// A loop of which we cannot say whether it waits for data.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Undecided {
-    /// Why not.
-    pub obstacle: Obstacle,
-    /// The name of the function that it is in.
-    pub function: String,
-    /// Its lines in order, each with its seconds in the selected time.
-    pub lines: Vec<(Site, f64)>,
 }
 
 /// What a recording says about the health of its input pipeline.
@@ -66,8 +61,10 @@ pub struct Undecided {
 pub struct Diagnosis {
     /// The trainers that used a loader, the worst fed first.
     pub trainers: Vec<Trainer>,
-    /// Their times together: means, and for throughput the sum.
+    /// Their times together: means, and for throughput the sum. Ranks that step together lose each other's waits too.
     pub times: Times,
+    /// The worst fed trainer's, or else that of the thread which is most like a trainer.
+    pub budget: Vec<Spent>,
     /// Where there is no such trainer, the loop that looks most like one.
     pub undecided: Option<Undecided>,
     /// What to change, greatest gain first.
@@ -92,20 +89,56 @@ pub struct Diagnosis {
     pub memory: Memory,
 }
 
+impl Diagnosis {
+    /// Whether there is positive evidence that input holds no trainer up.
+    pub fn clears_the_loader(&self) -> bool {
+        let is_fed = |times: &Times| times.starved_share() < STARVED;
+        let is_clear = |trainer: &Trainer| {
+            trainer.doubts.is_empty() && trainer.loaders.iter().all(|loader| is_fed(&loader.times))
+        };
+        !self.trainers.is_empty() && is_fed(&self.times) && self.trainers.iter().all(is_clear)
+    }
+
+    /// The job's time lost over its worst fed trainer's: above one where ranks wait at different times.
+    pub(crate) fn amplification(&self) -> f64 {
+        self.trainers
+            .first()
+            .map_or(1.0, |worst| ratio(self.times.starved_share(), worst.times.starved_share()).max(1.0))
+    }
+}
+
+/// The time from the first trainer's asking for its first batch to the last one's step on its last.
+pub fn run_extent(subject: Subject) -> Option<Range<u64>> {
+    // Where the trainer was never seen at work, its batches are not known to be the job's training.
+    let is_seen = |timeline: &Timeline| timeline.own.iter().any(|slice| slice.is_own_work());
+    let timelines = timeline::of_trainers(subject).into_iter().filter(is_seen);
+    timelines.map(|timeline| timeline.extent).reduce(|all, one| hull(&all, &one))
+}
+
 /// Diagnoses the selected time and trainers.
 pub fn diagnose(subject: Subject) -> Diagnosis {
-    let helped = helped_rows(subject.profile, subject.attribution);
-    let (mut trainers, unsure): (Vec<_>, Vec<_>) =
-        trainers(subject, &helped).into_iter().partition(|it| is_sure(subject, it));
-    trainers.sort_by(|a, b| b.times.starved_share().total_cmp(&a.times.starved_share()));
+    let timelines = timeline::of_trainers(subject);
+    let runs: Vec<_> = timelines.iter().map(|timeline| (timeline.thread, timeline.run())).collect();
+    let selected = timelines.into_iter().filter(|timeline| subject.threads[timeline.thread]);
+    let mut trainers: Vec<_> =
+        selected.filter_map(|timeline| Trainer::new(subject, timeline, &runs)).collect();
+    trainers.sort_by(|a, b| b.times.held_share().total_cmp(&a.times.held_share()));
     gpu::compare_ranks(&mut trainers);
-    let (threads, transforms, pools) = wall::split(subject, &judged(subject, &trainers), &helped);
+    let judged = trainers.iter().map(|trainer| trainer.timeline.run()).reduce(|all, run| hull(&all, &run));
+    let (threads, transforms, pools) = wall::split(subject, judged.as_ref().unwrap_or(subject.window));
+    let (budget, undecided) = match trainers.first() {
+        Some(worst) => (worst.budget.clone(), None),
+        None => budget::without_a_loader(subject).unwrap_or_default(),
+    };
     let ranks = ranks::list(subject.profile, &trainers);
     let mut diagnosis = Diagnosis {
-        times: pooled(&trainers),
-        undecided: undecided(subject, &unsure).filter(|_| trainers.is_empty()),
+        times: ranks::together(&mut trainers),
+        budget,
+        undecided,
         findings: Vec::new(),
-        per_item: row_costs(&trainers, |loader| Some(loader.settings.as_ref()?.batch_size? as f64)),
+        per_item: row_costs(&trainers, |times| {
+            Some(ratio(times.items_per_second?, times.batches_per_second?))
+        }),
         per_batch: row_costs(&trainers, |_| Some(1.0)),
         straggler: ranks::straggler(&ranks),
         gpus: gpu::devices(subject, &trainers),
@@ -120,104 +153,52 @@ pub fn diagnose(subject: Subject) -> Diagnosis {
     diagnosis
 }
 
-/// The time that the verdict is about: from the first batch of any trainer to the last.
-fn judged(subject: Subject, trainers: &[Trainer]) -> Range<u64> {
-    let runs = trainers.iter().map(|it| it.course.run());
-    runs.reduce(|all, run| all.start.min(run.start)..all.end.max(run.end)).unwrap_or(subject.window.clone())
-}
-
-fn trainers(
-    subject: Subject,
-    helped: &std::collections::BTreeSet<(feedscope_profile::ProcessId, RowId)>,
-) -> Vec<Trainer> {
-    let Subject { profile, attribution, window, .. } = subject;
-    let pieces = trainer::of_trainers(profile, attribution);
-    let mut crews: BTreeMap<ThreadId, (Vec<u32>, WorkerSigns)> =
-        pieces.keys().map(|&id| (id, Default::default())).collect();
-    for (index, (sample, label)) in (0..).zip(profile.samples.iter().zip(&attribution.labels)) {
-        let trainer = attribution.serves[sample.thread].filter(|&trainer| trainer != sample.thread);
-        let Some(((samples, signs), span)) =
-            trainer.and_then(|id| crews.get_mut(&id)).zip(extent(profile, sample))
-        else {
-            continue;
+impl Trainer {
+    /// `runs` has every trainer with the time of its run.
+    fn new(subject: Subject, timeline: Timeline, runs: &[(ThreadId, Range<u64>)]) -> Option<Self> {
+        let workers = workers::of_loaders(subject, &timeline);
+        let times = (0..workers.len()).map(|index| (index, Times::of(&timeline, index, subject.window)));
+        let times: Vec<_> = times
+            .filter(|(_, times)| times.run_seconds > 0.0 && (times.epochs > 0 || times.lost_seconds > 0.0))
+            .collect();
+        let stalls =
+            stalls::find(subject, &timeline, times.iter().map(|(index, times)| (times, &workers[*index])));
+        let loader = |(loader, times): (usize, Times)| {
+            let workers = &workers[loader];
+            let threads = workers.main.as_ref().map_or(&[][..], |stage| &stage.threads);
+            let cpus = Cpus::new(subject.profile, &(timeline.thread, timeline.run()), threads, runs);
+            let own = stalls.rare.iter().filter(|(_, thread)| workers.parts.contains_key(thread));
+            let stalls = &own.cloned().collect::<Vec<_>>();
+            Loader::new(&Booking { subject, timeline: &timeline, loader, workers, stalls }, times, cpus)
         };
-        samples.push(index);
-        if label.phase == Phase::Fetch && label.basis == Basis::Seen {
-            signs.fetches.push(sample.time);
-        }
-        let makes =
-            attribution.roles[sample.thread] == Role::Worker && attribution.rows[label.row].preprocessing;
-        if attribution.is_loaders_worker(sample.thread) || makes {
-            let known = signs.served.take().unwrap_or(span.clone());
-            signs.served = Some(known.start.min(span.start)..known.end.max(span.end));
-        }
-    }
-    for (id, thread) in profile.threads.iter().filter(|(id, _)| attribution.roles[*id] == Role::Worker) {
-        if let Some((_, signs)) = attribution.serves[id].and_then(|trainer| crews.get_mut(&trainer)) {
-            signs.births.extend(thread.start.filter(|_| attribution.is_loaders_worker(id)));
-            signs.makers += 1;
-        }
-    }
-    let mut watched = BTreeMap::<ThreadId, Vec<_>>::new();
-    for it in trainer::watched(profile) {
-        watched.entry(attribution.serves[it.thread].unwrap_or(it.thread)).or_default().push(it);
-    }
-    let mut histories = Vec::new();
-    for ((thread, pieces), (samples, mut signs)) in pieces.into_iter().zip(crews.into_values()) {
-        signs.fetches.sort_unstable();
-        signs.births.sort_unstable();
-        let watched = watched.remove(&thread).unwrap_or_default();
-        let history = History::new(profile, attribution, thread, pieces, &watched, &signs);
-        // A count that was last read before a live view's first second still dates from then.
-        let since = profile.runs[profile.process_of(history.thread).run].start.max(window.start);
-        histories.extend(history.run(&(since..window.end.max(since))).map(|run| (history, samples, run)));
-    }
-    let runs: Vec<(ThreadId, Range<u64>)> =
-        histories.iter().map(|(it, _, run)| (it.thread, run.clone())).collect();
-    let trainer = |((history, samples, run), own): (&(History, Vec<u32>, Range<u64>), _)| {
-        let books = Books { profile, attribution, helped, history, samples, run };
-        let crews = crew::of_loaders(profile, attribution, history, samples, run);
-        let loader = |(index, (supply, crew)): (usize, (&Option<_>, &crew::Crew))| {
-            let cpus =
-                Cpus::new(profile, own, crew.workers.as_ref().map_or(&[], |stage| &stage.threads), &runs);
-            Loader::new(&books, index, supply.as_ref()?, crew, cpus, window)
-        };
-        let mut loaders: Vec<_> =
-            history.supplies.iter().zip(&crews).enumerate().filter_map(loader).collect();
+        let mut loaders: Vec<_> = times.into_iter().map(loader).collect();
         name(&mut loaders);
-        let gpu = gpu::measure(&books, &mut loaders);
-        let rank =
-            profile.process_of(history.thread).facts.get(process::RANK).and_then(|rank| rank.parse().ok());
+        let gpu = gpu::measure(subject, &timeline, &mut loaders);
         let main = loaders.iter().max_by(|a, b| a.times.run_seconds.total_cmp(&b.times.run_seconds))?;
-        let course = Course::new(history, run);
-        let (stalls, recurrences) = stalls::find(&books, &course, &loaders);
-        Some(Trainer {
-            thread: history.thread,
-            shifts: shifts::find(&books, &course, main),
-            stalls,
-            recurrences,
-            course,
-            rank,
-            times: together(&loaders),
+        let times = Times::of_trainer(&loaders);
+        Some(Self {
+            thread: timeline.thread,
+            rank: timeline.rank,
+            shifts: shifts::find(subject.attribution, &timeline, main),
+            stalls: stalls.longest,
+            recurrences: stalls.recurrences,
+            budget: budget::of(subject, &timeline),
+            doubts: doubts::of(subject, &timeline, &times, &loaders),
+            timeline: Timeline { own: Vec::new(), others: Vec::new(), ..timeline },
+            times,
             gpu,
             loaders,
         })
-    };
-    histories
-        .iter()
-        .zip(&runs)
-        .filter(|((history, ..), _)| subject.threads[history.thread])
-        .filter_map(trainer)
-        .collect()
+    }
 }
 
 /// Names each loader by its dataset, its kind or its line, and numbers those that share a name.
 fn name(loaders: &mut [Loader]) {
-    let plain = |it: &Loader| {
-        let dataset = it.settings.as_ref().and_then(|settings| settings.dataset.clone());
-        let line = || it.site.as_ref().map(Site::short);
+    let plain = |loader: &Loader| {
+        let dataset = loader.settings.as_ref().and_then(|settings| settings.dataset.clone());
+        let line = || loader.site.as_ref().map(Site::short);
         dataset
-            .or_else(|| Some(it.kind.as_ref()?.name.clone()))
+            .or_else(|| Some(loader.kind.as_ref()?.name.clone()))
             .or_else(line)
             .unwrap_or_else(|| "loader".into())
     };
@@ -229,138 +210,15 @@ fn name(loaders: &mut [Loader]) {
     }
 }
 
-/// One trainer's times with all its `loaders`. Those that share a turn share its time and its batches.
-fn together(loaders: &[Loader]) -> Times {
-    let of_turns = || {
-        loaders
-            .iter()
-            .enumerate()
-            .filter(|(at, it)| loaders[..*at].iter().all(|other| other.turn != it.turn))
-            .map(|(_, it)| &it.times)
-    };
-    let all = |part: fn(&Times) -> f64| loaders.iter().map(|it| part(&it.times)).sum::<f64>();
-    let (run_seconds, steady_seconds) =
-        (of_turns().map(|it| it.run_seconds).sum(), of_turns().map(|it| it.steady_seconds).sum());
-    let mean = |part: fn(&Times) -> Option<f64>| {
-        of_turns().map(|it| Some(ratio(part(it)? * it.run_seconds, run_seconds))).sum::<Option<f64>>()
-    };
-    let (wait_seconds, lost_seconds) = (all(|it| it.wait_seconds), all(|it| it.lost_seconds));
-    let lost_share = ratio(lost_seconds, run_seconds).min(1.0);
-    let hidden = loaders.iter().filter_map(|it| Some(it.times.hidden_share? * it.times.run_seconds));
-    let hidden_share = hidden.reduce(|a, b| a + b).map(|seconds| ratio(seconds, run_seconds));
-    let worst = loaders.iter().map(|it| &it.times).max_by(|a, b| a.lost_seconds.total_cmp(&b.lost_seconds));
-    Times {
-        wait_share: Some(ratio(wait_seconds, steady_seconds).min(1.0)),
-        startup_seconds: all(|it| it.startup_seconds),
-        shutdown_seconds: all(|it| it.shutdown_seconds),
-        wait_seconds,
-        steady_seconds,
-        epochs: loaders.iter().map(|it| it.times.epochs).max().unwrap_or(0),
-        workers: loaders.iter().map(|it| it.times.workers).max().unwrap_or(0),
-        lost_share: Some(lost_share),
-        lost_seconds,
-        run_seconds,
-        unexplained_share: mean(|it| it.unexplained_share),
-        in_loop_share: mean(|it| it.in_loop_share),
-        batches_per_second: mean(|it| it.batches_per_second),
-        items_per_second: mean(|it| it.items_per_second),
-        hidden_share,
-        limit: if lost_share - hidden_share.unwrap_or(0.0) < STARVED
-            && loaders.len() > 1
-            && worst.and_then(|it| it.limit) != Some(Limit::Gpu)
-        {
-            Some(Limit::Trainer)
-        } else {
-            worst.and_then(|it| it.limit)
-        },
-    }
-}
-
-fn pooled(trainers: &[Trainer]) -> Times {
-    let Some(worst) = trainers.first() else { return Times::default() };
-    let mean = |part: fn(&Times) -> f64| {
-        trainers.iter().map(|it| part(&it.times)).sum::<f64>() / trainers.len() as f64
-    };
-    let total =
-        |part: fn(&Times) -> Option<f64>| trainers.iter().map(|it| part(&it.times)).sum::<Option<f64>>();
-    let (wait_seconds, steady_seconds) = (mean(|it| it.wait_seconds), mean(|it| it.steady_seconds));
-    let (lost_seconds, run_seconds) = (mean(|it| it.lost_seconds), mean(|it| it.run_seconds));
-    Times {
-        wait_share: Some(ratio(wait_seconds, steady_seconds).min(1.0)),
-        startup_seconds: mean(|it| it.startup_seconds),
-        shutdown_seconds: mean(|it| it.shutdown_seconds),
-        wait_seconds,
-        steady_seconds,
-        epochs: trainers.iter().map(|it| it.times.epochs).max().unwrap_or(0),
-        workers: trainers.iter().map(|it| it.times.workers).max().unwrap_or(0),
-        lost_share: Some(ratio(lost_seconds, run_seconds).min(1.0)),
-        lost_seconds,
-        run_seconds,
-        unexplained_share: Some(mean(|it| it.unexplained_share.unwrap_or(0.0))),
-        in_loop_share: Some(mean(|it| it.in_loop_share.unwrap_or(0.0))),
-        batches_per_second: total(|it| it.batches_per_second),
-        items_per_second: total(|it| it.items_per_second),
-        hidden_share: total(|it| it.hidden_share).map(|sum| sum / trainers.len() as f64),
-        limit: worst.times.limit,
-    }
-}
-
 /// Each row's CPU seconds for one unit, of which a loader's batch has `units`.
-fn row_costs(trainers: &[Trainer], units: impl Fn(&Loader) -> Option<f64>) -> BTreeMap<RowId, f64> {
+fn row_costs(trainers: &[Trainer], units: impl Fn(&Times) -> Option<f64>) -> BTreeMap<RowId, f64> {
     let mut rows = BTreeMap::<RowId, (f64, f64)>::new();
-    for loader in trainers.iter().flat_map(|it| &it.loaders) {
-        let Some(((costs, batches), units)) = loader.row_costs().zip(units(loader)) else { continue };
+    for loader in trainers.iter().flat_map(|trainer| &trainer.loaders) {
+        let Some(((costs, batches), units)) = loader.row_costs().zip(units(&loader.times)) else { continue };
         for (row, seconds) in costs {
             let sums = rows.entry(row).or_default();
             *sums = (sums.0 + seconds, sums.1 + batches * units);
         }
     }
     rows.into_iter().map(|(row, (seconds, units))| (row, ratio(seconds, units))).collect()
-}
-
-/// A line that was taken on a weak sign may be the wrong one. It clears the loader only if the rest of
-/// the loop is known to be the step.
-fn is_sure(subject: Subject, trainer: &Trainer) -> bool {
-    let weak = trainer.loaders.iter().all(|it| it.sign.is_some_and(|sign| sign <= Sign::Iterator));
-    let unknown = |it: &Entry| {
-        let known = it.row == RowId::MODEL
-            || it.activity == Activity::Asleep
-            || crate::loader::is_in_loop(subject.attribution, it);
-        it.slot == Slot::Step && !known
-    };
-    let unknown: f64 = trainer.loaders.iter().map(|it| it.ledger.total(unknown)).sum();
-    !weak || trainer.times.lost_share >= Some(STARVED) || unknown < 0.5 * trainer.times.run_seconds
-}
-
-fn undecided(subject: Subject, unsure: &[Trainer]) -> Option<Undecided> {
-    let Subject { profile, attribution, window, threads } = subject;
-    let weak = attribution.loops.iter().filter(|it| unsure.iter().any(|trainer| trainer.thread == it.thread));
-    let doubts = attribution.doubts.iter().map(|it| (it.thread, it.function, it.obstacle));
-    let all =
-        weak.map(|it| (it.thread, it.function, Obstacle::Thin)).chain(doubts).filter(|it| threads[it.0]);
-    let is_main = |id: ThreadId| profile.threads[id].tid == profile.process_of(id).pid;
-    let (thread, function, obstacle): (_, FunctionId, _) =
-        all.min_by_key(|it| (attribution.roles[it.0] != Role::Trainer, !is_main(it.0), it.0))?;
-    let mut stacks = BTreeMap::new();
-    for (sample, label) in
-        profile.samples.iter().zip(&attribution.labels).filter(|(it, _)| it.thread == thread)
-    {
-        if label.row != RowId::START_UP && profile.events[sample.event].kind != EventKind::Counter {
-            *stacks.entry(label.under.unwrap_or(sample.stack)).or_insert(0.0) +=
-                length(&common(&extent(profile, sample)?, window));
-        }
-    }
-    let mut lines = BTreeMap::new();
-    for (stack, time) in stacks.into_iter().filter(|(_, time)| *time > 0.0) {
-        if let Some(frame) = profile.walk(stack).find(|&frame| profile.frames[frame].function == function) {
-            *lines.entry(profile.frames[frame].line).or_insert(0.0) += time;
-        }
-    }
-    let lines: Vec<_> =
-        lines.into_iter().map(|(line, time)| (Site::new(profile, function, line), time)).collect();
-    (!lines.is_empty()).then(|| Undecided {
-        obstacle,
-        function: profile.functions[function].name.clone(),
-        lines,
-    })
 }

@@ -5,17 +5,16 @@
 //! sentences are the views'.
 //!
 //! ```text
-//! trainer (its time, loaders, epochs) ─▶ crew, ledger ─▶ model ─▶ predict ─▶ findings
+//! marks, counts, samples ─▶ timeline ─▶ times, budget, usage ─▶ model ─▶ predict ─▶ findings
 //! ```
 
+mod budget;
 mod choices;
-mod course;
 mod cpus;
-mod crew;
 mod diagnosis;
+mod doubts;
 mod findings;
 mod gpu;
-mod ledger;
 mod loader;
 mod memory;
 mod model;
@@ -24,21 +23,26 @@ mod ranks;
 mod shifts;
 mod spans;
 mod stalls;
-mod trainer;
+mod thresholds;
+mod timeline;
+mod times;
+mod usage;
 mod wall;
+mod workers;
 
 use std::ops::Range;
 
 use feedscope_attribute::Attribution;
 use feedscope_profile::{EventKind, Profile, Sample, Table, ThreadId};
 
+pub use budget::{Place, Spent, Undecided};
 pub use choices::Choices;
-pub use course::{Course, Stretch};
 pub use cpus::Cpus;
-pub use diagnosis::{Diagnosis, Trainer, Undecided, diagnose};
+pub use diagnosis::{Diagnosis, Trainer, diagnose, run_extent};
+pub use doubts::Doubt;
 pub use findings::{Finding, GpuTopic, Site, Topic};
 pub use gpu::{Device, GpuUse, Idle, Split};
-pub use loader::{Loader, Times, Workforce};
+pub use loader::{Loader, WorkerUse};
 pub use memory::{Culprit, Memory, Pattern, ProcessMemory};
 pub use model::Limit;
 pub use predict::{Assumption, Curve, Prediction, Refusal, WhatIf};
@@ -46,11 +50,10 @@ pub use ranks::{Lag, Rank, Straggler};
 pub use shifts::{Cost, Shift};
 pub use spans::{BatchRecord, SpanStatistics, Spread, Step, span_statistics};
 pub use stalls::{Recurrence, Stall, StallCause};
-pub use trainer::Settings;
+pub use thresholds::STARVED;
+pub use timeline::{Evidence, Settings, Stretch, Timeline};
+pub use times::Times;
 pub use wall::{PoolUse, RowTime, ThreadTime, WallTime};
-
-/// A trainer that loses less of its time to input is well fed.
-pub const STARVED: f64 = 0.10;
 
 /// The part of a labelled profile that is analysed.
 #[derive(Debug, Clone, Copy)]
@@ -85,6 +88,35 @@ fn extent(profile: &Profile, sample: &Sample) -> Option<Range<u64>> {
 fn common(one: &Range<u64>, other: &Range<u64>) -> Range<u64> {
     let start = one.start.max(other.start);
     start..one.end.min(other.end).max(start)
+}
+
+/// The shortest range that holds both.
+fn hull(one: &Range<u64>, other: &Range<u64>) -> Range<u64> {
+    one.start.min(other.start)..one.end.max(other.end)
+}
+
+/// The seconds in the union of `spans`, each of which is filled to the given part. Where they overlap, the fullest counts.
+fn covered(spans: impl Iterator<Item = (Range<u64>, f64)>) -> f64 {
+    // Floats that are not negative are in the order of their bits.
+    let spans = spans.filter(|(span, part)| !span.is_empty() && *part > 0.0).enumerate();
+    let mut edges: Vec<_> = spans
+        .flat_map(|(at, (span, part))| [span.start, span.end].map(|time| (time, (part.to_bits(), at))))
+        .collect();
+    edges.sort_unstable();
+    let (mut open, mut since, mut total) = (std::collections::BTreeSet::<(u64, usize)>::new(), 0, 0.0);
+    for (time, span) in edges {
+        total += open.last().map_or(0.0, |(part, _)| f64::from_bits(*part) * length(&(since..time)));
+        since = time;
+        if !open.remove(&span) {
+            open.insert(span);
+        }
+    }
+    total
+}
+
+fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
 }
 
 fn length(span: &Range<u64>) -> f64 {

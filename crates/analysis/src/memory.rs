@@ -11,17 +11,13 @@ use feedscope_profile::keys::gauge;
 use feedscope_profile::{FrameId, ProcessId, Profile, SpanKind, StackId, Table};
 use serde::Serialize;
 
+use crate::thresholds::{
+    CHURN, EARLY_RISE, JUMP, LATE_RISE, LEAST_GROWTH, LEAST_READINGS, MOST, READ_EVERY, TAIL, TOO_FEW_FAULTS,
+    WARMING,
+};
 use crate::{Subject, ratio, seconds, sum};
 
 const PAGE: u64 = 4096;
-/// Fewer readings than this cannot tell growth from a jump.
-const LEAST_READINGS: usize = 6;
-/// The seconds between two readings, at least.
-const READ_EVERY: f64 = 0.25;
-/// Less growth than this, in bytes, is within the play of allocators.
-const LEAST_GROWTH: f64 = 8e6;
-/// Faulting in this many times its peak makes a process that does not grow a churner.
-const CHURN: u64 = 2;
 
 /// How a process's memory behaved once it had warmed up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -174,7 +170,7 @@ fn judge(
     let first = facts.private.iter().map(|&(time, _)| time).min()?;
     let active = facts.working.clone().unwrap_or(facts.imported.max(first)..last);
     // Caches and allocators fill at first.
-    let window = active.start + active.end.saturating_sub(active.start) / 5..active.end;
+    let window = active.start + active.end.saturating_sub(active.start) / WARMING..active.end;
     let length = seconds(window.end.saturating_sub(window.start));
     let faulted = |within: &dyn Fn(u64) -> bool| {
         let faults = facts.faults.iter().map(|&index| &profile.samples[index]);
@@ -183,7 +179,7 @@ fn judge(
     let (pattern, rate) =
         match (growth(&facts.private, &window), growth(&facts.anonymous, &window).unwrap_or(0.0)) {
             (None, _) => (Pattern::TooShort, 0.0),
-            (Some(private), anonymous) if anonymous > 0.0 && anonymous >= 0.5 * private => {
+            (Some(private), anonymous) if anonymous > 0.0 && anonymous >= MOST * private => {
                 (Pattern::Leak, anonymous)
             }
             (Some(private), _) if private > 0.0 => (Pattern::CopyOnWrite, private),
@@ -203,7 +199,7 @@ fn judge(
         needs_seconds: (pattern == Pattern::TooShort).then(|| {
             let between = ratio(seconds(last - first), facts.private.len() as f64 - 1.0).max(READ_EVERY);
             // The first fifth is left out, and a reading may fall just outside each end.
-            (1.25 * between * (LEAST_READINGS + 2) as f64).ceil()
+            ((1.0 + 1.0 / (WARMING - 1) as f64) * between * (LEAST_READINGS + 2) as f64).ceil()
         }),
         culprit: match pattern {
             Pattern::Steady | Pattern::TooShort => None,
@@ -226,11 +222,12 @@ fn growth(readings: &[(u64, u64)], window: &Range<u64>) -> Option<f64> {
             floor[at - 1] = floor[at];
         }
     }
-    floor.truncate(floor.len() - floor.len().div_ceil(8));
+    floor.truncate(floor.len() - floor.len().div_ceil(TAIL));
     let (first, middle, last) = (floor[0], floor[floor.len() / 2], floor[floor.len() - 1]);
     let rise = (last.1 - first.1) as f64;
-    let no_jump = floor.windows(2).all(|pair| ((pair[1].1 - pair[0].1) as f64) < 0.45 * rise);
-    let goes_on = (last.1 - middle.1) as f64 >= 0.25 * rise && (middle.1 - first.1) as f64 >= 0.1 * rise;
+    let no_jump = floor.windows(2).all(|pair| ((pair[1].1 - pair[0].1) as f64) < JUMP * rise);
+    let goes_on =
+        (last.1 - middle.1) as f64 >= LATE_RISE * rise && (middle.1 - first.1) as f64 >= EARLY_RISE * rise;
     Some(if rise >= LEAST_GROWTH && no_jump && goes_on {
         ratio(rise, seconds(last.0 - first.0))
     } else {
@@ -259,7 +256,7 @@ fn culprit(
     let misfit = |stacks: &BTreeMap<StackId, f64>| {
         let bytes: f64 = stacks.values().sum();
         // Too few faults explain growth worse than too many.
-        if grown > 0.0 { (bytes / grown).ln().max(3.0 * (grown / bytes).ln()) } else { -bytes }
+        if grown > 0.0 { (bytes / grown).ln().max(TOO_FEW_FAULTS * (grown / bytes).ln()) } else { -bytes }
     };
     let ((row, _), stacks) = lines.iter().min_by(|a, b| misfit(a.1).total_cmp(&misfit(b.1)))?;
     let (&stack, _) = stacks.iter().max_by(|a, b| a.1.total_cmp(b.1))?;

@@ -2,19 +2,14 @@
 
 use feedscope_attribute::RowId;
 
-use crate::ledger::{Activity, Entry, Slot};
 use crate::model::{Change, Model, spread_sizes};
+use crate::thresholds::{
+    ANY_GAIN, CONTENTION, EXTREMES, FEW, HIDDEN_UNEVENNESS, LARGE, LEEWAY, LEEWAY_PER_DOUBLING, LESS_GIL,
+    MAY_LOSE, MISFIT, MOST, MOST_RANKS, PER_DOUBLING, SHORTEST_RUN, WORKER_COUNTS,
+};
+use crate::timeline::Activity;
+use crate::usage::{Entry, Slot};
 use crate::{Diagnosis, Limit, Loader, Trainer, ratio};
-
-/// What the model leaves out even where it fits, as a part of the speedup.
-const LEEWAY: f64 = 0.03;
-/// The same for each doubling or halving of the throughput.
-const LEEWAY_PER_DOUBLING: f64 = 0.035;
-/// By how much work may slow down, at worst, when it keeps two cores or more busy.
-const CONTENTION: f64 = 0.12;
-/// Ranks keep in step, so the worst fed set the pace. So many of them are solved.
-const MOST_RANKS: usize = 8;
-const WORKER_COUNTS: [usize; 19] = [0, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256];
 
 /// A change that a user asks about.
 #[derive(Debug, Clone, Default)]
@@ -114,7 +109,9 @@ impl Diagnosis {
     pub fn loader(&self, name: Option<&str>) -> Result<&Loader, Refusal> {
         let trainer = self.trainers.first().ok_or(Refusal::NoLoader)?;
         match name {
-            Some(name) => trainer.loaders.iter().find(|it| it.name == name).ok_or(Refusal::UnknownLoader),
+            Some(name) => {
+                trainer.loaders.iter().find(|loader| loader.name == name).ok_or(Refusal::UnknownLoader)
+            }
             None => Ok(trainer.worst_loader()),
         }
     }
@@ -124,11 +121,11 @@ impl Diagnosis {
         let loader = self.loader(name)?;
         let (times, unexplained) = (&loader.times, loader.times.unexplained_share.unwrap_or(0.0));
         match () {
-            _ if loader.ledger.0.iter().all(|(entry, _)| entry.stack.is_none()) => Err(Refusal::NoCosts),
-            _ if times.run_seconds < 0.5 || loader.fit.model.steps() < 4.0 => {
+            _ if loader.usage.0.iter().all(|(entry, _)| entry.stack.is_none()) => Err(Refusal::NoCosts),
+            _ if times.run_seconds < SHORTEST_RUN || loader.fit.model.steps() + 1.0 < FEW as f64 => {
                 Err(Refusal::TooShort(times.run_seconds))
             }
-            _ if loader.fit.misfit.abs().max(unexplained) > 0.2 => {
+            _ if loader.fit.misfit.abs().max(unexplained) > MISFIT => {
                 Err(Refusal::Misfit(loader.fit.misfit.abs().max(unexplained)))
             }
             _ => Ok(loader),
@@ -140,8 +137,8 @@ impl Diagnosis {
         let loader = self.modelled(what_if.loader.as_deref())?;
         let has_time = |row: RowId| {
             self.in_step()
-                .flat_map(|it| &it.loaders)
-                .any(|it| it.ledger.total(|entry| entry.row == row) > 0.0)
+                .flat_map(|trainer| &trainer.loaders)
+                .any(|loader| loader.usage.total(|entry| entry.row == row) > 0.0)
         };
         if let Some((row, _)) = what_if.scales.iter().find(|(row, _)| !has_time(*row)) {
             return Err(Refusal::IdleRow(*row));
@@ -150,7 +147,7 @@ impl Diagnosis {
             return Err(Refusal::NoWorkers);
         }
         if what_if.persistent
-            && (loader.times.epochs < 2 || (loader.workforce.waves < 2 && loader.times.workers > 0))
+            && (loader.times.epochs < 2 || (loader.worker_use.waves < 2 && loader.times.workers > 0))
         {
             return Err(Refusal::NoRestarts);
         }
@@ -159,7 +156,7 @@ impl Diagnosis {
                 .scales
                 .iter()
                 .filter(|(row, _)| *row == entry.row)
-                .map(|(_, it)| it)
+                .map(|(_, factor)| factor)
                 .product::<f64>()
         };
         let WhatIf { workers, cores, persistent, .. } = *what_if;
@@ -192,12 +189,12 @@ impl Diagnosis {
             .collect();
         counts.sort_unstable();
         counts.dedup();
-        let own = |it: &Trainer| {
-            it.times.run_seconds * (1.0 - it.times.starved_share()) - self.waiting_for_peers(it)
+        let own = |trainer: &Trainer| {
+            trainer.times.run_seconds * (1.0 - trainer.times.held_share()) - self.waiting_for_peers(trainer)
         };
         let ceiling = self
             .in_step()
-            .map(|it| it.times.run_seconds / own(it).max(1e-3 * it.times.run_seconds))
+            .map(|trainer| trainer.times.run_seconds / own(trainer).max(1e-3 * trainer.times.run_seconds))
             .fold(f64::INFINITY, f64::min);
         Ok(Curve {
             points: counts.into_iter().map(|count| (count, with(count))).collect(),
@@ -213,14 +210,14 @@ impl Diagnosis {
         let (mut top, mut most) = (0, gain(0));
         for count in WORKER_COUNTS.into_iter().skip(1) {
             let gain = gain(count);
-            if gain > 1.005 * most {
+            if gain > ANY_GAIN * most {
                 (top, most) = (count, gain);
             } else if count > 2 * top.max(2) {
                 break;
             }
         }
-        // Workers cost memory, so twice as many must gain more than a few more have to.
-        let may_lose = |count: usize| (0.05 * (top as f64 / count as f64).log2()).clamp(0.03, 0.08);
+        let may_lose =
+            |count: usize| (PER_DOUBLING * (top as f64 / count as f64).log2()).clamp(MAY_LOSE.0, MAY_LOSE.1);
         let least =
             least_that(|count| gain(count) >= (1.0 - may_lose(count)) * most, Some(top)).unwrap_or(top);
         (least, gain(least))
@@ -228,7 +225,7 @@ impl Diagnosis {
 
     /// The trainers that set the job's pace.
     fn in_step(&self) -> impl Iterator<Item = &Trainer> {
-        let distributed = self.trainers.iter().all(|it| it.rank.is_some());
+        let distributed = self.trainers.iter().all(|trainer| trainer.rank.is_some());
         self.trainers.iter().take(if distributed { MOST_RANKS } else { 1 })
     }
 
@@ -244,9 +241,11 @@ impl Diagnosis {
     /// The same with each model varied by `vary`, and with `doubt` times the costs that are assumed.
     fn speedup_with(&self, change: &Change, doubt: f64, vary: &dyn Fn(&Loader, &Model) -> Model) -> f64 {
         let several = self.in_step().count() > 1;
-        let (mut before, mut after) = (0.0f64, 0.0f64);
+        // Before and after the change: the longest time of any rank, and the most and the sum that they lose.
+        let mut job = [(0.0f64, 0.0f64, 0.0); 2];
         for trainer in self.in_step() {
             // Each turn's time, and by how much the change lengthens it.
+            let mut lost = [0.0; 2];
             let mut turns = std::collections::BTreeMap::<usize, (f64, f64)>::new();
             for loader in &trainer.loaders {
                 let mut base = vary(loader, &loader.fit.model);
@@ -255,12 +254,16 @@ impl Diagnosis {
                     base.leave_peers(gpu.peers * loader.times.run_seconds / base.steps());
                 } else if several {
                     // Waiting for the slowest rank is no cost of this one.
-                    let waited = loader.ledger.total(crate::ranks::is_synchronising)
+                    let waited = loader.usage.total(crate::ranks::is_synchronising)
                         * loader.fit.per_second.step_blocked;
                     base.costs.step_blocked = (base.costs.step_blocked - waited).max(0.0);
                 }
-                let times = [base.solve().total, change.apply(loader, &base, doubt).solve().total]
-                    .map(|time| time * scale);
+                let changed = change.apply(loader, &base, doubt);
+                let times = [&base, &changed].map(|model| model.solve().total * scale);
+                if several {
+                    lost =
+                        [lost[0] + times[0] * base.lost_share(), lost[1] + times[1] * changed.lost_share()];
+                }
                 // Loaders that are asked together each have the whole turn in their model, with the other's
                 // part as step. Adding their changes would count a cheaper step twice.
                 let (turn, change) =
@@ -268,9 +271,15 @@ impl Diagnosis {
                 turn.1 = if change.abs() > turn.1.abs() { change } else { turn.1 };
             }
             let (old, new) =
-                turns.values().fold((0.0, 0.0), |sums, it| (sums.0 + it.0, sums.1 + it.0 + it.1));
-            (before, after) = (before.max(old), after.max(new));
+                turns.values().fold((0.0, 0.0), |sums, turn| (sums.0 + turn.0, sums.1 + turn.0 + turn.1));
+            for ((longest, most, sum), (time, lost)) in job.iter_mut().zip([old, new].into_iter().zip(lost)) {
+                (*longest, *most, *sum) = (longest.max(time), most.max(lost), *sum + lost);
+            }
         }
+        // Ranks that wait at different times lose a part of each other's waits too, which is taken to stay the same.
+        let (_, most, sum) = job[0];
+        let apart = ratio((self.amplification() - 1.0) * most, sum - most);
+        let [before, after] = job.map(|(longest, most, sum)| longest + apart * (sum - most));
         if after > 0.0 { (before / after).min(1e4) } else { 1.0 }
     }
 
@@ -278,16 +287,16 @@ impl Diagnosis {
     pub(crate) fn forecast(&self, loader: &Loader, change: &Change) -> Prediction {
         let speedup = self.speedup(change);
         let mut all = vec![speedup];
-        for (factor, doubt) in [(0.5, 0.3), (1.6, 4.0)] {
+        for (factor, doubt) in EXTREMES {
             all.push(self.speedup_with(change, doubt, &|loader, model| Model {
                 sizes: loader.fit.unevenness.map_or_else(
                     || model.sizes.clone(),
-                    |it| spread_sizes(factor * it + (factor - 1.0).max(0.0) * 0.2),
+                    |spread| spread_sizes(factor * spread + (factor - 1.0).max(0.0) * HIDDEN_UNEVENNESS),
                 ),
                 ..model.clone()
             }));
             all.push(self.speedup_with(change, 1.0, &|_, model| {
-                let held = |held: f64| if factor < 1.0 { 0.7 * held } else { held.midpoint(1.0) };
+                let held = |held: f64| if factor < 1.0 { LESS_GIL * held } else { held.midpoint(1.0) };
                 let gil = model.gil.map(|gil| crate::model::Gil {
                     held: if gil.measured { gil.held } else { held(gil.held) },
                     ..gil
@@ -310,7 +319,8 @@ impl Diagnosis {
         } else {
             1.0 + LEEWAY + LEEWAY_PER_DOUBLING * speedup.log2().abs() + loader.fit.misfit.abs()
         };
-        let (low, high) = all.iter().fold((speedup, speedup), |(low, high), &it| (low.min(it), high.max(it)));
+        let (low, high) =
+            all.iter().fold((speedup, speedup), |(low, high), &one| (low.min(one), high.max(one)));
         let lost_share =
             anchored(changed.lost_share(), loader.fit.model.lost_share(), loader.times.starved_share());
         let assumes = self.assumptions(loader, change, &changed);
@@ -327,17 +337,17 @@ impl Diagnosis {
     fn assumptions(&self, loader: &Loader, change: &Change, changed: &Model) -> Vec<Assumption> {
         let base = &loader.fit.model;
         let more = change.workers.is_some_and(|workers| workers > loader.times.workers);
-        let with_data = loader.times.workers - loader.workforce.exhausted;
+        let with_data = loader.times.workers - loader.worker_use.exhausted;
         [
             (true, Assumption::SameCosts),
             (loader.cpus.usable().or(change.cores).is_some(), Assumption::Cores(changed.cores)),
             (changed.siblings > 1.0, Assumption::Hyperthreads(changed.sibling_yield)),
-            (more && base.costs.make_blocked > 0.25 * base.costs.make_cpu, Assumption::StorageScales),
+            (more && base.costs.make_blocked > LARGE * base.costs.make_cpu, Assumption::StorageScales),
             (more && base.workers == 0, Assumption::CheapTransfer),
-            (loader.workforce.exhausted > 0, Assumption::Shards(with_data)),
+            (loader.worker_use.exhausted > 0, Assumption::Shards(with_data)),
             (changed.gil.is_some(), Assumption::Gil(changed.gil.map_or(0.0, |gil| gil.held))),
             (changed.foreign > 0.0, Assumption::Disturbed),
-            (loader.gpu.is_some(), Assumption::Gpu(loader.gpu.map_or(0.0, |it| it.busy))),
+            (loader.gpu.is_some(), Assumption::Gpu(loader.gpu.map_or(0.0, |gpu| gpu.busy))),
             (self.in_step().count() > 1, Assumption::InStep),
             (loader.times.batches_per_second.is_none(), Assumption::Uncounted),
         ]
@@ -365,7 +375,10 @@ fn least_that(test: impl Fn(usize) -> bool, passing: Option<usize>) -> Option<us
 
 /// Twice the relative standard error of the time that `cut` touches, at a hundred samples a second.
 fn sampling_error(loader: &Loader, cut: &dyn Fn(&Entry) -> f64) -> f64 {
-    let counts = |it: &Entry| it.is_loading() || (it.slot == Slot::Step && it.activity == Activity::Running);
-    let (part, whole) = (loader.ledger.total(|it| counts(it) && cut(it) != 0.0), loader.ledger.total(counts));
-    (2.0 * ratio(1.0 - ratio(part, whole), 100.0 * part).sqrt()).min(0.5)
+    let counts = |entry: &Entry| {
+        entry.is_loading() || (entry.slot == Slot::Step && entry.activity == Activity::Running)
+    };
+    let (part, whole) =
+        (loader.usage.total(|entry| counts(entry) && cut(entry) != 0.0), loader.usage.total(counts));
+    (2.0 * ratio(1.0 - ratio(part, whole), 100.0 * part).sqrt()).min(MOST)
 }

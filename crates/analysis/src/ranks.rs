@@ -1,14 +1,13 @@
-//! Finds the rank that the others wait for.
+//! What ranks lose together, and the one that the others wait for.
 
 use feedscope_attribute::RowId;
 use feedscope_profile::Profile;
 use serde::Serialize;
 
-use crate::ledger::{Activity, Entry, Slot};
-use crate::{Trainer, ratio};
-
-/// The share of wall time by which a rank must differ from the median of the others.
-const GAP: f64 = 0.15;
+use crate::thresholds::{STARVED, STRAGGLING};
+use crate::timeline::Activity;
+use crate::usage::{Entry, Slot};
+use crate::{Limit, Place, Times, Trainer, common, covered, length, ratio};
 
 /// One trainer of a distributed job.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -58,17 +57,51 @@ pub(crate) fn is_synchronising(entry: &Entry) -> bool {
 pub(crate) fn synchronising(trainer: &Trainer) -> f64 {
     match &trainer.gpu {
         Some(gpu) => gpu.peers * trainer.times.run_seconds,
-        None => trainer.loaders.iter().map(|it| it.ledger.total(is_synchronising)).sum(),
+        None => {
+            trainer.budget.iter().filter(|spent| spent.place == Place::Peers).map(|spent| spent.seconds).sum()
+        }
     }
 }
 
+/// The job's times. Ranks that step together lose the union of their waits, since all wait for whichever has no batch.
+pub(crate) fn together(trainers: &mut [Trainer]) -> Times {
+    let times = Times::of_job(&trainers.iter().map(|trainer| &trainer.times).collect::<Vec<_>>());
+    if trainers.len() < 2 || trainers.iter().any(|trainer| trainer.rank.is_none()) {
+        return times;
+    }
+    let waits = trainers.iter().flat_map(|Trainer { timeline, times, .. }| {
+        let unhidden = ratio(times.starved_share(), times.lost_share.unwrap_or(0.0));
+        let steps = timeline.steps.iter();
+        steps.map(move |step| {
+            (common(&step.span, &timeline.run), unhidden * ratio(step.lost, length(&step.span)))
+        })
+    });
+    // No rank can have lost more than its own waits and those for its peers, which bounds ranks that are not in step.
+    let bound = |trainer: &Trainer| {
+        trainer.times.starved_share() + ratio(synchronising(trainer), trainer.times.run_seconds)
+    };
+    let worst = trainers.iter().map(|trainer| trainer.times.starved_share()).fold(0.0, f64::max);
+    let union =
+        trainers.iter().map(bound).fold(ratio(covered(waits), times.run_seconds), f64::min).max(worst);
+    for loader in trainers.iter_mut().flat_map(|trainer| &mut trainer.loaders) {
+        let lost = loader.times.starved_share();
+        if loader.times.limit == Some(Limit::Trainer) && lost * ratio(union, worst) >= STARVED {
+            loader.times.limit = Some(loader.fit.model.cause(lost));
+        }
+    }
+    let lost_seconds = (union + times.hidden_share.unwrap_or(0.0)) * times.run_seconds;
+    let wait_seconds = times.wait_seconds * ratio(lost_seconds, times.lost_seconds);
+    let limit = if union >= STARVED { trainers[0].worst_loader().times.limit } else { times.limit };
+    Times { lost_seconds, wait_seconds, limit, ..times }.with_shares()
+}
+
 pub(crate) fn list(profile: &Profile, trainers: &[Trainer]) -> Vec<Rank> {
-    let rank = |it: &Trainer| {
+    let rank = |trainer: &Trainer| {
         Some(Rank {
-            rank: it.rank?,
-            host: profile.runs[profile.process_of(it.thread).run].host.clone(),
-            wait_share: (it.times.wait_share? - it.times.hidden_share.unwrap_or(0.0)).max(0.0),
-            sync_share: ratio(synchronising(it), it.times.run_seconds),
+            rank: trainer.rank?,
+            host: profile.runs[profile.process_of(trainer.thread).run].host.clone(),
+            wait_share: (trainer.times.wait_share? - trainer.times.hidden_share.unwrap_or(0.0)).max(0.0),
+            sync_share: ratio(synchronising(trainer), trainer.times.run_seconds),
         })
     };
     let mut ranks: Vec<_> = trainers.iter().filter_map(rank).collect();
@@ -82,14 +115,15 @@ fn outlier(ranks: &[Rank], measure: fn(&Rank) -> f64) -> Option<(&Rank, f64)> {
     sorted.sort_by(|a, b| measure(a).total_cmp(&measure(b)));
     let (&worst, others) = sorted.split_last()?;
     let median = measure(others.get(others.len() / 2)?);
-    (measure(worst) - median >= GAP).then_some((worst, median))
+    (measure(worst) - median >= STRAGGLING).then_some((worst, median))
 }
 
 pub(crate) fn straggler(ranks: &[Rank]) -> Option<Straggler> {
-    let starved =
-        outlier(ranks, |rank| rank.wait_share).map(|(it, others)| (it, Lag::Starved, it.wait_share, others));
+    let starved = outlier(ranks, |rank| rank.wait_share)
+        .map(|(rank, others)| (rank, Lag::Starved, rank.wait_share, others));
     let awaited = || {
-        outlier(ranks, |rank| -rank.sync_share).map(|(it, others)| (it, Lag::Awaited, it.sync_share, -others))
+        outlier(ranks, |rank| -rank.sync_share)
+            .map(|(rank, others)| (rank, Lag::Awaited, rank.sync_share, -others))
     };
     let (rank, lag, own, others) = starved.or_else(awaited)?;
     Some(Straggler { rank: rank.rank, host: rank.host.clone(), lag, own, others })

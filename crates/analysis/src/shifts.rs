@@ -3,21 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use feedscope_attribute::RowId;
+use feedscope_attribute::{Attribution, RowId};
 
-use crate::ledger::{Activity, Books};
-use crate::{Course, Loader, Stretch, common, length, ratio};
-
-/// The run is cut into at most so many slices, each of at least this many seconds and batches.
-const SLICES: f64 = 60.0;
-const SLICE_SECONDS: f64 = 0.25;
-const SLICE_BATCHES: f64 = 6.0;
-/// A speed must last this many slices.
-const LASTING: usize = 4;
-/// A smaller ratio of two speeds is no change.
-const NOTABLE: f64 = 1.25;
-/// This share of each side's slices must be nearer to its own speed than to the other's.
-const CONSISTENT: f64 = 0.85;
+use crate::thresholds::{
+    CONSISTENT, LASTING, LEVELS_EXPLAIN, NOTABLE, SHIFT, SLICE_BATCHES, SLICE_SECONDS, SLICES, STALL_STEPS,
+    UNCOUNTED_SLICE,
+};
+use crate::timeline::{Activity, Timeline};
+use crate::{Loader, Stretch, common, length, overlap, ratio, stalls};
 
 /// One change of speed.
 #[derive(Debug, Clone, PartialEq)]
@@ -45,39 +38,33 @@ pub enum Cost {
 }
 
 fn median(values: &[f64]) -> f64 {
-    let mut values = values.to_vec();
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or(0.0)
+    crate::median(values.to_vec()).unwrap_or(0.0)
 }
 
 /// Up to two changes in the turns of `loader`, so that a slow spell shows with its start and its end.
-pub(crate) fn find(books: &Books, course: &Course, loader: &Loader) -> Vec<Shift> {
-    let (run, rate) = (course.run(), loader.times.batches_per_second.filter(|rate| *rate > 0.0));
-    let batches = SLICE_BATCHES.max(3.0 * loader.times.workers as f64);
-    let count = (length(&run) / rate.map_or(4.0 * SLICE_SECONDS, |rate| SLICE_SECONDS.max(batches / rate)))
+pub(crate) fn find(attribution: &Attribution, timeline: &Timeline, loader: &Loader) -> Vec<Shift> {
+    let (run, rate) = (timeline.run(), loader.times.batches_per_second.filter(|rate| *rate > 0.0));
+    let batches = SLICE_BATCHES.max(STALL_STEPS * loader.times.workers as f64);
+    let count = (length(&run) / rate.map_or(UNCOUNTED_SLICE, |rate| SLICE_SECONDS.max(batches / rate)))
         .min(SLICES) as u64;
     let edges: Vec<_> = (0..=count).map(|at| run.start + (run.end - run.start) / count.max(1) * at).collect();
-    let mut foreign = vec![0.0; edges.len()];
-    for piece in books.history.pieces.iter().filter(|it| it.turn != loader.turn) {
-        foreign[edges.partition_point(|&edge| edge <= piece.span.start).saturating_sub(1)] +=
-            length(&piece.span);
-    }
     // Validation has a speed of its own.
-    let slices = edges.windows(2).zip(course.between(&edges)).zip(foreign);
-    let slices: Vec<(Range<u64>, Stretch)> = slices
-        .filter(|((_, it), foreign)| *foreign < 0.1 * it.run_seconds)
-        .map(|((ends, it), _)| (ends[0]..ends[1], it))
-        .collect();
-    let progress =
-        |it: &Stretch| if rate.is_some() { it.batches as f64 } else { it.run_seconds - it.lost_seconds };
-    let speeds: Vec<_> = slices.iter().map(|(_, it)| ratio(progress(it), it.run_seconds)).collect();
+    let turn = timeline.times_of(loader.turn);
+    let slices = edges.windows(2).map(|ends| ends[0]..ends[1]).zip(timeline.between(&edges));
+    let slices: Vec<_> =
+        slices.filter(|(span, _)| overlap(&turn, span) > (1.0 - NOTABLE) * length(span)).collect();
+    let progress = |stretch: &Stretch| {
+        if rate.is_some() { stretch.batches as f64 } else { stretch.run_seconds - stretch.lost_seconds }
+    };
+    let speeds: Vec<_> = slices.iter().map(|(_, slice)| ratio(progress(slice), slice.run_seconds)).collect();
     let Some(cuts) = levels(&speeds) else { return Vec::new() };
     let shift = |cut: &[usize]| {
         let sides = [cut[0]..cut[1], cut[1]..cut[2]];
-        let totals = sides.clone().map(|side| slices[side].iter().map(|(_, it)| *it).sum::<Stretch>());
-        let [before, after] = totals.map(|it| ratio(progress(&it), it.run_seconds));
+        let totals = sides.clone().map(|side| slices[side].iter().map(|(_, slice)| *slice).sum::<Stretch>());
+        let [before, after] = totals.map(|total| ratio(progress(&total), total.run_seconds));
         let times = sides.map(|side| slices[side].iter().map(|(span, _)| span.clone()).collect::<Vec<_>>());
-        let costs = [0, 1].map(|at| costs(books, &times[at], &totals[at], progress(&totals[at])));
+        let costs =
+            [0, 1].map(|at| costs(attribution, timeline, &times[at], &totals[at], progress(&totals[at])));
         let of = |cost: &Cost| (*cost, [0, 1].map(|at| costs[at].get(cost).copied().unwrap_or(0.0)));
         let moved = |(_, [old, new]): &(Cost, [f64; 2])| if after < before { new - old } else { old - new };
         let differs =
@@ -86,7 +73,7 @@ pub(crate) fn find(books: &Books, course: &Course, loader: &Loader) -> Vec<Shift
             time: slices[cut[1]].0.start,
             speedup: ratio(after, before),
             sides: totals,
-            differs: differs.filter(|it| moved(it) > 0.0),
+            differs: differs.filter(|cost| moved(cost) > 0.0),
         }
     };
     cuts.windows(3).map(shift).collect()
@@ -108,7 +95,7 @@ fn levels(speeds: &[f64]) -> Option<Vec<usize>> {
         };
         // No progress at all is a stall.
         old.min(new) > 0.0
-            && old.max(new) >= NOTABLE * old.min(new)
+            && old.max(new) >= SHIFT * old.min(new)
             && holds(sides[0], old, new)
             && holds(sides[1], new, old)
     };
@@ -116,19 +103,25 @@ fn levels(speeds: &[f64]) -> Option<Vec<usize>> {
     let two = places(0).flat_map(|first| places(first).map(move |second| vec![0, first, second, count]));
     let all =
         places(0).map(|only| vec![0, only, count]).chain(two).filter(|cuts| cuts.windows(3).all(differ));
-    let all = all.map(|cuts| (cuts.windows(2).map(|it| misfit(&speeds[it[0]..it[1]])).sum::<f64>(), cuts));
+    let all = all.map(|cuts| (cuts.windows(2).map(|cut| misfit(&speeds[cut[0]..cut[1]])).sum::<f64>(), cuts));
     all.min_by(|a, b| a.0.total_cmp(&b.0))
-        .filter(|(left, _)| *left < 0.6 * misfit(speeds))
+        .filter(|(left, _)| *left < LEVELS_EXPLAIN * misfit(speeds))
         .map(|(_, cuts)| cuts)
 }
 
 /// The seconds of each cost within `times`, for a unit of the `progress` that was made in them.
-fn costs(books: &Books, times: &[Range<u64>], total: &Stretch, progress: f64) -> BTreeMap<Cost, f64> {
+fn costs(
+    attribution: &Attribution,
+    timeline: &Timeline,
+    times: &[Range<u64>],
+    total: &Stretch,
+    progress: f64,
+) -> BTreeMap<Cost, f64> {
     let mut costs = BTreeMap::from([(Cost::Step, ratio(total.run_seconds - total.lost_seconds, progress))]);
     let whole = times[0].start..times[times.len() - 1].end;
-    for (_, entry, span) in books.work().filter(|(.., span)| !common(span, &whole).is_empty()) {
-        let cost = if entry.activity == Activity::Core { Cost::Core } else { Cost::Row(entry.row) };
-        *costs.entry(cost).or_default() += ratio(crate::overlap(times, &span), progress);
+    for slice in stalls::work(attribution, timeline).filter(|slice| !common(&slice.span, &whole).is_empty()) {
+        let cost = if slice.activity == Activity::Core { Cost::Core } else { Cost::Row(slice.label.row) };
+        *costs.entry(cost).or_default() += ratio(overlap(times, &slice.span), progress);
     }
     costs
 }

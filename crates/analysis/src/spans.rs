@@ -143,8 +143,9 @@ pub fn span_statistics(profile: &Profile, selected: &dyn Fn(&Span) -> bool) -> S
     let batches = batches(profile, selected);
     let spread = |kind: SpanKind, part: fn(&BatchRecord) -> Option<u64>| {
         let spread = Spread::of(batches.iter().filter_map(part).collect())?;
-        let left_out = profile.spans.iter().filter(|it| it.extra > 0 && it.kind == kind && selected(it));
-        Some(spread.scaled(spread.calls + left_out.map(|it| it.extra as usize).sum::<usize>()))
+        let left_out =
+            profile.spans.iter().filter(|span| span.extra > 0 && span.kind == kind && selected(span));
+        Some(spread.scaled(spread.calls + left_out.map(|span| span.extra as usize).sum::<usize>()))
     };
     SpanStatistics {
         steps,

@@ -3,22 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use feedscope_attribute::RowId;
+use feedscope_attribute::{Attribution, RowId};
 use feedscope_profile::{FrameId, FunctionId, ThreadId};
 
-use crate::ledger::Books;
-use crate::{Course, Loader, Site, common, heaviest, length, ratio};
-
-/// So many of the longest waits are listed, however usual they are, down to this many seconds.
-const LISTED: usize = 10;
-const SHORTEST: f64 = 0.02;
-/// A wait stands out if it lasts this many seconds, and this many usual steps.
-const NOTICED: f64 = 0.1;
-const STEPS: f64 = 3.0;
-/// The most waits that are looked into.
-const MOST: usize = 5000;
-/// So many alike are a pattern.
-const RECURRING: usize = 3;
+use crate::thresholds::{
+    AWAITED, LISTED_STALLS, MOST, MOST_STALLS, RECURRING, REGULAR, SHORTEST_LISTED, SHORTEST_STALL,
+    STALL_STEPS,
+};
+use crate::timeline::{Activity, Slice, Timeline};
+use crate::workers::{Workers, is_making};
+use crate::{Site, Subject, Times, common, heaviest, length, median, ratio};
 
 /// One wait for a batch.
 #[derive(Debug, Clone, PartialEq)]
@@ -53,83 +47,126 @@ pub struct Recurrence {
     pub every: Option<f64>,
 }
 
-fn median(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied()
+/// One trainer's stalls.
+pub(crate) struct Stalls {
+    /// The longest first.
+    pub longest: Vec<Stall>,
+    /// The costliest first.
+    pub recurrences: Vec<Recurrence>,
+    /// Those that stand out and do not recur, each with the thread that the trainer waited for.
+    pub rare: Vec<(Range<u64>, ThreadId)>,
 }
 
-/// The longest waits, longest first, and the patterns, costliest first.
-pub(crate) fn find(books: &Books, course: &Course, loaders: &[Loader]) -> (Vec<Stall>, Vec<Recurrence>) {
-    let mut waits = course.waits();
+/// The slices in which a trainer or its workers work on getting batches.
+pub(crate) fn work<'a>(
+    attribution: &'a Attribution,
+    timeline: &'a Timeline,
+) -> impl Iterator<Item = &'a Slice> {
+    let own = timeline.own.iter().filter(|slice| {
+        slice.asks() && (slice.activity == Activity::Running || is_making(attribution, slice))
+    });
+    own.chain(timeline.others.iter().filter(|slice| is_making(attribution, slice)))
+}
+
+pub(crate) fn find<'a>(
+    subject: Subject,
+    timeline: &Timeline,
+    loaders: impl Iterator<Item = (&'a Times, &'a Workers)>,
+) -> Stalls {
+    let mut waits = timeline.waits();
     // Workers that keep in step deliver in bursts, between which the trainer waits as long as one batch takes.
-    let usual = |it: &Loader| {
-        Some(ratio(
-            STEPS.max(2.0 * it.workforce.busy * it.times.workers as f64),
-            it.times.batches_per_second?,
-        ))
+    let usual = |(times, workers): (&Times, &Workers)| {
+        let busy = workers.main.as_ref().map_or(0.0, |stage| stage.busy * stage.working as f64);
+        Some(ratio(STALL_STEPS.max(2.0 * busy), times.batches_per_second?))
     };
-    let by_waits =
-        || Some(STEPS * median(waits.iter().map(length).collect()).filter(|_| waits.len() >= LISTED)?);
-    let least = loaders.iter().filter_map(usual).reduce(f64::max).or_else(by_waits).unwrap_or(0.0);
-    let least = least.min(0.5 * length(books.run)).max(NOTICED);
-    let is_kept =
-        |(at, wait): &(usize, &Range<u64>)| length(wait) >= if *at < LISTED { SHORTEST } else { least };
-    waits.truncate(waits.iter().enumerate().take(MOST).take_while(is_kept).count());
+    let by_waits = || median(waits.iter().map(length).collect()).filter(|_| waits.len() >= LISTED_STALLS);
+    let least = loaders.filter_map(usual).reduce(f64::max).or_else(|| Some(STALL_STEPS * by_waits()?));
+    let least = least.unwrap_or(0.0).min(MOST * length(&timeline.run)).max(SHORTEST_STALL);
+    let is_kept = |(at, wait): &(usize, &Range<u64>)| {
+        length(wait) >= if *at < LISTED_STALLS { SHORTEST_LISTED } else { least }
+    };
+    waits.truncate(waits.iter().enumerate().take(MOST_STALLS).take_while(is_kept).count());
     waits.sort_by_key(|wait| wait.start);
-    let stall = |(span, cause): (&Range<u64>, _)| Stall {
-        span: span.clone(),
-        stands_out: length(span) >= least,
-        cause,
+    let (awaited, causes): (Vec<_>, Vec<_>) =
+        causes(subject, timeline, &waits).into_iter().map(Option::unzip).unzip();
+    let stall = |(span, cause): (Range<u64>, _)| Stall { stands_out: length(&span) >= least, span, cause };
+    let mut longest: Vec<_> = waits.into_iter().zip(causes).map(stall).collect();
+    let recurrences = recurrences(&longest);
+    let recurs = |stall: &Stall| {
+        stall
+            .cause
+            .as_ref()
+            .is_some_and(|own| recurrences.iter().any(|other| other.cause.kind() == own.kind()))
     };
-    let mut stalls: Vec<_> = waits.iter().zip(causes(books, &waits)).map(stall).collect();
-    let patterns = recurrences(&stalls);
-    stalls.sort_by(|a, b| length(&b.span).total_cmp(&length(&a.span)));
-    stalls.truncate(LISTED);
-    (stalls, patterns)
+    // Only a count shows that no batch came. The wait for an epoch's first batch has its own place in the model.
+    let within = |stall: &Stall| {
+        let counted = timeline.loaders.iter().filter(|loader| loader.is_counted);
+        counted
+            .filter_map(|loader| {
+                loader.epochs[..loader.epochs.partition_point(|epoch| epoch.steady.start <= stall.span.start)]
+                    .last()
+            })
+            .any(|epoch| stall.span.end <= epoch.steady.end)
+    };
+    let rare =
+        longest.iter().zip(awaited).filter(|(stall, _)| stall.stands_out && !recurs(stall) && within(stall));
+    let rare = rare.filter_map(|(stall, thread)| Some((stall.span.clone(), thread?))).collect();
+    longest.sort_by(|a, b| length(&b.span).total_cmp(&length(&a.span)));
+    longest.truncate(LISTED_STALLS);
+    Stalls { longest, recurrences, rare }
+}
+
+impl StallCause {
+    /// Stalls in one function count as alike, whatever their lines.
+    fn kind(&self) -> (RowId, Option<FunctionId>) {
+        (self.row, self.line.as_ref().map(|(_, function)| *function))
+    }
 }
 
 /// The awaited thread is the one that worked for longest during a wait: the others fill their queues and rest.
-fn causes(books: &Books, waits: &[Range<u64>]) -> Vec<Option<StallCause>> {
-    let mut work = vec![BTreeMap::<(ThreadId, RowId, Option<FrameId>), f64>::new(); waits.len()];
-    for (sample, entry, span) in books.work().filter(|(sample, ..)| sample.extra == 0) {
+fn causes(
+    subject: Subject,
+    timeline: &Timeline,
+    waits: &[Range<u64>],
+) -> Vec<Option<(ThreadId, StallCause)>> {
+    let Subject { profile, attribution, .. } = subject;
+    let mut times = vec![BTreeMap::<(ThreadId, RowId, Option<FrameId>), f64>::new(); waits.len()];
+    for Slice { thread, span, stack, label, .. } in work(attribution, timeline).filter(|slice| !slice.is_sum)
+    {
         let first = waits.partition_point(|wait| wait.end <= span.start);
-        for (wait, work) in
-            waits[first..].iter().zip(&mut work[first..]).take_while(|(it, _)| it.start < span.end)
+        for (wait, times) in
+            waits[first..].iter().zip(&mut times[first..]).take_while(|(wait, _)| wait.start < span.end)
         {
-            let line = entry.python_stack().and_then(|stack| books.attribution.users_frame(stack));
-            *work.entry((sample.thread, entry.row, line)).or_default() += length(&common(wait, &span));
+            let line = attribution.users_frame(label.under.unwrap_or(*stack));
+            *times.entry((*thread, label.row, line)).or_default() += length(&common(wait, span));
         }
     }
-    let cause = |(wait, work): (&Range<u64>, BTreeMap<(ThreadId, RowId, _), f64>)| {
-        let (thread, _) = heaviest(work.iter().map(|(key, time)| (key.0, *time)))
-            .filter(|it| it.1 >= 0.3 * length(wait))?;
-        let own = || work.iter().filter(|(key, _)| key.0 == thread);
+    let cause = |(wait, times): (&Range<u64>, BTreeMap<(ThreadId, RowId, _), f64>)| {
+        let busiest = heaviest(times.iter().map(|(key, time)| (key.0, *time)));
+        let (thread, _) = busiest.filter(|(_, time)| *time >= AWAITED * length(wait))?;
+        let own = || times.iter().filter(|(key, _)| key.0 == thread);
         let (row, _) = heaviest(own().map(|(key, time)| (key.1, *time)))?;
         let lines = own().filter(|(key, _)| key.1 == row).filter_map(|(key, time)| Some((key.2?, *time)));
-        let line = |frame| (Site::of(books.profile, frame), books.profile.frames[frame].function);
-        Some(StallCause {
-            row,
-            line: heaviest(lines.map(|(frame, time)| (line(frame), time))).map(|it| it.0),
-        })
+        let line = heaviest(
+            lines.map(|(frame, time)| ((Site::of(profile, frame), profile.frames[frame].function), time)),
+        );
+        Some((thread, StallCause { row, line: line.map(|(line, _)| line) }))
     };
-    waits.iter().zip(work).map(cause).collect()
+    waits.iter().zip(times).map(cause).collect()
 }
 
-/// `stalls` are in the order of time. Those in one function count as alike, whatever their lines.
+/// `stalls` are in the order of time.
 fn recurrences(stalls: &[Stall]) -> Vec<Recurrence> {
     let mut groups = BTreeMap::<_, Vec<(&StallCause, &Range<u64>)>>::new();
-    for (cause, it) in
-        stalls.iter().filter(|it| it.stands_out).filter_map(|it| Some((it.cause.as_ref()?, it)))
-    {
-        groups
-            .entry((cause.row, cause.line.as_ref().map(|line| line.1)))
-            .or_default()
-            .push((cause, &it.span));
+    for stall in stalls.iter().filter(|stall| stall.stands_out) {
+        if let Some(cause) = &stall.cause {
+            groups.entry(cause.kind()).or_default().push((cause, &stall.span));
+        }
     }
     let pattern = |group: Vec<(&StallCause, &Range<u64>)>| {
         let gaps: Vec<_> = group.windows(2).map(|pair| length(&(pair[0].1.start..pair[1].1.start))).collect();
         let is_regular = |usual: &f64| {
-            3 * gaps.iter().filter(|&gap| (gap / usual - 1.0).abs() <= 0.25).count() >= 2 * gaps.len()
+            3 * gaps.iter().filter(|&gap| (gap / usual - 1.0).abs() <= REGULAR).count() >= 2 * gaps.len()
         };
         Some(Recurrence {
             cause: heaviest(group.iter().map(|(cause, span)| (*cause, length(span))))?.0.clone(),
@@ -139,7 +176,7 @@ fn recurrences(stalls: &[Stall]) -> Vec<Recurrence> {
         })
     };
     let mut patterns: Vec<_> =
-        groups.into_values().filter(|it| it.len() >= RECURRING).filter_map(pattern).collect();
+        groups.into_values().filter(|group| group.len() >= RECURRING).filter_map(pattern).collect();
     patterns.sort_by(|a, b| (b.seconds * b.count as f64).total_cmp(&(a.seconds * a.count as f64)));
     patterns
 }

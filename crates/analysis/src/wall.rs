@@ -1,14 +1,14 @@
 //! Splits wall time into running and the reasons for not running.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use feedscope_attribute::{Basis, Label, Phase, Role, RowId, TimeKind};
-use feedscope_profile::{EventKind, ProcessId, ThreadId};
+use feedscope_attribute::{Basis, Label, Phase, Role, TimeKind};
+use feedscope_profile::ThreadId;
 use serde::Serialize;
 
-use crate::ledger::Activity;
-use crate::{Subject, common, extent, length, seconds};
+use crate::timeline::{Activity, Slice, of_threads};
+use crate::{Subject, common, length};
 
 /// Seconds of wall time.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -111,31 +111,22 @@ pub struct PoolUse {
 }
 
 /// Wall time is that of `judged`, so that it agrees with the verdict. The pools' CPU time is all that is selected.
-pub(crate) fn split(
-    subject: Subject,
-    judged: &Range<u64>,
-    helped: &BTreeSet<(ProcessId, RowId)>,
-) -> (Vec<ThreadTime>, Vec<RowTime>, Vec<PoolUse>) {
+pub(crate) fn split(subject: Subject, judged: &Range<u64>) -> (Vec<ThreadTime>, Vec<RowTime>, Vec<PoolUse>) {
     let Subject { profile, attribution, .. } = subject;
     let mut threads = profile.threads.map(|_| WallTime::default());
     let mut pools = profile.threads.map(|_| PoolUse::default());
     let mut rows = attribution.rows.map(|_| WallTime::default());
-    for (sample, label) in
-        profile.samples.iter().zip(&attribution.labels).filter(|(it, _)| subject.threads[it.thread])
+    for Slice { thread, span, activity, label, .. } in
+        of_threads(subject).filter(|slice| subject.threads[slice.thread])
     {
-        let event = profile.events[sample.event].kind;
-        let Some(span) = extent(profile, sample) else { continue };
-        if !matches!(attribution.roles[sample.thread], Role::Pool(_)) {
+        if !matches!(attribution.roles[thread], Role::Pool(_)) {
             let time = length(&common(&span, judged));
-            let helped = || helped.contains(&(profile.threads[sample.thread].process, label.row));
-            let activity = Activity::of(profile, attribution, sample, label, &helped);
             let preprocessing =
                 attribution.rows[label.row].preprocessing && Some(label.row) != attribution.transfer;
-            threads[sample.thread].add(activity, label, preprocessing, time);
-            rows[label.row].add(activity, label, preprocessing, time);
-        } else if event == EventKind::Cpu && subject.sees(sample) {
-            let time = seconds(sample.weight);
-            let pool = &mut pools[sample.thread];
+            threads[thread].add(activity, &label, preprocessing, time);
+            rows[label.row].add(activity, &label, preprocessing, time);
+        } else if activity == Activity::Running && subject.window.contains(&span.end) {
+            let (pool, time) = (&mut pools[thread], length(&span));
             pool.cpu_seconds += time;
             pool.spin_seconds += if label.kind == TimeKind::Spin { time } else { 0.0 };
             pool.ambiguous_seconds += if label.basis == Basis::AmbiguousPool { time } else { 0.0 };

@@ -5,13 +5,13 @@ use feedscope_profile::{
     WalkEnd,
 };
 
-use crate::cast::Cast;
-use crate::context::{self, Context, Marks, Nesting, RowBook, Zone};
+use crate::context::{self, Context, Nesting, RowBook, Starts, Zone};
 use crate::gpu::{self, GpuContext};
-use crate::loops::{self, CallTree};
+use crate::input::{self, CallTree};
 use crate::roles::{self, Seen};
 use crate::tags::{Tag, Tags};
-use crate::{Basis, Doubt, Label, Loop, Phase, Role, Row, RowId, Rules, TimeKind, infer, pools, truncated};
+use crate::trainers::Roles;
+use crate::{Basis, Label, Loop, Phase, Role, Row, RowId, Rules, TimeKind, infer, pools, truncated};
 
 /// Choices that change the rows.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -26,7 +26,7 @@ impl Options {
     /// The function and line that [`Options::next_batch`] names, if `profile` shows them to run.
     pub fn named_line(&self, profile: &Profile) -> Option<(FunctionId, u32)> {
         let (file, line) = self.next_batch.as_ref()?;
-        Some((loops::locate(profile, file, *line)?, *line))
+        Some((input::locate(profile, file, *line)?, *line))
     }
 }
 
@@ -41,10 +41,8 @@ pub struct Attribution {
     pub labels: Vec<Label>,
     /// The trainer that each thread works for, or stands beside. A trainer's is itself.
     pub serves: Table<ThreadId, Option<ThreadId>>,
-    /// The loops in which trainers take batches.
-    pub loops: Vec<Loop>,
-    /// The loops in which that could not be told.
-    pub doubts: Vec<Doubt>,
+    /// Each thread's loop. Only a trainer's has lines that get batches.
+    pub loops: Table<ThreadId, Loop>,
     /// The file and line of each rule of the user's that matches nothing.
     pub unused_rules: Vec<(String, usize)>,
     pub(crate) users: Table<FunctionId, bool>,
@@ -64,16 +62,16 @@ pub struct Attribution {
 pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribution {
     let tags = Tags::new(profile, rules);
     let mut book = RowBook::new(options.instances);
-    let mut contexts = context::of_stacks(profile, &tags, &Marks::default(), &mut book);
+    let mut contexts = context::of_stacks(profile, &tags, &Starts::default(), &mut book);
     let seen = roles::observe(profile, &contexts);
     let tree = CallTree::new(profile, &tags);
-    let found = loops::find(profile, &tags, &contexts, &seen, &tree, options.named_line(profile));
-    let cast = Cast::new(profile, &tags, &contexts, &seen, &found);
+    let loops = input::find(profile, &tags, &contexts, &seen, &tree, options.named_line(profile));
+    let roles = Roles::new(profile, &tags, &contexts, &seen, loops);
     // Rules alone have said who does what. Now the loops and workers that were found get their rows.
-    let marks = cast.marks(profile, &tags, &tree, &seen);
-    if !(marks.asking.is_empty() && marks.working.is_empty()) {
+    let starts = roles.starts(profile, &tags, &tree, &seen);
+    if !(starts.asking.is_empty() && starts.getters.is_empty() && starts.working.is_empty()) {
         book = RowBook::new(options.instances);
-        contexts = context::of_stacks(profile, &tags, &marks, &mut book);
+        contexts = context::of_stacks(profile, &tags, &starts, &mut book);
     }
     let operators = context::name_imported_steps(profile, &mut contexts, &mut book);
     let mut rows = book.finish();
@@ -81,7 +79,7 @@ pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribu
         rows[row].preprocessing = false;
     }
     let transfer = rows.iter().find(|(_, row)| row.name == Row::TRANSFER).map(|(id, _)| id);
-    let Cast { mut roles, serves, loops, doubts } = cast;
+    let Roles { mut roles, serves, loops } = roles;
     // A thread that runs the same code as workers is one too.
     for sample in profile.samples.iter().filter(|sample| contexts[sample.stack].working) {
         if roles[sample.thread] == Role::Other {
@@ -108,7 +106,6 @@ pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribu
         users: tags.users,
         serves,
         loops,
-        doubts,
         rows,
         roles,
         contexts,

@@ -9,11 +9,8 @@ use feedscope_profile::{
 use rustc_hash::{FxHashMap, FxHasher};
 
 use crate::context::Zone;
+use crate::thresholds::FAULTS_PER_SECOND;
 use crate::{Attribution, Basis, Label, Phase, Role, Row, RowId, TimeKind};
-
-/// The least that a line must fault, per second of its kernel time, for that time to be page faults.
-/// A fault takes from 0.25 to a few microseconds.
-const FAULTS_PER_SECOND: u128 = 100_000;
 
 /// Which verified samples may stand in for an unverified one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -87,7 +84,8 @@ fn in_kernel(profile: &Profile, stack: StackId) -> bool {
 pub(crate) fn unverified(profile: &Profile, attribution: &mut Attribution) {
     let roles = attribution.roles.clone();
     let wanted = |sample: &Sample| {
-        sample.python == PythonRead::Unverified && !matches!(roles[sample.thread], Role::Pool(_))
+        sample.python == PythonRead::Unverified
+            && !matches!(roles[sample.thread], Role::Pool(_) | Role::Device)
     };
     let missed: Vec<usize> =
         (0..profile.samples.len()).filter(|&index| wanted(&profile.samples[index])).collect();
@@ -209,7 +207,8 @@ pub(crate) fn native_rows(profile: &Profile, attribution: &mut Attribution) {
     }
 }
 
-/// An op is a step on a worker's thread. On any other it is one only if workers run it too.
+/// An op is a step on a worker's thread. On any other it is one only if workers run it too. A device's threads
+/// run nothing but the model.
 pub(crate) fn ops_of_the_model(profile: &Profile, attribution: &mut Attribution) {
     let mut of_pipeline = attribution.rows.map(|_| false);
     for (sample, label) in profile.samples.iter().zip(&attribution.labels) {
@@ -217,7 +216,8 @@ pub(crate) fn ops_of_the_model(profile: &Profile, attribution: &mut Attribution)
             attribution.roles[sample.thread] == Role::Worker || label.phase == Phase::Batch;
     }
     for (sample, label) in profile.samples.iter().zip(&mut attribution.labels) {
-        if attribution.contexts[sample.stack].loose_op && !of_pipeline[label.row] {
+        let on_device = attribution.roles[sample.thread] == Role::Device && label.row != RowId::START_UP;
+        if on_device || (attribution.contexts[sample.stack].loose_op && !of_pipeline[label.row]) {
             label.row = RowId::MODEL;
         }
     }

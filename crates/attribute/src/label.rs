@@ -145,6 +145,16 @@ pub enum Phase {
     Idle,
 }
 
+/// What the model is run for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// Its weights are updated.
+    Training,
+    /// They are not.
+    Evaluation,
+}
+
 /// What a thread that blocks in a queue, a future or the like waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Waiting {

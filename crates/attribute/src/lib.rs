@@ -6,12 +6,11 @@
 
 mod attribution;
 mod breakdown;
-mod cast;
 mod context;
 mod gpu;
 mod infer;
+mod input;
 mod label;
-mod loops;
 mod names;
 mod operators;
 mod pools;
@@ -19,6 +18,8 @@ mod roles;
 mod rules;
 mod stack_facts;
 mod tags;
+mod thresholds;
+mod trainers;
 mod truncated;
 mod user_code;
 
@@ -26,9 +27,10 @@ pub use attribution::{Attribution, Options, attribute};
 pub use breakdown::{Breakdown, breakdown};
 pub use gpu::GpuCall;
 pub use infer::fault_event;
-pub use label::{Basis, Label, Phase, Row, RowId, TimeKind, Waiting};
-pub use loops::{Doubt, Loop, Obstacle, Sign};
+pub use input::{InputLine, Loop, Sign};
+pub use label::{Basis, Label, Phase, Purpose, Row, RowId, TimeKind, Waiting};
 pub use operators::{Operator, operator_name, operators};
 pub use roles::Role;
 pub use rules::{Cause, During, Rules, RulesError};
 pub use stack_facts::LoaderKind;
+pub use thresholds::EXACT_WAIT;

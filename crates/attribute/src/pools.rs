@@ -11,16 +11,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::context::Zone;
 use crate::infer::mix;
+use crate::thresholds::{CHAIN, JUST_THEN, NEAR, RIVAL, RIVALS};
 use crate::{Attribution, Basis, Label, Phase, Role, RowId, TimeKind};
 
-/// How many frames from the first shared one tell one kind of work from another.
-const CHAIN: usize = 4;
-/// A starter's sample this near in time is preferred to a more similar one farther off.
-const NEAR: u64 = 1_000_000_000;
-/// Another thread seen at the same work this near in time could have started it too.
-const RIVAL: u64 = 100_000_000;
-/// A wait this near in time is taken to be at the same moment: short waits are stored as sums.
-const JUST_THEN: u64 = 10_000_000;
 /// The key of every sample of a thread that may start work, whatever it does.
 const ANYTHING: u64 = 0;
 /// The key of those that have a row.
@@ -83,7 +76,7 @@ pub(crate) fn charge(profile: &Profile, attribution: &mut Attribution) {
     }
     let serves: Table<ThreadId, Vec<Scope>> = (profile.threads.iter())
         .map(|(id, thread)| match attribution.roles[id] {
-            Role::Pool(_) => Vec::new(),
+            Role::Pool(_) | Role::Device => Vec::new(),
             Role::Feeder | Role::PinMemory => Vec::from_iter(wanted.get(&Scope::Creator(id)).copied()),
             _ => [Scope::Creator(id), Scope::Process(thread.process)]
                 .into_iter()
@@ -338,7 +331,7 @@ fn starter(
 /// Whether another thread was seen at the same work, in another row, at about the same time.
 fn has_rival(attribution: &Attribution, list: &[Start], at: usize) -> bool {
     let chosen = &list[at];
-    list[at.saturating_sub(4)..list.len().min(at + 5)].iter().any(|other| {
+    list[at.saturating_sub(RIVALS)..list.len().min(at + RIVALS + 1)].iter().any(|other| {
         other.thread != chosen.thread
             && other.distance(chosen.from) <= RIVAL
             && attribution.contexts[other.under].row != attribution.contexts[chosen.under].row

@@ -1,17 +1,18 @@
 //! What each thread is for, and what its stacks were ever seen to show. Thread names are inherited,
 //! and mislead.
 
-use feedscope_profile::{EventKind, ProcessId, Profile, SpanKind, StackId, Table, ThreadId, Wait};
+use feedscope_profile::{EventKind, MarkKind, ProcessId, Profile, SpanKind, StackId, Table, ThreadId, Wait};
 
 use crate::context::Context;
 use crate::rules::Duty;
 use crate::tags::RuleIndex;
-use crate::{Phase, RowId, Waiting};
+use crate::thresholds::PARKED;
+use crate::{Phase, Purpose, RowId, Waiting};
 
 /// What a thread is for.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Role {
-    /// It is the last to take batches, or runs the model.
+    /// It runs or dispatches the model. Where no model runs, it is the last to take batches.
     Trainer,
     /// It preprocesses for another thread, or takes batches and hands them on.
     Worker,
@@ -21,6 +22,8 @@ pub enum Role {
     PinMemory,
     /// It belongs to the named library's thread pool.
     Pool(String),
+    /// It runs the steps that an asynchronous framework hands to it.
+    Device,
     /// None of these.
     #[default]
     Other,
@@ -35,6 +38,7 @@ impl Role {
             Self::Feeder => "feeder",
             Self::PinMemory => "pin-memory",
             Self::Pool(name) => name,
+            Self::Device => "device",
             Self::Other => "other",
         }
     }
@@ -47,12 +51,19 @@ pub(crate) struct Seen {
     pub pool: Option<RuleIndex>,
     /// It asks a loader that a rule knows for batches.
     pub takes_batches: bool,
+    /// The probe marked its batches.
+    pub marked: bool,
     /// A trace shows it making batches.
     pub makes_batches: bool,
     pub runs_model: bool,
+    /// It runs a backward pass or an optimizer.
+    pub trains: bool,
+    /// It runs the code of a device's threads.
+    pub in_device: bool,
     pub runs_python: bool,
     /// It runs what is submitted to an executor or a process pool.
     pub runs_tasks: bool,
+    /// It passes things to another thread, and not only as a part of asking a loader.
     pub hands_over: bool,
     /// It has a row by some rule.
     pub has_row: bool,
@@ -64,10 +75,8 @@ pub(crate) struct Seen {
     pub paused: f64,
     /// All its nanoseconds, start-up and shutdown aside.
     pub total: f64,
-    /// Those of them in which it waited for room to pass something on.
-    pub backed_up: f64,
-    /// How many of its samples show it at work rather than parked.
-    pub spells: u64,
+    /// Whether any of its samples shows it at work rather than parked.
+    pub works: bool,
     /// When it last did something else than waiting for another thread.
     pub last_busy: u64,
 }
@@ -80,9 +89,11 @@ pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> 
         seen.pool = seen.pool.or(context.pool);
         seen.takes_batches |= context.phase == Phase::Batch;
         seen.runs_model |= context.row == RowId::MODEL;
+        seen.in_device |= context.in_device;
         seen.runs_python |= context.python.is_some();
         seen.runs_tasks |= context.in_task;
-        seen.hands_over |= context.waiting == Some(Waiting::HandOver);
+        seen.trains |= context.row == RowId::MODEL && context.purpose == Some(Purpose::Training);
+        seen.hands_over |= context.waiting == Some(Waiting::HandOver) && context.phase == Phase::None;
         let event = profile.events[sample.event].kind;
         if event == EventKind::Counter || [RowId::START_UP, RowId::SHUTDOWN].contains(&context.row) {
             continue;
@@ -93,10 +104,16 @@ pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> 
         seen.data += part(context.handles_data);
         seen.running += part(event == EventKind::Cpu);
         seen.paused += part(context.waiting.is_some());
-        seen.backed_up += part(context.waiting == Some(Waiting::HandOver) && event != EventKind::Cpu);
         if context.waiting.is_none() && !matches!(event, EventKind::Wait(Wait::Unknown | Wait::Lock)) {
             seen.last_busy = seen.last_busy.max(sample.time);
-            seen.spells += u64::from(event != EventKind::Wait(Wait::Core) && sample.weight < 1_000_000_000);
+            seen.works |= event != EventKind::Wait(Wait::Core) && sample.weight < PARKED;
+        }
+    }
+    for mark in &profile.marks {
+        let seen = &mut threads[mark.thread];
+        match mark.kind {
+            MarkKind::Optimizer | MarkKind::Backward => (seen.trains, seen.runs_model) = (true, true),
+            _ => (seen.marked, seen.takes_batches) = (true, true),
         }
     }
     for span in &profile.spans {

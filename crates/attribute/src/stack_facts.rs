@@ -1,9 +1,9 @@
 //! What attribution knows of one stack or thread, beyond its label.
 
-use feedscope_profile::{FrameId, FunctionId, Profile, StackId, ThreadId};
+use feedscope_profile::{FrameId, FunctionId, Profile, Sample, StackId, ThreadId};
 
 use crate::rules::{Duty, Kind};
-use crate::{Attribution, Cause, Waiting};
+use crate::{Attribution, Cause, Label, Phase, Purpose, Role, RowId, Waiting};
 
 /// A library's loader, as a rule names it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,6 +12,8 @@ pub struct LoaderKind {
     pub name: String,
     /// The argument that sets its number of workers.
     pub setting: Option<String>,
+    /// Whether each of its stages has that argument for itself.
+    pub stages: bool,
 }
 
 impl Attribution {
@@ -62,8 +64,36 @@ impl Attribution {
 
     /// The outermost known loader that `stack` asks.
     pub fn loader_kind(&self, stack: StackId) -> Option<LoaderKind> {
-        let rule = &self.rules.list[self.contexts[stack].loader? as usize];
-        Some(LoaderKind { name: rule.name.clone()?, setting: rule.setting.clone() })
+        self.loader_named(self.rules.list[self.contexts[stack].loader? as usize].name.as_ref()?)
+    }
+
+    /// The known loader called `name`.
+    pub fn loader_named(&self, name: &str) -> Option<LoaderKind> {
+        let mut rules = self.rules.list.iter().filter(|rule| rule.kind == Kind::Phase(Phase::Batch));
+        let rule = rules.find(|rule| rule.name.as_deref() == Some(name))?;
+        Some(LoaderKind { name: name.to_owned(), setting: rule.setting.clone(), stages: rule.stages })
+    }
+
+    /// What `stack` runs the model for, if one of its frames says so.
+    pub fn purpose(&self, stack: StackId) -> Option<Purpose> {
+        self.contexts[stack].purpose.filter(|_| self.contexts[stack].row != RowId::START_UP)
+    }
+
+    /// Whether `stack` traces or compiles the model.
+    pub fn is_compiling(&self, stack: StackId) -> bool {
+        self.contexts[stack].compiling
+    }
+
+    /// Whether `stack` calls a graph, which may get its own batches.
+    pub fn is_in_graph(&self, stack: StackId) -> bool {
+        self.contexts[stack].in_graph
+    }
+
+    /// Whether `sample` is work on the model that a trainer has handed to another thread. A pool that only
+    /// shares the trainer's own calls, as OpenMP's does, is no device.
+    pub fn is_device_work(&self, sample: &Sample, label: &Label) -> bool {
+        let handed = self.roles[sample.thread] == Role::Device || self.contexts[sample.stack].loose_op;
+        handed && label.row == RowId::MODEL && self.roles[sample.thread] != Role::Trainer
     }
 
     /// The known causes that `stack` shows, strongest rule first, each with its frame's node.

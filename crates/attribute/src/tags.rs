@@ -3,7 +3,7 @@
 use feedscope_profile::{ClassId, Frame, FrameId, FrameKind, FunctionId, Profile, StackId, Table};
 
 use crate::rules::{Duty, GpuRule, Kind, Matcher, Rule, Rules, Shape};
-use crate::{Phase, TimeKind, Waiting, names, user_code};
+use crate::{Phase, Purpose, TimeKind, Waiting, names, user_code};
 
 /// An index into the rules, strongest first.
 pub(crate) type RuleIndex = u32;
@@ -32,6 +32,9 @@ pub(crate) struct Tag {
     pub system: bool,
     pub plumbing: bool,
     pub backward: bool,
+    pub purpose: Option<Purpose>,
+    pub graph: bool,
+    pub device: bool,
     pub gpu: Option<GpuRule>,
     /// Some rule depends on having this frame as the caller.
     pub calls: bool,
@@ -65,13 +68,16 @@ impl Tag {
             Kind::Getter => self.getter = true,
             Kind::Shrink => self.shrinks = true,
             Kind::Library => {}
+            Kind::Device => self.device = true,
             Kind::Time(kind) => self.time = self.time.or(Some(kind)),
             Kind::Yield if self.time.is_none() => (self.time, self.yields) = (Some(TimeKind::Spin), true),
             Kind::Yield => {}
             Kind::System => self.system = true,
             Kind::Plumbing => self.plumbing = true,
             Kind::Gpu(part) => self.gpu = self.gpu.or(Some(part)),
-            Kind::Backward => self.backward = true,
+            Kind::Backward => (self.backward, self.purpose) = (true, Some(Purpose::Training)),
+            Kind::Purpose(purpose) => self.purpose = self.purpose.or(Some(purpose)),
+            Kind::Graph => self.graph = true,
         }
     }
 }
@@ -105,6 +111,7 @@ impl<'a> Tags<'a> {
             select(&|rule| {
                 rule.caller.is_none()
                     && rule.kind != Kind::Library
+                    && rule.threads.is_empty()
                     && rule.frame.matches_function(function, library)
             })
         });
@@ -130,6 +137,11 @@ impl<'a> Tags<'a> {
 
     pub fn rule(&self, index: RuleIndex) -> &'a Rule {
         &self.rules.list[index as usize]
+    }
+
+    /// Whether a rule says that threads of this `name` are a device's.
+    pub fn is_device(&self, name: &str) -> bool {
+        self.rules.list.iter().flat_map(|rule| &rule.threads).any(|pattern| pattern.matches(name))
     }
 
     /// The tag of `frame` when `caller` calls it.

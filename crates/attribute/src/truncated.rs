@@ -6,10 +6,8 @@
 use feedscope_profile::{EventKind, FrameId, FrameKind, Profile, Sample, StackId, WalkEnd};
 use rustc_hash::FxHashMap;
 
+use crate::thresholds::AGREEING;
 use crate::{Attribution, Basis, RowId};
-
-/// Of every ten whole stacks from a line, so many must agree.
-const AGREEING: u64 = 9;
 
 /// The whole stacks that go on into native code from one Python line.
 #[derive(Default)]

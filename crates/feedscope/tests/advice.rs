@@ -27,6 +27,12 @@ fn told(job: &str, sampler: Option<&str>, command: &[&str]) -> String {
         object.texts.extend(sampler.map(|class| (text::SAMPLER.into(), class.into())));
         object
     });
+    profile.marked = profile.marked.map(|marked| {
+        let mut marked = marked.clone();
+        marked.texts.remove(text::SAMPLER);
+        marked.texts.extend(sampler.map(|class| (text::SAMPLER.into(), class.into())));
+        marked
+    });
     let file = tempfile::NamedTempFile::new().unwrap();
     Writer::new(File::create(&file).unwrap()).unwrap().flush(&mut profile).unwrap();
     let output =

@@ -40,10 +40,14 @@ fn kept(run: &str) -> PathBuf {
     root(&format!("tests/recordings/causes/{run}.fsr"))
 }
 
-/// The JSON report, or the refusal.
 fn try_report(recording: &Path, rules: Option<&str>) -> Result<Value, String> {
+    feedscope("report", recording, rules)
+}
+
+/// The JSON answer, or the refusal.
+fn feedscope(verb: &str, recording: &Path, rules: Option<&str>) -> Result<Value, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_feedscope"));
-    command.args(["report", "--format", "json"]).arg(recording);
+    command.args([verb, "--format", "json"]).arg(recording);
     let file = tempfile::NamedTempFile::new().unwrap();
     if let Some(rules) = rules {
         fs::write(&file, rules).unwrap();
@@ -60,12 +64,21 @@ fn findings(recording: &Path) -> Vec<Value> {
     let gains: Vec<_> = findings.iter().filter_map(|it| it["speedup"].as_f64()).collect();
     assert!(gains.is_sorted_by(|a, b| a >= b), "{name}: not ranked by gain: {gains:?}");
     assert!(
-        report["loader"]["lost_share"].as_f64() < Some(0.1) || !gains.is_empty(),
+        report["loader"]["lost_share"].as_f64() < Some(0.1) || !findings.is_empty(),
         "{name}: no first step"
     );
-    for finding in findings.iter().filter(|it| !it["speedup"].is_null()) {
-        let (speedup, most) = (finding["speedup"].as_f64().unwrap(), finding["max_gain"].as_f64().unwrap());
-        assert!(speedup > 1.0 && 1.0 - 1.0 / speedup <= most + 1e-6 && most <= 1.0, "{name}: {finding}");
+    // `predict` works the ceiling out from the time lost alone, and no cure for the loader can pass it.
+    let answer = feedscope("predict", recording, None);
+    assert!(answer.is_ok() || gains.is_empty(), "{name}: gains {gains:?}, although {answer:?}");
+    let ceiling = answer.ok().and_then(|answer| answer["ceiling"].as_f64());
+    let of_loader =
+        |finding: &&Value| !["checkpoints", "preprocessing-in-loop"].iter().any(|id| finding["id"] == *id);
+    for finding in findings.iter().filter(of_loader) {
+        let speedup = finding["speedup"].as_f64();
+        assert!(
+            speedup.is_none_or(|speedup| speedup > 1.0 && Some(speedup / 1.1) <= ceiling),
+            "{name}: {finding} over {ceiling:?}"
+        );
     }
     findings
 }

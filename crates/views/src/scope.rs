@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::ops::Range;
 
-use feedscope_analysis::Subject;
+use feedscope_analysis::{Subject, run_extent};
 use feedscope_attribute::{Attribution, Label, Role, RowId};
 use feedscope_profile::{
     EventKind, Function, FunctionId, Gauge, Profile, Run, Sample, Span, SpanKind, StackId, Table, Thread,
@@ -85,6 +85,8 @@ pub struct Scope<'a> {
     pub attribution: &'a Attribution,
     /// The selected time. Without a limit it also takes samples just outside the runs.
     pub(crate) window: Range<u64>,
+    /// The part of it whose samples count, if that is only the trainers' run.
+    run: Option<Range<u64>>,
     threads: Table<ThreadId, bool>,
     rows: Table<RowId, bool>,
     code: Vec<CodeTest>,
@@ -99,6 +101,7 @@ impl<'a> Scope<'a> {
             profile,
             attribution,
             window: 0..u64::MAX,
+            run: None,
             threads: profile.threads.map(|_| true),
             rows: attribution.rows.map(|_| true),
             code: Vec::new(),
@@ -244,6 +247,34 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// This scope with only the samples of the trainers' run, unless that leaves none, or a time or the start-up was selected.
+    /// Traced calls, memory and the diagnosis are not narrowed.
+    pub fn in_the_run(self) -> Self {
+        let is_whole = !self.flags.iter().any(|flag| flag.starts_with("--from") || flag.starts_with("--to"));
+        let is_whole = is_whole
+            && !(self.names_transforms() && (self.rows[RowId::START_UP] || self.rows[RowId::SHUTDOWN]));
+        let run = is_whole.then(|| run_extent(self.subject())).flatten();
+        let narrowed = Self { run, ..self.clone() };
+        let has_samples = |metric: Metric| narrowed.samples(&metric).next().is_some();
+        if Metric::choose(self.profile, None).is_ok_and(has_samples) { narrowed } else { self }
+    }
+
+    /// This scope as it was before [`Scope::in_the_run`] narrowed it, if that did.
+    pub(crate) fn widened(&self) -> Option<Self> {
+        self.run.is_some().then(|| Self { run: None, ..self.clone() })
+    }
+
+    /// The part of [`Scope::period`] whose samples count.
+    pub(crate) fn sampled_period(&self) -> Range<u64> {
+        let (period, sampled) = (self.period(), self.sampled());
+        let start = period.start.max(sampled.start);
+        start..period.end.min(sampled.end).max(start)
+    }
+
+    fn sampled(&self) -> &Range<u64> {
+        self.run.as_ref().unwrap_or(&self.window)
+    }
+
     /// This scope without the rows that are no preprocessing.
     pub(crate) fn preprocessing_only(&self) -> Self {
         let rows = self.attribution.rows.iter().map(|(id, row)| self.rows[id] && row.preprocessing).collect();
@@ -265,6 +296,7 @@ impl<'a> Scope<'a> {
         let whole = Self::whole(self.profile, self.attribution);
         Self {
             window: self.window.clone(),
+            run: self.run.clone(),
             threads: self.threads.clone(),
             flags: self.flags.clone(),
             ..whole
@@ -299,9 +331,9 @@ impl<'a> Scope<'a> {
         start..runs().map(|run| run.end).max().unwrap_or(0).min(self.window.end).max(start)
     }
 
-    /// Whether `time` is selected.
+    /// Whether a sample at `time` counts.
     pub(crate) fn covers(&self, time: u64) -> bool {
-        self.window.contains(&time)
+        self.sampled().contains(&time)
     }
 
     /// Whether the selection is a stretch of time without CPU samples, in which threads were seen to wait.
@@ -358,7 +390,7 @@ impl<'a> Scope<'a> {
     /// Whether the sample at `index` is selected, whatever its event.
     pub(crate) fn keeps(&self, index: usize) -> bool {
         let (sample, label) = (&self.profile.samples[index], &self.attribution.labels[index]);
-        self.window.contains(&sample.time) && self.keeps_at_any_time(sample, label)
+        self.covers(sample.time) && self.keeps_at_any_time(sample, label)
     }
 
     fn keeps_at_any_time(&self, sample: &Sample, label: &Label) -> bool {
@@ -376,10 +408,10 @@ impl<'a> Scope<'a> {
 
     fn weight_in_window(&self, sample: &Sample) -> Option<u64> {
         if !matches!(self.profile.events[sample.event].kind, EventKind::Wait(_)) {
-            return self.window.contains(&sample.time).then_some(sample.weight);
+            return self.covers(sample.time).then_some(sample.weight);
         }
-        let end = sample.time.saturating_add(sample.weight).min(self.window.end);
-        end.checked_sub(sample.time.max(self.window.start)).filter(|&weight| weight > 0)
+        let end = sample.time.saturating_add(sample.weight).min(self.sampled().end);
+        end.checked_sub(sample.time.max(self.sampled().start)).filter(|&weight| weight > 0)
     }
 
     /// Sums the selected samples by `key`, in the order in which keys first occur. Views do their

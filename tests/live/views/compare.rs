@@ -98,7 +98,7 @@ fn traced_runs_compare_per_item() {
     save(&scratch, "plain", |_| 1.0);
     assert_has(
         &fail(&mut scratch.feedscope(&["diff", "old", "plain", "--basis", "item"])),
-        &["record --trace"],
+        &["record with the probe"],
     );
 }
 

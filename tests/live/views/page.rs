@@ -64,7 +64,7 @@ fn the_page_works_by_keyboard_in_light_and_dark() {
     need!(which("chromium"), "Chromium");
     let scratch = Scratch::default();
     let recording = job(10).save(&scratch, "run");
-    recording.read("report", &["--format", "html", "-o", "page.html"]);
+    recording.read("report", &["--from", "0", "--format", "html", "-o", "page.html"]);
     let (names, readout) = (texts("#rows .sortable th"), texts(".readout"));
     let background = "js:getComputedStyle(document.body).backgroundColor";
     #[rustfmt::skip]
@@ -79,7 +79,7 @@ fn the_page_works_by_keyboard_in_light_and_dark() {
         "scheme:light", background, "scheme:dark", background,
         "js:[...document.querySelectorAll('section:not([hidden]) svg')].map((chart) => chart.innerHTML.includes('NaN'))",
     ]);
-    let report = recording.report(&[]);
+    let report = recording.report(&["--from", "0"]);
     assert_eq!(seen[0][0], report["verdict"]);
     assert_eq!(seen[1], json!([report["total"]["value"], report["total"]["value"]]));
     assert_eq!(

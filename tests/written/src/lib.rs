@@ -8,8 +8,8 @@ mod pipeline;
 
 use feedscope_attribute::{Attribution, Options, Rules, attribute};
 use feedscope_profile::{
-    Builder, Class, Event, Frame, FrameId, FrameKind, Function, Library, Process, ProcessId, Profile,
-    PythonRead, Run, RunId, Sample, Thread, ThreadId, Wait,
+    Builder, Class, Event, Frame, FrameId, FrameKind, Function, Library, Mark, MarkKind, Marked, MarkedId,
+    Process, ProcessId, Profile, PythonRead, Run, RunId, Sample, Thread, ThreadId, Wait,
 };
 pub use pipeline::{Pipeline, Truth};
 
@@ -75,6 +75,43 @@ impl Job {
     pub fn wait(&mut self, thread: ThreadId, milliseconds: u64, wait: Wait, stack: &str) {
         self.sample(thread, Event::wait(wait), milliseconds * MS, stack);
         self.clocks[thread.0 as usize] += milliseconds * MS;
+    }
+
+    /// The milliseconds on `thread`'s clock.
+    pub fn now(&self, thread: ThreadId) -> u64 {
+        self.clocks[thread.0 as usize] / MS
+    }
+
+    /// A loader or an optimizer that the probe hooked in `thread`'s process.
+    pub fn hooked(&mut self, thread: ThreadId, kind: &str, numbers: &[(&str, i64)]) -> MarkedId {
+        let numbers = numbers.iter().map(|&(key, value)| (key.to_owned(), value)).collect();
+        let marked =
+            Marked { process: self.process_of(thread), kind: kind.into(), numbers, ..Marked::default() };
+        self.profile().marked.push(marked)
+    }
+
+    /// Marks a call of `source`, in which `thread` does `call`. Epochs and batches are numbered as the probe does.
+    pub fn mark(&mut self, thread: ThreadId, source: MarkedId, kind: MarkKind, call: impl FnOnce(&mut Self)) {
+        let start = self.clocks[thread.0 as usize];
+        call(self);
+        let (end, marks) = (self.clocks[thread.0 as usize], &mut self.builder.profile.marks);
+        let (epoch, number) =
+            marks.iter().rfind(|mark| mark.source == source).map_or((0, 0), |last| match kind {
+                MarkKind::EpochStart => (last.epoch + 1, 0),
+                _ => (last.epoch, if last.kind == kind { last.number + 1 } else { 0 }),
+            });
+        marks.push(Mark {
+            start,
+            end,
+            inside: end - start,
+            thread,
+            source,
+            kind,
+            epoch,
+            number,
+            calls: 1,
+            items: 0,
+        });
     }
 
     pub fn sample(&mut self, thread: ThreadId, event: Event, weight: u64, text: &str) -> &mut Sample {

@@ -45,11 +45,7 @@ pub struct Truth {
 }
 
 impl Job {
-    fn now(&self, thread: ThreadId) -> u64 {
-        self.clocks[thread.0 as usize] / MS
-    }
-
-    fn wait_until(&mut self, thread: ThreadId, time: u64, stack: &str) {
+    pub fn wait_until(&mut self, thread: ThreadId, time: u64, stack: &str) {
         if time > self.now(thread) {
             self.wait(thread, time - self.now(thread), Wait::Peer, stack);
         }

@@ -4,17 +4,10 @@ use feedscope_attribute::{GpuCall, RowId};
 
 use super::{Examination, Finding, Topic};
 use crate::gpu::{Idle, call_of};
-use crate::ledger::{Entry, Slot};
 use crate::model::Change;
 use crate::ratio;
-
-/// Idling of this share is worth looking into.
-const NOTABLE: f64 = 0.10;
-/// A model that launches for less of its time than this does its work on the CPU.
-const LAUNCHING: f64 = 0.05;
-/// What pinning saves of a copy, and fusing or replaying kernels of the model's time on the CPU. Both vary
-/// with the machine and the model, so gains are given as if the time were halved.
-const HALF: f64 = 0.5;
+use crate::thresholds::{HALF, LAUNCHING, NOTABLE};
+use crate::usage::{Entry, Slot};
 
 /// What keeps a GPU idle in the trainer's own step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,12 +37,12 @@ type Test<'a> = &'a dyn Fn(&Entry) -> bool;
 
 impl Examination<'_> {
     pub(super) fn on_the_gpu(&self) -> Vec<Finding> {
-        let Some(idle) = self.loader.gpu.filter(|it| 1.0 - it.busy >= NOTABLE) else { return Vec::new() };
+        let Some(idle) = self.loader.gpu.filter(|gpu| 1.0 - gpu.busy >= NOTABLE) else { return Vec::new() };
         [self.copies(idle), self.syncs(idle), self.launches(idle)].into_iter().flatten().collect()
     }
 
     fn share_of(&self, test: Test) -> f64 {
-        ratio(self.loader.ledger.total(test), self.loader.times.run_seconds)
+        ratio(self.loader.usage.total(test), self.loader.times.run_seconds)
     }
 
     fn is_in(&self, entry: &Entry, calls: &[GpuCall]) -> bool {
@@ -61,21 +54,21 @@ impl Examination<'_> {
     fn idling(&self, topic: GpuTopic, test: Test, cured: f64, most: f64) -> Option<Finding> {
         let share = Some(self.share_of(test)).filter(|share| *share > 0.0)?;
         let saving = |saved: f64| {
-            let cut = |it: &Entry| if test(it) { (saved / share).min(1.0) } else { 0.0 };
+            let cut = |entry: &Entry| if test(entry) { (saved / share).min(1.0) } else { 0.0 };
             self.finding(Topic::Gpu(topic), share, &Change { cut: Some(&cut), ..self.change() })
         };
         Some(Finding { max_gain: saving(most).max_gain, site: self.site(test), ..saving(cured) })
     }
 
     fn copies(&self, idle: Idle) -> Option<Finding> {
-        let [staged, blocked] =
-            [GpuCall::Copy, GpuCall::BlockingCopy].map(|call| self.share_of(&|it| self.is_in(it, &[call])));
+        let [staged, blocked] = [GpuCall::Copy, GpuCall::BlockingCopy]
+            .map(|call| self.share_of(&|entry| self.is_in(entry, &[call])));
         let (topic, cured) = if staged >= blocked {
             (GpuTopic::PageableCopies, HALF)
         } else {
             (GpuTopic::BlockingCopies, 1.0)
         };
-        let test = |it: &Entry| self.is_in(it, &[GpuCall::Copy, GpuCall::BlockingCopy]);
+        let test = |entry: &Entry| self.is_in(entry, &[GpuCall::Copy, GpuCall::BlockingCopy]);
         self.idling(topic, &test, cured * idle.for_copies, idle.for_copies)
     }
 
@@ -83,20 +76,21 @@ impl Examination<'_> {
     /// copy still stands between two steps' kernels.
     fn syncs(&self, idle: Idle) -> Option<Finding> {
         let overlap = (1.0 - idle.busy - idle.for_copies).max(0.0);
-        self.idling(GpuTopic::SyncEveryStep, &|it| self.is_in(it, &[GpuCall::Wait]), overlap, overlap)
+        self.idling(GpuTopic::SyncEveryStep, &|entry| self.is_in(entry, &[GpuCall::Wait]), overlap, overlap)
     }
 
     fn launches(&self, idle: Idle) -> Option<Finding> {
-        let drives = |it: &Entry| match call_of(self.attribution, it) {
+        let drives = |entry: &Entry| match call_of(self.attribution, entry) {
             Some(call) => matches!(call, GpuCall::Launch | GpuCall::Other),
-            None => it.slot == Slot::Step && it.row == RowId::MODEL,
+            None => entry.slot == Slot::Step && entry.row == RowId::MODEL,
         };
         let in_model = self.share_of(&drives);
-        let elsewhere = self
-            .share_of(&|it| it.slot == Slot::Step && !drives(it) && call_of(self.attribution, it).is_none());
+        let elsewhere = self.share_of(&|entry| {
+            entry.slot == Slot::Step && !drives(entry) && call_of(self.attribution, entry).is_none()
+        });
         // What nothing else can explain. Where the trainer waits for the GPU as long, it can keep ahead of it.
         let left = 1.0 - idle.busy - idle.for_data - idle.for_copies - elsewhere;
-        let waiting = self.share_of(&|it| self.is_in(it, &[GpuCall::Wait, GpuCall::Collective]));
+        let waiting = self.share_of(&|entry| self.is_in(entry, &[GpuCall::Wait, GpuCall::Collective]));
         let launching = self.diagnosis.trainers.first()?.gpu.as_ref()?.split.launching;
         (left >= NOTABLE.max(waiting) && launching >= LAUNCHING * in_model).then_some(())?;
         self.idling(GpuTopic::LaunchBound, &drives, left.min(HALF * in_model), left)

@@ -6,10 +6,9 @@ use feedscope_attribute::{Cause, During};
 use feedscope_profile::FrameKind;
 
 use super::{Examination, Finding, Topic};
-use crate::ledger::{Activity, Entry, Slot};
-
-/// A cause whose own stacks take this share of the time is worth its cure.
-const NOTABLE: f64 = 0.10;
+use crate::thresholds::NOTABLE;
+use crate::timeline::Activity;
+use crate::usage::{Entry, Slot};
 
 /// One rule, and the time that its stacks took.
 struct Seen<'a> {
@@ -21,44 +20,42 @@ struct Seen<'a> {
 impl Examination<'_> {
     /// The findings of known causes in the step or in loading, and the entries that they explain.
     pub(super) fn known(&self, part: During) -> (Vec<Finding>, BTreeSet<Entry>) {
-        let ledger = &self.loader.ledger;
-        let whole = if part == During::Step {
-            self.loader.times.run_seconds
-        } else {
-            ledger.total(Entry::is_loading)
-        };
+        let usage = &self.loader.usage;
+        let whole =
+            if part == During::Step { self.loader.times.run_seconds } else { usage.total(Entry::is_loading) };
         let mut by_id = BTreeMap::<&str, Vec<Seen>>::new();
         for seen in self.seen(part).into_iter().filter(|seen| self.fits_items(seen)) {
             by_id.entry(&seen.cause.id).or_default().push(seen);
         }
         let (mut findings, mut explained) = (Vec::new(), BTreeSet::<Entry>::new());
-        let total = |rules: &[Seen]| rules.iter().map(|it| it.seconds).sum::<f64>();
+        let total = |rules: &[Seen]| rules.iter().map(|rule| rule.seconds).sum::<f64>();
         let mut causes: Vec<_> = by_id.into_values().collect();
         causes.sort_by(|a, b| total(b).total_cmp(&total(a)));
         for rules in &causes {
             let Some(chief) = rules.iter().max_by(|a, b| a.seconds.total_cmp(&b.seconds)) else { continue };
             // What the cure of a larger cause removes is no finding of its own.
             let open = |entry: &Entry| !explained.contains(entry);
-            let own = |entry: &Entry| open(entry) && rules.iter().any(|it| it.entries.contains(entry));
-            if ledger.total(own) < NOTABLE * whole {
+            let own = |entry: &Entry| open(entry) && rules.iter().any(|rule| rule.entries.contains(entry));
+            if usage.total(own) < NOTABLE * whole {
                 continue;
             }
             let cured = |entry: &Entry| own(entry) || (open(entry) && self.is_cured(chief.cause, entry));
             let finding = self.cost(Topic::Known(chief.cause.clone()), &cured, chief.cause.remains);
             findings.push(Finding { site: self.site(&own), ..finding });
-            explained.extend(ledger.select(cured).map(|(entry, _)| *entry).collect::<Vec<_>>());
+            explained.extend(usage.select(cured).map(|(entry, _)| *entry).collect::<Vec<_>>());
         }
         (findings, explained)
     }
 
     /// Gives each entry of `part` to the strongest rule that its stack shows.
     fn seen(&self, part: During) -> Vec<Seen<'_>> {
-        let batch_size = self.loader.settings.as_ref().and_then(|it| it.batch_size).unwrap_or(0);
-        let in_part = |it: &Entry| match part {
+        let batch_size = self.loader.settings.as_ref().and_then(|settings| settings.batch_size).unwrap_or(0);
+        let in_part = |entry: &Entry| match part {
             During::Step => {
-                it.slot == Slot::Step && (it.activity == Activity::Running || it.activity.is_blocked())
+                entry.slot == Slot::Step
+                    && (entry.activity == Activity::Running || entry.activity.is_blocked())
             }
-            _ => it.is_loading(),
+            _ => entry.is_loading(),
         };
         let shown = |entry: &Entry| {
             let holds = |cause: &&Cause| {
@@ -74,18 +71,18 @@ impl Examination<'_> {
                 .find(holds)
         };
         let entries: Vec<_> =
-            self.loader.ledger.select(in_part).map(|(entry, time)| (entry, time, shown(entry))).collect();
+            self.loader.usage.select(in_part).map(|(entry, time)| (entry, time, shown(entry))).collect();
         // Waits and hidden kernel time have no native frames. They go with most of the samples of their line that do.
         let line = |entry: &Entry| self.attribution.python_frame(entry.python_stack()?);
         let mut walked = BTreeMap::<_, Vec<_>>::new();
         for (entry, time, cause) in
-            entries.iter().filter(|(it, ..)| it.under.is_none() && self.has_native_frames(it))
+            entries.iter().filter(|(entry, ..)| entry.under.is_none() && self.has_native_frames(entry))
         {
-            walked.entry(line(entry)).or_default().push((cause.map(|it| it.id.as_str()), *time));
+            walked.entry(line(entry)).or_default().push((cause.map(|cause| cause.id.as_str()), *time));
         }
         let usual = |times: Vec<(Option<&str>, f64)>| {
             let id = crate::heaviest(times)?.0?;
-            entries.iter().find_map(|it| it.2.filter(|cause| cause.id == id))
+            entries.iter().find_map(|shown| shown.2.filter(|cause| cause.id == id))
         };
         let of_lines: BTreeMap<_, _> = walked.into_iter().map(|(line, times)| (line, usual(times))).collect();
         let mut all = Vec::<Seen>::new();
@@ -98,7 +95,7 @@ impl Examination<'_> {
             let Some(cause) = cause.filter(|_| entry.under.is_none()).or_else(of_line).or(cause) else {
                 continue;
             };
-            let at = all.iter().position(|it| it.cause == cause).unwrap_or_else(|| {
+            let at = all.iter().position(|rule| rule.cause == cause).unwrap_or_else(|| {
                 all.push(Seen { cause, entries: BTreeSet::new(), seconds: 0.0 });
                 all.len() - 1
             });
@@ -125,7 +122,8 @@ impl Examination<'_> {
             return most.is_none();
         };
         let each =
-            self.loader.ledger.total(|it| seen.entries.contains(it) || self.is_cured(seen.cause, it)) / items;
+            self.loader.usage.total(|entry| seen.entries.contains(entry) || self.is_cured(seen.cause, entry))
+                / items;
         least.is_none_or(|least| each >= least) && most.is_none_or(|most| each <= most)
     }
 }

@@ -1,14 +1,16 @@
-//! Turns a change, or a part of the ledger, into a finding with its gain, its line and its code.
+//! Turns a change, or a part of the usage, into a finding with its gain, its line and its code.
 
 use feedscope_attribute::TimeKind;
 use feedscope_profile::{FrameKind, FunctionId, StackId};
 
 use super::{Examination, Finding, Site, Topic};
-use crate::ledger::{Activity, Entry, Slot};
 use crate::model::Change;
+use crate::thresholds::{MOST, STRAY};
+use crate::timeline::Activity;
+use crate::usage::{Entry, Slot};
 use crate::{heaviest, ratio};
 
-/// Chooses entries of the ledger.
+/// Chooses entries of the usage.
 pub(super) type Test<'a> = &'a dyn Fn(&Entry) -> bool;
 
 impl Examination<'_> {
@@ -44,29 +46,29 @@ impl Examination<'_> {
 
     /// A finding whose cure leaves `remains` of the time that passes `test`.
     pub(super) fn cost(&self, topic: Topic, test: Test, remains: f64) -> Finding {
-        let (ledger, time) = (&self.loader.ledger, self.loader.ledger.total(test));
+        let (usage, time) = (&self.loader.usage, self.loader.usage.total(test));
         let gain = |left: f64| {
             let cut = |entry: &Entry| if test(entry) { 1.0 - left } else { 0.0 };
             self.diagnosis.speedup(&Change { cut: Some(&cut), ..self.change() })
         };
-        let in_step = ledger.total(|it| test(it) && it.slot == Slot::Step) > 0.5 * time;
-        let whole = if in_step { self.loader.times.run_seconds } else { ledger.total(Entry::is_loading) };
-        let parts = || ledger.select(test);
-        let running =
-            parts().filter(|(it, _)| it.activity == Activity::Running && it.kind != TimeKind::Unknown);
-        let python =
-            parts().filter_map(|(it, time)| Some((self.attribution.python_frame(it.python_stack()?)?, time)));
-        let native = || parts().filter_map(|(it, time)| Some((self.native_function(it.stack?)?, time)));
-        let is_native = native().map(|(_, time)| time).sum::<f64>() > 0.5 * time;
+        let in_step = usage.total(|entry| test(entry) && entry.slot == Slot::Step) > MOST * time;
+        let whole = if in_step { self.loader.times.run_seconds } else { usage.total(Entry::is_loading) };
+        let parts = || usage.select(test);
+        let running = parts()
+            .filter(|(entry, _)| entry.activity == Activity::Running && entry.kind != TimeKind::Unknown);
+        let python = parts()
+            .filter_map(|(entry, time)| Some((self.attribution.python_frame(entry.python_stack()?)?, time)));
+        let native = || parts().filter_map(|(entry, time)| Some((self.native_function(entry.stack?)?, time)));
+        let is_native = native().map(|(_, time)| time).sum::<f64>() > MOST * time;
         let speedup = gain(remains);
         Finding {
             max_gain: Some(shortening(gain(0.0).max(speedup))),
             site: self.site(test),
             in_step,
-            row: most(parts().map(|(it, time)| (it.row, time))),
+            row: most(parts().map(|(entry, time)| (entry.row, time))),
             python: most(python.map(|(frame, time)| (self.profile.frames[frame].function, time))),
             native: most(native()).filter(|_| is_native),
-            kind: most(running.map(|(it, time)| (it.kind, time))),
+            kind: most(running.map(|(entry, time)| (entry.kind, time))),
             ..self.worth(topic, ratio(time, whole).min(1.0), speedup)
         }
     }
@@ -78,9 +80,9 @@ impl Examination<'_> {
             let frame = &self.profile.frames[self.attribution.users_frame(entry.python_stack()?)?];
             Some((frame.function, frame.line))
         };
-        let (ledger, profile) = (&self.loader.ledger, self.profile);
-        let seen = heaviest(ledger.select(test).filter_map(|(entry, time)| Some((line(entry)?, time))));
-        let own = seen.filter(|(_, time)| *time >= 0.02 * ledger.total(test));
+        let (usage, profile) = (&self.loader.usage, self.profile);
+        let seen = heaviest(usage.select(test).filter_map(|(entry, time)| Some((line(entry)?, time))));
+        let own = seen.filter(|(_, time)| *time >= STRAY * usage.total(test));
         own.map(|((function, line), _)| Site::new(profile, function, line)).or(self.loader.site.clone())
     }
 

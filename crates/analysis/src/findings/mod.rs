@@ -15,10 +15,8 @@ use feedscope_profile::{FrameId, FunctionId, Profile};
 
 pub use self::gpu::GpuTopic;
 pub use self::topic::Topic;
-use crate::{Diagnosis, Loader, Pattern, STARVED, Subject};
-
-/// A smaller speedup is not worth a change.
-const WORTHWHILE: f64 = 1.07;
+use crate::thresholds::{STARVED, WORTHWHILE};
+use crate::{Diagnosis, Loader, Pattern, Subject};
 
 /// A line of Python code.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +55,7 @@ pub struct Finding {
     pub topic: Topic,
     /// The name of the loader that it concerns.
     pub loader: Option<String>,
-    /// New throughput over old if the advice is followed. `None` if it is not about time.
+    /// New throughput over old if the advice is followed. `None` if it is not about time, or the model does not fit.
     pub speedup: Option<f64>,
     /// The share by which a run would shorten if the cause vanished altogether.
     pub max_gain: Option<f64>,
@@ -119,20 +117,28 @@ pub(crate) fn find(subject: Subject, diagnosis: &Diagnosis) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(trainer) = diagnosis.trainers.first() {
         let examine = |loader| Examination { profile, attribution, diagnosis, loader };
-        for it in trainer.loaders.iter().map(examine) {
-            findings.extend(it.in_the_step().into_iter().chain(it.on_the_gpu()));
-            if it.loader.times.starved_share() >= STARVED {
-                findings.extend(it.in_the_costs().into_iter().chain(it.in_the_structure()));
+        for case in trainer.loaders.iter().map(examine) {
+            findings.extend(case.in_the_step().into_iter().chain(case.on_the_gpu()));
+            if case.loader.times.held_share() * diagnosis.amplification() >= STARVED {
+                findings.extend(case.in_the_costs().into_iter().chain(case.in_the_structure()));
             }
         }
         findings.retain(Finding::is_worthwhile);
-        if trainer.times.starved_share() >= STARVED && findings.iter().all(|it| it.in_step) {
+        if diagnosis.times.starved_share().max(trainer.times.starved_share()) >= STARVED
+            && findings.iter().all(|finding| finding.in_step)
+        {
             findings.push(examine(trainer.worst_loader()).first_step());
         }
     }
     findings.sort_by(|a, b| b.speedup.unwrap_or(0.0).total_cmp(&a.speedup.unwrap_or(0.0)));
     let mut known = std::collections::BTreeSet::new();
     findings.retain(|finding| known.insert(finding.id().to_owned()));
+    // A model that cannot answer `predict` cannot say what a cure gains, or how a loader should be set up.
+    let is_modelled = |finding: &Finding| diagnosis.modelled(finding.loader.as_deref()).is_ok();
+    findings.retain(|finding| is_modelled(finding) || !finding.topic.rests_on_the_model());
+    for finding in findings.iter_mut().filter(|finding| !is_modelled(finding)) {
+        (finding.speedup, finding.max_gain) = (None, None);
+    }
     findings.extend(
         [Pattern::Leak, Pattern::CopyOnWrite]
             .into_iter()
@@ -143,7 +149,8 @@ pub(crate) fn find(subject: Subject, diagnosis: &Diagnosis) -> Vec<Finding> {
 
 /// The process whose memory grew fastest in the way of `pattern`.
 fn growth(subject: Subject, diagnosis: &Diagnosis, pattern: Pattern) -> Option<Finding> {
-    let alike = diagnosis.memory.processes.iter().enumerate().filter(|(_, it)| it.pattern == pattern);
+    let alike =
+        diagnosis.memory.processes.iter().enumerate().filter(|(_, process)| process.pattern == pattern);
     let (process, worst) =
         alike.clone().max_by(|a, b| a.1.growth_bytes_per_minute.total_cmp(&b.1.growth_bytes_per_minute))?;
     let frame = worst.culprit.as_ref().and_then(|culprit| subject.attribution.users_frame(culprit.stack));

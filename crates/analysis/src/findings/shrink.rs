@@ -5,18 +5,20 @@ use feedscope_profile::{FrameKind, StackId};
 use super::Examination;
 use super::measure::Test;
 use crate::heaviest;
-use crate::ledger::{Entry, Slot};
+use crate::usage::{Entry, Slot};
 
 impl Examination<'_> {
     /// The step that shrinks the data after the step that passes `test`: later in the same container, or on
     /// a later line of the same function.
     pub(super) fn later_shrink(&self, test: Test) -> Option<String> {
-        let (profile, ledger) = (self.profile, &self.loader.ledger);
+        let (profile, usage) = (self.profile, &self.loader.usage);
         let (costly, _) =
-            heaviest(ledger.select(test).filter_map(|(it, time)| Some((it.python_stack()?, time))))?;
+            heaviest(usage.select(test).filter_map(|(entry, time)| Some((entry.python_stack()?, time))))?;
         let python = |stack: StackId| {
             let frames = profile.frames_of(stack).into_iter().map(|id| profile.frames[id]);
-            frames.filter(|it| profile.functions[it.function].kind == FrameKind::Python).collect::<Vec<_>>()
+            frames
+                .filter(|frame| profile.functions[frame.function].kind == FrameKind::Python)
+                .collect::<Vec<_>>()
         };
         let shrinker = |stack: StackId| {
             profile.frames_of(stack).into_iter().find(|&frame| self.attribution.shrinks(frame))
@@ -42,6 +44,6 @@ impl Examination<'_> {
                 .filter(|name| *name == self.row_name(entry));
             later.then(|| (class.unwrap_or(&profile.function_of(shrink).name).clone(), time))
         };
-        heaviest(ledger.select(|it| it.slot == Slot::Make).filter_map(follows)).map(|(name, _)| name)
+        heaviest(usage.select(|entry| entry.slot == Slot::Make).filter_map(follows)).map(|(name, _)| name)
     }
 }

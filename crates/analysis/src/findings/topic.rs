@@ -66,6 +66,11 @@ pub enum Topic {
 }
 
 impl Topic {
+    /// Whether only the model says that it is a fault, rather than a cost that was measured.
+    pub(super) fn rests_on_the_model(&self) -> bool {
+        matches!(self, Self::TooFewWorkers { .. } | Self::NoPrefetch { .. } | Self::OrderedDelivery { .. })
+    }
+
     pub(super) fn id(&self) -> &str {
         match self {
             Self::Known(cause) => &cause.id,

@@ -6,13 +6,9 @@
 use feedscope_attribute::GpuCall;
 use feedscope_profile::GpuId;
 
-use crate::ledger::Books;
-use crate::{Loader, common, length};
-
-/// The seconds in a stretch. Shorter ones would suffer from the driver's lag and from few samples.
-const STRETCH: f64 = 1.0;
-/// With figures for less of the time than this, nothing is said.
-const COVERED: f64 = 0.5;
+use crate::thresholds::{COPIES_PER_WAIT, MOST, STRETCH};
+use crate::timeline::Timeline;
+use crate::{Loader, Subject, common, length};
 
 /// Shares of the time for which a GPU has figures.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -43,7 +39,7 @@ impl Tally {
         let idle = (self.all - self.busy).max(0.0);
         // A trainer that waits for results has emptied the queue before it asks for a batch. Otherwise it is
         // the copy that waits for the queue, and the GPU works through the wait for data first.
-        if self.waiting >= self.copying / 3.0 {
+        if self.waiting >= self.copying / COPIES_PER_WAIT {
             (idle.min(self.lost), (idle - self.lost).clamp(0.0, self.copying))
         } else {
             ((idle - self.copying).clamp(0.0, self.lost), idle.min(self.copying))
@@ -52,22 +48,29 @@ impl Tally {
 }
 
 /// The shares of `gpu` in the trainer's whole run, and in the turn of each of its `loaders`.
-pub(super) fn of(books: &Books, gpu: GpuId, loaders: &[Loader]) -> Option<(Idle, Vec<Option<Idle>>)> {
+pub(super) fn of(
+    subject: Subject,
+    timeline: &Timeline,
+    gpu: GpuId,
+    loaders: &[Loader],
+) -> Option<(Idle, Vec<Option<Idle>>)> {
     let (mut intervals, mut covered) = (Vec::new(), 0.0);
-    for (span, busy) in super::activity(books.profile, gpu, books.run) {
+    for (span, busy) in super::activity(subject.profile, gpu, &timeline.run) {
         let stretch = (covered / STRETCH) as usize;
         covered += length(&span);
         intervals.push((span, busy, stretch));
     }
     // For each stretch, the whole and then each loader.
     let mut stretches = vec![vec![Tally::default(); 1 + loaders.len()]; intervals.last()?.2 + 1];
-    for piece in &books.history.pieces {
-        let call = piece.sample.and_then(|at| books.attribution.gpu_call(books.profile.samples[at].stack));
-        let later = &intervals[intervals.partition_point(|it| it.0.end <= piece.span.start)..];
-        for (span, busy, stretch) in later.iter().take_while(|it| it.0.start < piece.span.end) {
-            let time = length(&common(span, &piece.span));
-            let lost = time * piece.lost.unwrap_or(0.0);
-            let places = loaders.iter().map(|it| (it.turn == piece.turn, it.index == piece.loader));
+    for slice in &timeline.own {
+        let call = subject.attribution.gpu_call(slice.stack);
+        let turn = timeline.turn_at(slice.time());
+        let later = &intervals[intervals.partition_point(|interval| interval.0.end <= slice.span.start)..];
+        for (span, busy, stretch) in later.iter().take_while(|interval| interval.0.start < slice.span.end) {
+            let time = length(&common(span, &slice.span));
+            let lost = time * slice.input.unwrap_or(0.0);
+            let places =
+                loaders.iter().map(|loader| (Some(loader.turn) == turn, loader.index == slice.loader));
             for (tally, (in_turn, asked)) in
                 stretches[*stretch].iter_mut().zip([(true, true)].into_iter().chain(places))
             {
@@ -86,16 +89,17 @@ pub(super) fn of(books: &Books, gpu: GpuId, loaders: &[Loader]) -> Option<(Idle,
         }
     }
     let shares = |at: usize, seconds: f64| {
-        let sum = |part: &dyn Fn(&Tally) -> f64| stretches.iter().map(|it| part(&it[at])).sum::<f64>();
-        let all = sum(&|it| it.all);
-        let (lost, for_data) = (sum(&|it| it.lost), sum(&|it| it.blame().0));
-        (all > COVERED * seconds).then(|| Idle {
-            busy: sum(&|it| it.busy) / all,
+        let sum =
+            |part: &dyn Fn(&Tally) -> f64| stretches.iter().map(|stretch| part(&stretch[at])).sum::<f64>();
+        let all = sum(&|tally| tally.all);
+        let (lost, for_data) = (sum(&|tally| tally.lost), sum(&|tally| tally.blame().0));
+        (all > MOST * seconds).then(|| Idle {
+            busy: sum(&|tally| tally.busy) / all,
             for_data: for_data / all,
-            for_copies: sum(&|it| it.blame().1) / all,
+            for_copies: sum(&|tally| tally.blame().1) / all,
             hidden: (lost - for_data).max(0.0) / all,
         })
     };
-    let each = loaders.iter().enumerate().map(|(at, it)| shares(at + 1, it.times.run_seconds));
-    Some((shares(0, length(books.run))?, each.collect()))
+    let each = loaders.iter().enumerate().map(|(at, loader)| shares(at + 1, loader.times.run_seconds));
+    Some((shares(0, length(&timeline.run))?, each.collect()))
 }

@@ -12,12 +12,11 @@ use feedscope_profile::{GpuId, ProcessId, Profile};
 pub use self::idle::Idle;
 pub use self::split::Split;
 pub(crate) use self::split::call_of;
-use crate::ledger::{Activity, Books, Slot};
 use crate::model::GpuLoad;
+use crate::thresholds::{FULL_QUEUE, NO_IDLING};
+use crate::timeline::{Activity, Timeline};
+use crate::usage::Slot;
 use crate::{Loader, Subject, Trainer, common, length, ratio};
-
-/// A GPU that is busy for this share of the time has a full queue, so that launches wait.
-const FULL: f64 = 0.9;
 
 /// How one trainer used its GPUs, from its first batch to its last.
 #[derive(Debug, Clone, Default)]
@@ -46,57 +45,59 @@ pub struct Device {
     pub trainer: Option<Split>,
 }
 
-/// Measures the trainer of `books`, and makes its GPU a resource of the models of its `loaders`.
-pub(crate) fn measure(books: &Books, loaders: &mut [Loader]) -> Option<GpuUse> {
-    let profile = books.profile;
-    let home = profile.threads[books.history.thread].process;
+/// Measures the trainer of `timeline`, and makes its GPU a resource of the models of its `loaders`.
+pub(crate) fn measure(subject: Subject, timeline: &Timeline, loaders: &mut [Loader]) -> Option<GpuUse> {
+    let profile = subject.profile;
+    let home = profile.threads[timeline.thread].process;
     let own: Vec<_> = profile.gpus.iter().filter(|(_, gpu)| gpu.processes.contains(&home)).collect();
-    let split = Split::of(books, loaders);
+    let split = Split::of(subject, timeline, loaders);
     if own.is_empty() && split.in_runtime() == 0.0 {
         return None;
     }
     let (mut devices, mut known) = (Vec::new(), Vec::new());
     for (id, gpu) in own {
-        let idle = idle::of(books, id, loaders);
+        let idle = idle::of(subject, timeline, id, loaders);
         devices.push(Device {
             gpu: id,
             rank: rank(profile, home),
-            busy_share: idle.as_ref().map(|it| it.0.busy),
-            idle_for_data_share: idle.as_ref().filter(|_| !gpu.shared).map(|it| it.0.for_data),
+            busy_share: idle.as_ref().map(|shares| shares.0.busy),
+            idle_for_data_share: idle.as_ref().filter(|_| !gpu.shared).map(|shares| shares.0.for_data),
             trainer: Some(split),
         });
-        known.extend(idle.map(|it| (it, gpu.shared)));
+        known.extend(idle.map(|shares| (shares, gpu.shared)));
     }
     let busiest = known.into_iter().max_by(|a, b| a.0.0.busy.total_cmp(&b.0.0.busy));
-    let (idle, by_loader) = busiest.filter(|(_, shared)| !shared).map(|(it, _)| it).unzip();
+    let (idle, by_loader) = busiest.filter(|(_, shared)| !shared).map(|(shares, _)| shares).unzip();
     for (loader, idle) in loaders.iter_mut().zip(by_loader.unwrap_or_default()) {
-        idle.into_iter().for_each(|idle| attach(books, loader, idle));
+        idle.into_iter().for_each(|idle| attach(subject, loader, idle));
     }
     Some(GpuUse { split, idle, peers: 0.0, devices })
 }
 
-fn attach(books: &Books, loader: &mut Loader, idle: Idle) {
+fn attach(subject: Subject, loader: &mut Loader, idle: Idle) {
     let times = &mut loader.times;
     times.hidden_share = Some(idle.hidden.min(times.lost_share.unwrap_or(0.0)));
-    let (ledger, model) = (&loader.ledger, &mut loader.fit.model);
+    let (usage, model) = (&loader.usage, &mut loader.fit.model);
     let (step, run) = (times.run_seconds / model.steps(), times.run_seconds);
     let in_call = |call| {
-        let running = ledger
-            .total(|it| it.activity == Activity::Running && call_of(books.attribution, it) == Some(call));
+        let running = usage.total(|entry| {
+            entry.activity == Activity::Running && call_of(subject.attribution, entry) == Some(call)
+        });
         ratio(running, run)
     };
     // The solver works out the wait for a core itself.
-    let queued = ratio(ledger.total(|it| it.slot == Slot::Step && it.activity == Activity::Core), run);
+    let queued =
+        ratio(usage.total(|entry| entry.slot == Slot::Step && entry.activity == Activity::Core), run);
     let busy = idle.busy.min(1.0 - times.starved_share());
     let otherwise = (1.0 - busy - times.starved_share() - queued).max(0.0);
-    model.gpu = GpuLoad { busy: busy * step, idle: otherwise * step };
+    model.gpu = GpuLoad { busy: busy * step, idle: otherwise * step, is_pool: false };
     // A trainer that runs ahead of the GPU waits only because it has time to spare.
     let copying = in_call(GpuCall::Copy) + in_call(GpuCall::BlockingCopy);
-    if idle.for_data < 0.02 {
-        let full_queue = if idle.busy >= FULL { in_call(GpuCall::Launch) } else { 0.0 };
+    if idle.for_data < NO_IDLING {
+        let full_queue = if idle.busy >= FULL_QUEUE { in_call(GpuCall::Launch) } else { 0.0 };
         model.shorten_step(((copying - idle.for_copies).max(0.0) + full_queue) * step);
     }
-    times.limit = Some(model.limit(Some(times.starved_share())));
+    times.limit = Some(model.limit_of(times));
     loader.gpu = Some(idle);
 }
 
@@ -105,28 +106,33 @@ fn attach(books: &Books, loader: &mut Loader, idle: Idle) {
 /// No stack tells waiting for a peer from waiting for one's own kernels, and NCCL's kernels count as busy
 /// while they wait. But ranks do equal work, so what one has more of than the least is waiting.
 pub(crate) fn compare_ranks(trainers: &mut [Trainer]) {
-    let mut ranks: Vec<_> = trainers.iter_mut().filter_map(|it| it.rank.and(it.gpu.as_mut())).collect();
-    let all_known = ranks.iter().all(|it| it.idle.is_some());
-    let held = |it: &GpuUse| match it.idle.filter(|_| all_known) {
+    let mut ranks: Vec<_> =
+        trainers.iter_mut().filter_map(|trainer| trainer.rank.and(trainer.gpu.as_mut())).collect();
+    let all_known = ranks.iter().all(|rank| rank.idle.is_some());
+    let held = |gpu: &GpuUse| match gpu.idle.filter(|_| all_known) {
         Some(idle) => idle.busy,
-        None => it.split.in_runtime() + it.split.collectives,
+        None => gpu.split.in_runtime() + gpu.split.collectives,
     };
-    for measure in [&held as &dyn Fn(&GpuUse) -> f64, &|it| it.split.collectives] {
-        let least = ranks.iter().map(|it| measure(it)).fold(f64::INFINITY, f64::min);
-        ranks.iter_mut().for_each(|it| it.peers = it.peers.max(measure(it) - least));
+    for measure in [&held as &dyn Fn(&GpuUse) -> f64, &|gpu| gpu.split.collectives] {
+        let least = ranks.iter().map(|rank| measure(rank)).fold(f64::INFINITY, f64::min);
+        ranks.iter_mut().for_each(|rank| rank.peers = rank.peers.max(measure(rank) - least));
     }
 }
 
 /// The GPUs of the selected processes, by rank. Those of no trainer are judged over all the selected time.
 pub(crate) fn devices(subject: Subject, trainers: &[Trainer]) -> Vec<Device> {
     let Subject { profile, window, threads, .. } = subject;
-    let mut all: Vec<_> =
-        trainers.iter().filter_map(|it| it.gpu.as_ref()).flat_map(|it| it.devices.clone()).collect();
-    let is_selected =
-        |process: &ProcessId| profile.threads.iter().any(|(id, it)| threads[id] && it.process == *process);
+    let mut all: Vec<_> = trainers
+        .iter()
+        .filter_map(|trainer| trainer.gpu.as_ref())
+        .flat_map(|gpu| gpu.devices.clone())
+        .collect();
+    let is_selected = |process: &ProcessId| {
+        profile.threads.iter().any(|(id, thread)| threads[id] && thread.process == *process)
+    };
     for (id, gpu) in profile.gpus.iter() {
         let Some(process) = gpu.processes.iter().copied().find(is_selected) else { continue };
-        if all.iter().all(|it| it.gpu != id) {
+        if all.iter().all(|device| device.gpu != id) {
             let sums =
                 activity(profile, id, window).map(|(span, busy)| (length(&span), length(&span) * busy));
             let busy_share = sums.reduce(|a, b| (a.0 + b.0, a.1 + b.1)).map(|(all, busy)| ratio(busy, all));
@@ -139,14 +145,14 @@ pub(crate) fn devices(subject: Subject, trainers: &[Trainer]) -> Vec<Device> {
             });
         }
     }
-    all.sort_by_key(|it| (it.rank, it.gpu));
+    all.sort_by_key(|device| (device.rank, device.gpu));
     all
 }
 
 /// The intervals of `gpu` within `period`, in order, each with the share of it that was busy.
 fn activity(profile: &Profile, gpu: GpuId, period: &Range<u64>) -> impl Iterator<Item = (Range<u64>, f64)> {
-    let own = profile.gpu_activity.iter().filter(move |it| it.gpu == gpu);
-    own.map(|it| (common(&(it.start..it.end), period), f64::from(it.busy)))
+    let own = profile.gpu_activity.iter().filter(move |interval| interval.gpu == gpu);
+    own.map(|interval| (common(&(interval.start..interval.end), period), f64::from(interval.busy)))
         .filter(|(span, _)| !span.is_empty())
 }
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use feedscope_attribute::{Attribution, GpuCall};
-use feedscope_profile::EventKind;
 use serde::Serialize;
 
-use crate::ledger::{Activity, Books, Entry, Slot};
-use crate::{Loader, common, extent, length, ratio};
+use crate::timeline::{Activity, Timeline};
+use crate::usage::{Entry, Slot};
+use crate::{Loader, Subject, common, length, ratio};
 
 /// Shares of a trainer's time. They add up to one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -36,19 +36,21 @@ pub(crate) fn call_of(attribution: &Attribution, entry: &Entry) -> Option<GpuCal
 }
 
 impl Split {
-    pub(super) fn of(books: &Books, loaders: &[Loader]) -> Self {
-        let Books { profile, attribution, history, run, .. } = *books;
+    pub(super) fn of(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> Self {
+        let Subject { profile, attribution, .. } = subject;
         let (mut calls, mut input, mut in_backward) = (BTreeMap::<_, f64>::new(), 0.0, 0.0);
         let mut turns = BTreeMap::new();
         for loader in loaders {
             input += loader.times.lost_seconds;
             turns.entry(loader.turn).or_insert(loader);
         }
-        for (entry, time) in turns.values().flat_map(|it| it.ledger.select(|it| it.slot == Slot::Step)) {
+        for (entry, time) in
+            turns.values().flat_map(|loader| loader.usage.select(|entry| entry.slot == Slot::Step))
+        {
             match call_of(attribution, entry) {
                 Some(call) => *calls.entry(call).or_default() += time,
                 None if entry.activity != Activity::Running
-                    && entry.stack.is_some_and(|it| attribution.is_backward(it)) =>
+                    && entry.stack.is_some_and(|stack| attribution.is_backward(stack)) =>
                 {
                     in_backward += time;
                 }
@@ -56,23 +58,19 @@ impl Split {
             }
         }
         // A backward pass on a GPU runs in a thread of autograd's, while the trainer sleeps.
-        let home = profile.threads[history.thread].process;
+        let home = profile.threads[timeline.thread].process;
         let mut stood_in = BTreeMap::<_, f64>::new();
-        for sample in profile.samples.iter().filter(|_| in_backward > 0.0) {
-            let beside = sample.thread != history.thread && profile.threads[sample.thread].process == home;
-            if beside
-                && profile.events[sample.event].kind == EventKind::Cpu
-                && attribution.is_backward(sample.stack)
-            {
-                let time = extent(profile, sample).map_or(0.0, |span| length(&common(&span, run)));
-                *stood_in.entry(attribution.gpu_call(sample.stack)).or_default() += time;
+        for slice in timeline.others.iter().filter(|slice| slice.activity == Activity::Running) {
+            if profile.threads[slice.thread].process == home && attribution.is_backward(slice.stack) {
+                let time = length(&common(&slice.span, &timeline.run));
+                *stood_in.entry(attribution.gpu_call(slice.stack)).or_default() += time;
             }
         }
         let scale = ratio(in_backward, stood_in.values().sum()).min(1.0);
         for (call, time) in stood_in.into_iter().filter_map(|(call, time)| Some((call?, time))) {
             *calls.entry(call).or_default() += scale * time;
         }
-        let whole: f64 = turns.values().map(|it| it.times.run_seconds).sum();
+        let whole: f64 = turns.values().map(|loader| loader.times.run_seconds).sum();
         let share = |call| ratio(calls.get(&call).copied().unwrap_or(0.0), whole);
         Self {
             input: ratio(input, whole).min(1.0),

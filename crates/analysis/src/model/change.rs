@@ -2,15 +2,8 @@
 
 use super::{Costs, Model};
 use crate::Loader;
-use crate::ledger::{Entry, Slot};
-
-/// What a batch costs the trainer to receive, and a worker to send, where the recording has no workers
-/// to tell: one small tensor through shared memory.
-const RECEIVING: f64 = 0.001;
-const SENDING: f64 = 0.002;
-/// Likewise what forking and joining one worker costs the trainer, and how long it takes to get going.
-const FORKING: f64 = 0.02;
-const LAUNCH: f64 = 0.02;
+use crate::thresholds::{FORKING, LAUNCH, RECEIVING, SENDING};
+use crate::usage::{Entry, Slot};
 
 /// The part of an entry's time that a change removes. It is negative for one that adds.
 pub(crate) type Cut<'a> = &'a dyn Fn(&Entry) -> f64;
@@ -45,14 +38,16 @@ impl Change<'_> {
     pub fn apply(&self, loader: &Loader, base: &Model, doubt: f64) -> Model {
         let mut model = base.clone();
         if let Some(cut) = self.cut {
-            let entries = loader.ledger.select(|_| true).map(|(entry, time)| (entry, time * cut(entry)));
+            let entries = loader.usage.select(|_| true).map(|(entry, time)| (entry, time * cut(entry)));
             let removed = Costs::of(entries).zip(loader.fit.per_second, |total, each| total * each);
             model.costs = model.costs.zip(removed, |cost, removed| (cost - removed).max(0.0));
             model.gpu = model.gpu.relieved(removed.step_cpu + removed.step_blocked);
             let left = |slot: Slot, part: f64| {
-                let all =
-                    loader.ledger.select(|it| it.slot == slot).map(|(entry, time)| (time, time * cut(entry)));
-                let (all, gone) = all.fold((0.0, 0.0), |sums, it| (sums.0 + it.0, sums.1 + it.1));
+                let all = loader
+                    .usage
+                    .select(|entry| entry.slot == slot)
+                    .map(|(entry, time)| (time, time * cut(entry)));
+                let (all, gone) = all.fold((0.0, 0.0), |sums, part| (sums.0 + part.0, sums.1 + part.1));
                 crate::ratio(part * all - gone, all - gone).clamp(0.0, 1.0)
             };
             model.sampler = (left(Slot::Serial, model.sampler.0), left(Slot::Turn, model.sampler.1));
@@ -62,6 +57,7 @@ impl Change<'_> {
             }
         }
         model.cores = self.cores.unwrap_or(model.cores);
+        model.serial_delay *= if self.undisturbed { 0.0 } else { (base.cores / model.cores).min(1.0) };
         if self.undisturbed || self.cores.is_some() {
             model.foreign = 0.0;
         }
@@ -76,10 +72,10 @@ impl Change<'_> {
     }
 
     fn set(&self, loader: &Loader, model: &mut Model, doubt: f64) {
-        let with_data = loader.times.workers - loader.workforce.exhausted;
+        let with_data = loader.times.workers - loader.worker_use.exhausted;
         let wanted = self.workers.or(self.resharded.then_some(loader.times.workers));
         if let Some(wanted) = wanted {
-            let workers = if loader.workforce.exhausted > 0 && !self.resharded {
+            let workers = if loader.worker_use.exhausted > 0 && !self.resharded {
                 wanted.min(with_data)
             } else {
                 wanted
@@ -106,7 +102,7 @@ impl Change<'_> {
 impl Model {
     fn set_workers(&mut self, loader: &Loader, workers: usize, doubt: f64) {
         let (before, costs) = (self.workers / loader.threads_each, &mut self.costs);
-        let restarts = loader.workforce.waves > 1 || before == 0;
+        let restarts = loader.worker_use.waves > 1 || before == 0;
         match (before, workers) {
             (0, 0) => {}
             (_, 0) => {
@@ -131,7 +127,7 @@ impl Model {
             _ => {}
         }
         self.workers = workers * loader.threads_each;
-        if let Some(gil) = self.gil.as_mut().filter(|_| !loader.workforce.threads) {
+        if let Some(gil) = self.gil.as_mut().filter(|_| !loader.worker_use.threads) {
             gil.locks = workers as f64;
         }
     }

@@ -6,28 +6,30 @@
 use feedscope_attribute::{Attribution, Row, TimeKind};
 
 use super::{Costs, Gil, Model};
-use crate::crew::Crew;
-use crate::ledger::{Activity, Entry, Ledger, Slot};
+use crate::thresholds::{
+    ALWAYS_WAITS, CROWDED, DEEPEST, EVEN, GIL_BEYOND_BYTECODE, GIL_QUEUE, HANDING_OUT, IDLE_IN_STEP,
+    MANY_CORES, MOST, MOST_TIMED, NOTABLE, SIBLING_YIELD, TIMED_BATCHES, UNCOUNTED_BATCHES, UNEVENNESS,
+    WAITS_AT_ALL, WORK_FACTOR,
+};
+use crate::timeline::Activity;
+use crate::usage::{Entry, Slot, Usage};
+use crate::workers::Workers;
 use crate::{Cpus, Settings, ratio};
-
-/// What a second hyperthread adds to a core, on the decoding and resampling that loaders do.
-const SIBLING_YIELD: f64 = 0.25;
-/// The share of their time for which even the busiest workers wait for their next indices.
-const HANDING_OUT: f64 = 0.01;
-/// The cores that are assumed of a recording that does not say.
-const MANY_CORES: f64 = 1024.0;
 
 /// One loader's measurements.
 pub(crate) struct Observed<'a> {
     pub attribution: &'a Attribution,
-    pub ledger: &'a Ledger,
-    pub crew: &'a Crew,
+    pub usage: &'a Usage,
+    pub threads: &'a Workers,
     pub cpus: &'a Cpus,
     pub settings: Option<&'a Settings>,
     /// The workers that had data.
     pub workers: usize,
     /// The trainer's time in the loader's turn.
     pub seconds: f64,
+    /// The parts of it in which threads that it hands its steps to worked, and that it lost to input.
+    pub device: f64,
+    pub lost: f64,
     pub epochs: usize,
     /// In all epochs, if they could be counted.
     pub batches: Option<f64>,
@@ -37,14 +39,14 @@ pub(crate) struct Observed<'a> {
     pub drained: bool,
 }
 
-/// A fitted model, and what turns the ledger's seconds into its costs.
+/// A fitted model, and what turns the usage's seconds into its costs.
 #[derive(Debug, Clone)]
 pub(crate) struct Fit {
     pub model: Model,
     pub per_second: Costs,
     /// The spread of batches' costs, where that was fitted.
     pub unevenness: Option<f64>,
-    /// How many batches' work the ledger holds.
+    /// How many batches' work the usage holds.
     pub made: f64,
     /// The part of the job's time by which the model is still off.
     pub misfit: f64,
@@ -81,11 +83,11 @@ fn solve_for(range: (f64, f64), target: f64, of: impl Fn(f64) -> f64) -> f64 {
 
 pub(crate) fn fit(seen: &Observed) -> Fit {
     let (mut model, mut per_second) = seen.measured();
-    let totals = Costs::of(seen.ledger.select(|_| true));
+    let totals = Costs::of(seen.usage.select(|_| true));
     let with_work =
         |model: &Model, factor: f64| Model { costs: model.costs.scale_work(factor), ..model.clone() };
-    let stalled = seen.ledger.total(|it| matches!(it.slot, Slot::Stall | Slot::Fill));
-    let starved = model.workers > 0 && stalled >= 0.05 * seen.seconds;
+    let stalled = seen.usage.total(|entry| matches!(entry.slot, Slot::Wait | Slot::Fill));
+    let starved = model.workers > 0 && stalled >= WAITS_AT_ALL * seen.seconds;
 
     // Workers run ahead, so the work between the first batch and the last is not that of as many batches.
     let (mut made, mut unevenness) = (model.steps(), None);
@@ -95,16 +97,17 @@ pub(crate) fn fit(seen: &Observed) -> Fit {
         (model.costs, made) = (totals.zip(*per_second, |total, each| total * each), now);
     };
     count_work(&mut model, &mut per_second);
-    if model.epochs > 1.0 && seen.crew.workers.as_ref().is_some_and(|it| it.waves > 1) {
-        let fill = seen.ledger.total(|it| it.slot == Slot::Fill) / (model.epochs - 1.0);
+    if model.epochs > 1.0 && seen.threads.main.as_ref().is_some_and(|stage| stage.waves > 1) {
+        let fill = seen.usage.total(|entry| entry.slot == Slot::Fill) / (model.epochs - 1.0);
         model.launch = (fill - model.solve().fill).max(0.0);
     }
     if starved && !model.in_turn {
         let on_demand = Model { prefetch: 0, ..model.clone() };
         let off = |model: &Model| (model.solve().total - seen.seconds).abs();
-        let idle = ratio(seen.ledger.total(|it| it.slot == Slot::Rest), seen.seconds * model.workers as f64);
+        let idle =
+            ratio(seen.usage.total(|entry| entry.slot == Slot::Rest), seen.seconds * model.workers as f64);
         let stepping = ratio(totals.step_cpu + totals.step_blocked, seen.seconds);
-        if off(&on_demand) < off(&model) && idle >= 0.6 * stepping {
+        if off(&on_demand) < off(&model) && idle >= IDLE_IN_STEP * stepping {
             model = on_demand;
         }
     }
@@ -117,12 +120,12 @@ pub(crate) fn fit(seen: &Observed) -> Fit {
             1.0 - ratio(outcome.busy, (outcome.total - outcome.between) * model.workers as f64)
         };
         let deviation =
-            solve_for((0.0, 3.0), seen.idle_share() - HANDING_OUT, |deviation| idle(uneven(deviation)));
+            solve_for(UNEVENNESS, seen.idle_share() - HANDING_OUT, |deviation| idle(uneven(deviation)));
         (model, unevenness) = (uneven(deviation), Some(deviation));
     }
     count_work(&mut model, &mut per_second);
     if starved {
-        let factor = solve_for((0.75, 1.35), seen.seconds, |factor| with_work(&model, factor).solve().total);
+        let factor = solve_for(WORK_FACTOR, seen.seconds, |factor| with_work(&model, factor).solve().total);
         (model, per_second) = (with_work(&model, factor), per_second.scale_work(factor));
     }
     model.first_fill = model.solve().fill;
@@ -136,59 +139,67 @@ pub(crate) fn fit(seen: &Observed) -> Fit {
 
 impl Observed<'_> {
     fn time(&self, slot: Slot, activity: Activity) -> f64 {
-        self.ledger.total(|it| it.slot == slot && it.activity == activity)
+        self.usage.total(|entry| entry.slot == slot && entry.activity == activity)
     }
 
     /// The share of their time within epochs for which the workers with data had nothing to do.
     fn idle_share(&self) -> f64 {
-        let [rest, work] = [Slot::Rest, Slot::Make].map(|slot| self.ledger.total(|it| it.slot == slot));
-        let alive = self.crew.workers.as_ref().map_or(0, |stage| stage.alive).max(self.workers);
+        let [rest, work] = [Slot::Rest, Slot::Make].map(|slot| self.usage.total(|entry| entry.slot == slot));
+        let alive = self.threads.main.as_ref().map_or(0, |stage| stage.alive).max(self.workers);
         let whole = (rest + work)
             .min(self.seconds * self.workers as f64)
             .max((rest + work) * ratio(self.workers as f64, alive as f64));
         (1.0 - ratio(work, whole)).max(0.0)
     }
 
-    /// The model as measured, and what turns the ledger's seconds into its costs.
+    /// The model as measured, and what turns the usage's seconds into its costs.
     fn measured(&self) -> (Model, Costs) {
         let epochs = self.epochs.max(1) as f64;
         // The steady state does not depend on how the work is cut into batches.
-        let batches =
-            (self.batches.unwrap_or(epochs * 200.0) / epochs).max(if self.epochs > 1 { 1.0 } else { 2.0 });
+        let batches = (self.batches.unwrap_or(epochs * UNCOUNTED_BATCHES) / epochs).max(if self.epochs > 1 {
+            1.0
+        } else {
+            2.0
+        });
         let (steps, turns) = (epochs * batches - 1.0, (epochs - 1.0).max(1.0));
-        let totals = Costs::of(self.ledger.select(|_| true));
+        let totals = Costs::of(self.usage.select(|_| true));
         let each = totals.zip(totals, |_, _| 1.0 / steps);
-        let per_second = Costs { turn_cpu: 1.0 / turns, turn_blocked: 1.0 / turns, ..each };
+        let per_second = Costs { turn_cpu: 1.0 / turns, turn_blocked: 1.0 / turns, stalls: 1.0, ..each };
         let costs = totals.zip(per_second, |total, each| total * each);
 
-        let in_turn = self.crew.workers.as_ref().is_none_or(|stage| stage.ruled);
+        let in_turn = self.threads.main.as_ref().is_none_or(|stage| stage.ruled);
         let setting = |of: fn(&Settings) -> Option<i64>| {
-            self.settings.and_then(of).and_then(|it| usize::try_from(it).ok())
+            self.settings.and_then(of).and_then(|settings| usize::try_from(settings).ok())
         };
         let part_of = |slot: Slot, row: &str| {
-            let in_row = |it: &Entry| it.slot == slot && self.attribution.rows[it.row].name == row;
+            let in_row = |entry: &Entry| entry.slot == slot && self.attribution.rows[entry.row].name == row;
             ratio(
-                self.ledger.total(in_row),
-                self.ledger.total(|it| it.slot == slot && it.row != feedscope_attribute::RowId::UNATTRIBUTED),
+                self.usage.total(in_row),
+                self.usage.total(|entry| {
+                    entry.slot == slot && entry.row != feedscope_attribute::RowId::UNATTRIBUTED
+                }),
             )
         };
         let waited = self.time(Slot::Make, Activity::Helpers);
         let cores = self.cpus.usable().unwrap_or(MANY_CORES);
         let stretch = 1.0 + ratio(self.time(Slot::Help, Activity::Core), totals.help_cpu);
-        let model = Model {
+        let mut model = Model {
             costs,
             workers: self.workers,
             in_turn,
-            prefetch: setting(|it| it.prefetch_factor).filter(|_| in_turn).unwrap_or(2).clamp(1, 64),
-            in_order: self.settings.and_then(|it| it.in_order).unwrap_or(true),
+            prefetch: setting(|settings| settings.prefetch_factor)
+                .filter(|_| in_turn)
+                .unwrap_or(2)
+                .clamp(1, DEEPEST),
+            in_order: self.settings.and_then(|settings| settings.in_order).unwrap_or(true),
             sizes: self.timed_sizes(&costs),
-            helper_width: if waited > 0.1 * totals.make_cpu {
+            helper_width: if waited > NOTABLE * totals.make_cpu {
                 (stretch * totals.help_cpu / waited).max(1.0)
             } else {
                 0.0
             },
             gil: self.gil(&totals),
-            relays: self.crew.relay.as_ref().map_or(1, |stage| stage.working) as f64,
+            relays: self.threads.relay.as_ref().map_or(1, |stage| stage.working) as f64,
             cores,
             siblings: self.cpus.siblings,
             sibling_yield: SIBLING_YIELD,
@@ -202,10 +213,27 @@ impl Observed<'_> {
             first_fill: f64::INFINITY,
             sampler: (part_of(Slot::Serial, Row::SAMPLER), part_of(Slot::Turn, Row::SAMPLER)),
             receiving: part_of(Slot::Serial, Row::TRANSFER),
+            serial_delay: ratio(self.time(Slot::Serial, Activity::Core), totals.serial_cpu),
             storage: ratio(self.time(Slot::Make, Activity::Io), totals.make_blocked),
-            pins: self.crew.relay.as_ref().is_some_and(|stage| stage.pins),
-            gpu: super::GpuLoad::default(),
+            pins: self.threads.relay.as_ref().is_some_and(|stage| stage.pins),
+            gpu: match self.device > 0.0 {
+                true => {
+                    let busy = self.device.min(self.seconds - self.lost);
+                    super::GpuLoad {
+                        busy: busy / steps,
+                        idle: (self.seconds - self.lost - busy) / steps,
+                        is_pool: true,
+                    }
+                }
+                false => super::GpuLoad::default(),
+            },
         };
+        // CPU time that was measured on hyperthreads is slowed already, and the solver would slow it again.
+        let running =
+            ratio(self.usage.total(|entry| entry.activity == Activity::Running), self.seconds).min(cores);
+        let per_second =
+            per_second.scale_cpu(if running > 1.0 { model.capacity(running) / running } else { 1.0 });
+        model.costs = totals.zip(per_second, |total, each| total * each);
         (model, per_second)
     }
 
@@ -213,51 +241,61 @@ impl Observed<'_> {
     fn timed_sizes(&self, costs: &Costs) -> Vec<f64> {
         let (own, make) =
             (costs.step_cpu + costs.step_blocked + costs.serial_cpu, costs.make_cpu + costs.make_blocked);
-        let shown = self.intervals.len() >= 8
+        let shown = self.intervals.len() >= TIMED_BATCHES
             && make > 0.0
-            && (self.workers == 0 || (self.workers == 1 && make > 1.3 * own));
+            && (self.workers == 0 || (self.workers == 1 && make > ALWAYS_WAITS * own));
         let overlapped = if self.workers == 0 { own } else { 0.0 };
         match shown {
             true => normalised(
-                self.intervals.iter().take(4096).map(|it| (it - overlapped).max(0.05 * make)).collect(),
+                self.intervals
+                    .iter()
+                    .take(MOST_TIMED)
+                    .map(|interval| (interval - overlapped).max(EVEN * make))
+                    .collect(),
             ),
-            false => spread_sizes(0.05),
+            false => spread_sizes(EVEN),
         }
     }
 
     fn gil(&self, totals: &Costs) -> Option<Gil> {
-        let stage = self.crew.workers.as_ref().filter(|it| it.in_trainer || it.alive > it.processes)?;
+        let stage =
+            self.threads.main.as_ref().filter(|stage| stage.in_trainer || stage.alive > stage.processes)?;
         stage.threads.iter().any(|&id| self.attribution.runs_python(id)).then_some(())?;
         let locks = stage.processes.max(1) as f64;
-        let in_python = |it: &Entry| {
-            it.slot == Slot::Make
-                && it.activity == Activity::Running
-                && matches!(it.kind, TimeKind::Interpreter | TimeKind::Gc)
+        let in_python = |entry: &Entry| {
+            entry.slot == Slot::Make
+                && entry.activity == Activity::Running
+                && matches!(entry.kind, TimeKind::Interpreter | TimeKind::Gc)
         };
-        let least = ratio(self.ledger.total(in_python), totals.make_cpu);
+        let least = ratio(self.usage.total(in_python), totals.make_cpu);
         let waiting = self.time(Slot::Make, Activity::Gil);
-        let busy = self.ledger.total(|it| it.slot == Slot::Make) / stage.working as f64;
+        let busy = self.usage.total(|entry| entry.slot == Slot::Make) / stage.working as f64;
         // While threads queue for the lock it is always held, so their CPU time says for what part of it.
-        let measured = stage.working as f64 > locks && waiting >= 0.15 * totals.make_cpu;
-        let held =
-            if measured { ratio(busy * locks, totals.make_cpu).min(1.0) } else { (1.3 * least).min(1.0) };
+        let measured = stage.working as f64 > locks && waiting >= GIL_QUEUE * totals.make_cpu;
+        let held = if measured {
+            ratio(busy * locks, totals.make_cpu).min(1.0)
+        } else {
+            (GIL_BEYOND_BYTECODE * least).min(1.0)
+        };
         Some(Gil { held, locks, measured })
     }
 
     /// Workers that wait for a core while the job leaves some unused share them with other programs.
     fn foreign(&self, cores: f64) -> f64 {
-        let total = |activity: Activity| self.ledger.total(|it| it.activity == activity);
+        let total = |activity: Activity| self.usage.total(|entry| entry.activity == activity);
         let (used, queued) =
             (ratio(total(Activity::Running), self.seconds), ratio(total(Activity::Core), self.seconds));
         let taken = cores - self.cpus.idle.map_or(used, |idle| idle + self.cpus.busy.unwrap_or(used));
-        let crowded =
-            used < 0.8 * cores && queued > 0.2 * used.max(1.0) && taken > 0.2 && self.cpus.throttled < 0.1;
+        let crowded = used < (1.0 - CROWDED) * cores
+            && queued > CROWDED * used.max(1.0)
+            && taken > CROWDED
+            && self.cpus.throttled < NOTABLE;
         match self.cpus.idle {
             _ if cores >= MANY_CORES => 0.0,
             _ if crowded => (cores * ratio(used + queued, used) - used - queued).max(0.0),
             // They may also hold most of the machine and leave our few threads alone.
             Some(idle)
-                if idle < 0.1 * cores && taken > (0.5 * cores).max(2.0) && self.cpus.quota.is_none() =>
+                if idle < NOTABLE * cores && taken > (MOST * cores).max(2.0) && self.cpus.quota.is_none() =>
             {
                 taken
             }

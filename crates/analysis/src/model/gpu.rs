@@ -9,6 +9,8 @@ pub(crate) struct GpuLoad {
     pub busy: f64,
     /// It idles for another reason than data. Only a change to the step shortens that.
     pub idle: f64,
+    /// It is no GPU, but the threads to which the framework hands the step.
+    pub is_pool: bool,
 }
 
 impl GpuLoad {

@@ -11,8 +11,10 @@ use serde::Serialize;
 pub(crate) use self::change::Change;
 pub(crate) use self::fit::{Fit, Observed, fit, spread_sizes};
 pub(crate) use self::gpu::GpuLoad;
-use crate::ledger::{Activity, Entry, Slot};
-use crate::{STARVED, ratio};
+use crate::thresholds::{BURST, FULL, IDLE_WORKERS, MOST, STARVED};
+use crate::timeline::Activity;
+use crate::usage::{Entry, Slot};
+use crate::{Times, ratio};
 
 /// Seconds of each kind of work: for a batch, or with `turn_` for an epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -25,10 +27,14 @@ pub(crate) struct Costs {
     pub make_blocked: f64,
     pub help_cpu: f64,
     pub side_cpu: f64,
+    /// That of other threads which work on the model.
+    pub beside_cpu: f64,
     /// The wall time of the busiest stage beside the workers.
     pub relay: f64,
     pub turn_cpu: f64,
     pub turn_blocked: f64,
+    /// Rare stalls, in the whole run.
+    pub stalls: f64,
 }
 
 impl Costs {
@@ -39,8 +45,11 @@ impl Costs {
             let running = entry.activity == Activity::Running;
             let blocked = entry.activity.is_blocked();
             let parts: &mut [&mut f64] = match entry.slot {
+                Slot::Stall => &mut [&mut sums.stalls],
+                _ if entry.activity == Activity::Core => &mut [],
+                Slot::Beside => &mut [&mut sums.beside_cpu],
                 Slot::Step if running => &mut [&mut sums.step_cpu],
-                Slot::Step if entry.activity != Activity::Core => &mut [&mut sums.step_blocked],
+                Slot::Step => &mut [&mut sums.step_blocked],
                 Slot::Serial if running => &mut [&mut sums.serial_cpu],
                 Slot::Serial => &mut [&mut sums.serial_blocked],
                 Slot::Turn if running => &mut [&mut sums.turn_cpu],
@@ -58,33 +67,28 @@ impl Costs {
         sums
     }
 
-    fn parts(&mut self) -> [&mut f64; 11] {
-        let Self {
-            step_cpu,
-            step_blocked,
-            serial_cpu,
-            serial_blocked,
-            make_cpu,
-            make_blocked,
-            help_cpu,
-            side_cpu,
-            relay,
-            turn_cpu,
-            turn_blocked,
-        } = self;
+    fn parts(&mut self) -> [&mut f64; 13] {
         [
-            step_cpu,
-            step_blocked,
-            serial_cpu,
-            serial_blocked,
-            make_cpu,
-            make_blocked,
-            help_cpu,
-            side_cpu,
-            relay,
-            turn_cpu,
-            turn_blocked,
+            &mut self.step_cpu,
+            &mut self.serial_cpu,
+            &mut self.make_cpu,
+            &mut self.help_cpu,
+            &mut self.side_cpu,
+            &mut self.beside_cpu,
+            &mut self.turn_cpu,
+            &mut self.step_blocked,
+            &mut self.serial_blocked,
+            &mut self.make_blocked,
+            &mut self.turn_blocked,
+            &mut self.relay,
+            &mut self.stalls,
         ]
+    }
+
+    /// With the parts that are CPU time multiplied by `factor`.
+    pub fn scale_cpu(mut self, factor: f64) -> Self {
+        self.parts().into_iter().take(7).for_each(|part| *part *= factor);
+        self
     }
 
     /// Each part combined with the same part of `other`.
@@ -108,7 +112,7 @@ impl Costs {
     }
 
     fn cpu(&self) -> f64 {
-        self.step_cpu + self.serial_cpu + self.make_cpu + self.help_cpu + self.side_cpu
+        self.step_cpu + self.serial_cpu + self.make_cpu + self.help_cpu + self.side_cpu + self.beside_cpu
     }
 }
 
@@ -164,6 +168,9 @@ pub(crate) struct Model {
     pub sampler: (f64, f64),
     /// The part of the serial work that is receiving batches.
     pub receiving: f64,
+    /// How long the trainer waits for a core, for each second of CPU in its serial work. Threads that hand a batch
+    /// back and forth queue behind each other more than their load alone would make them.
+    pub serial_delay: f64,
     /// The part of the workers' blocked time that is for storage.
     pub storage: f64,
     /// Whether the busiest other stage is the one that pins memory.
@@ -203,6 +210,10 @@ pub enum Limit {
     Ordering,
     /// Nothing is made while the trainer runs its step.
     NoPrefetch,
+    /// A few long stalls.
+    Stalls,
+    /// Workers take cores or the GIL from the step.
+    Contention,
     /// Nothing that was seen.
     Unexplained,
 }
@@ -216,7 +227,7 @@ impl Model {
     /// The share of its time that the trainer spends on getting batches.
     pub fn lost_share(&self) -> f64 {
         let speed =
-            if self.costs.step_cpu > 0.003 { self.pace(self.workers, true).speed.midpoint(1.0) } else { 1.0 };
+            if self.costs.step_cpu > BURST { self.pace(self.workers, true).speed.midpoint(1.0) } else { 1.0 };
         (1.0 - ratio(
             self.steps() * (self.costs.step_cpu / speed + self.costs.step_blocked).max(self.gpu.floor()),
             self.solve().total,
@@ -224,31 +235,46 @@ impl Model {
         .clamp(0.0, 1.0)
     }
 
+    /// What limits the job whose measured figures are `times`.
+    pub fn limit_of(&self, times: &Times) -> Limit {
+        match times.held_share() >= STARVED && times.starved_share() < STARVED {
+            true if times.contention_share >= Some(times.starved_share()) => Limit::Contention,
+            true => self.cause(times.starved_share()),
+            false => self.limit(Some(times.starved_share())),
+        }
+    }
+
     /// The resource that limits the job. `lost_share` is the measured one, where there is one.
     pub fn limit(&self, lost_share: Option<f64>) -> Limit {
-        /// A resource that is in use for this share of the time is saturated.
-        const FULL: f64 = 0.88;
+        match lost_share.unwrap_or_else(|| self.lost_share()) {
+            lost if lost >= STARVED => self.cause(lost),
+            _ if !self.gpu.is_pool && self.gpu.busy * self.steps() >= FULL * self.solve().total => Limit::Gpu,
+            _ => Limit::Trainer,
+        }
+    }
+
+    /// Why the trainer loses `lost_share` of its time.
+    pub fn cause(&self, lost_share: f64) -> Limit {
         let (outcome, costs) = (self.solve(), &self.costs);
         let per_batch = |seconds: f64| seconds * self.steps();
-        let (steady, serial) =
-            (outcome.total - outcome.between, per_batch(costs.serial_cpu + costs.serial_blocked));
-        let lost = outcome.total * lost_share.unwrap_or_else(|| self.lost_share());
+        let (steady, serial) = (
+            outcome.total - outcome.between - costs.stalls,
+            per_batch(costs.serial_cpu + costs.serial_blocked),
+        );
+        let most = MOST * outcome.total * lost_share;
         let used = |seconds: f64, units: f64| ratio(per_batch(seconds), steady * units);
         let busy = ratio(outcome.busy, steady * self.workers as f64);
-        let cores = self.capacity(self.cores) * ratio(self.cores, self.cores + self.foreign).max(0.5);
+        let cores = self.capacity(self.cores) * ratio(self.cores, self.cores + self.foreign).max(MOST);
         let turn = (self.epochs - 1.0) * (costs.turn_cpu + costs.turn_blocked);
         match () {
-            _ if lost < STARVED * outcome.total && per_batch(self.gpu.busy) >= FULL * outcome.total => {
-                Limit::Gpu
-            }
-            _ if lost < STARVED * outcome.total => Limit::Trainer,
-            _ if self.lost_share() * outcome.total < 0.5 * lost => Limit::Unexplained,
-            _ if self.sampler.0 * serial + self.sampler.1 * turn >= 0.5 * lost => Limit::Sampler,
-            _ if outcome.between >= 0.5 * lost && (self.workers > 0 || turn >= 0.5 * lost) => Limit::Epochs,
-            _ if serial >= 0.5 * lost && self.receiving >= 0.5 => Limit::Transfer,
-            _ if serial >= 0.5 * lost => Limit::Unexplained,
+            _ if self.lost_share() < MOST * lost_share => Limit::Unexplained,
+            _ if costs.stalls >= most => Limit::Stalls,
+            _ if self.sampler.0 * serial + self.sampler.1 * turn >= most => Limit::Sampler,
+            _ if outcome.between >= most && (self.workers > 0 || turn >= most) => Limit::Epochs,
+            _ if serial >= most && self.receiving >= MOST => Limit::Transfer,
+            _ if serial >= most && self.workers > 0 => Limit::Unexplained,
             _ if self.workers == 0 => Limit::NoWorkers,
-            _ if used(costs.relay, self.relays) >= FULL.max(busy - 0.05) => {
+            _ if used(costs.relay, self.relays) >= FULL.max(busy) => {
                 if self.pins {
                     Limit::PinMemory
                 } else {
@@ -257,14 +283,14 @@ impl Model {
             }
             _ if self.gil.is_some_and(|gil| {
                 self.workers as f64 > gil.locks
-                    && used(gil.held * costs.make_cpu, gil.locks) >= FULL * busy.max(0.5)
+                    && used(gil.held * costs.make_cpu, gil.locks) >= FULL * busy.max(MOST)
             }) =>
             {
                 Limit::Gil
             }
             _ if used(costs.cpu(), cores) >= FULL => Limit::Cores,
-            _ if busy < 0.75 && self.prefetch == 0 => Limit::NoPrefetch,
-            _ if busy < 0.75 && self.in_turn && self.in_order && self.workers > 1 => Limit::Ordering,
+            _ if busy < IDLE_WORKERS && self.prefetch == 0 => Limit::NoPrefetch,
+            _ if busy < IDLE_WORKERS && self.in_turn && self.in_order && self.workers > 1 => Limit::Ordering,
             _ if self.storage * costs.make_blocked > costs.make_cpu => Limit::Storage,
             _ => Limit::Workers,
         }

@@ -8,11 +8,7 @@ use std::collections::VecDeque;
 
 use super::Model;
 use crate::ratio;
-
-/// More batches than this only repeat the steady state.
-const MOST_BATCHES: usize = 240;
-/// A burst this short runs at once, since the scheduler favours a thread that has slept.
-const BURST: f64 = 0.003;
+use crate::thresholds::{BURST, EDGE, MOST_BATCHES, MOST_EPOCHS, ROUNDS_OF_WORKERS};
 
 /// Where the time of a run goes, in seconds from its first batch to its last.
 #[derive(Debug, Clone, Copy, Default)]
@@ -52,9 +48,13 @@ impl Model {
         let under_gil =
             self.gil.map_or(0.0, |gil| gil.held * costs.make_cpu * workers / gil.locks.min(workers).max(1.0));
         let batch = |speed: f64| (in_line / speed + costs.make_blocked).max(under_gil / speed).max(1e-9);
+        // Threads that work on the model do so during the step, or all along if it is handed to them.
+        let step = (costs.step_cpu + costs.step_blocked).max(self.gpu.floor());
+        let beside = if trainer_runs || self.gpu.is_pool { ratio(costs.beside_cpu, step) } else { 0.0 };
         let runnable = |speed: f64| {
             workers * (costs.make_cpu + costs.help_cpu + costs.side_cpu) / speed / batch(speed)
                 + f64::from(u8::from(trainer_runs))
+                + beside
                 + self.foreign
         };
         // The slower threads run, the more of them are runnable at a time. This settles from above.
@@ -69,11 +69,11 @@ impl Model {
     pub(crate) fn solve(&self) -> Outcome {
         let batches = (self.batches.round() as usize).max(1);
         let played = if self.cold {
-            batches.min(MOST_BATCHES.max(8 * self.workers))
+            batches.min(MOST_BATCHES.max(ROUNDS_OF_WORKERS * self.workers))
         } else {
-            MOST_BATCHES.max(8 * self.workers)
+            MOST_BATCHES.max(ROUNDS_OF_WORKERS * self.workers)
         };
-        let rounds = (MOST_BATCHES / played).clamp(1, 24);
+        let rounds = (MOST_BATCHES / played).clamp(1, MOST_EPOCHS);
         let paces: Vec<_> =
             (0..=self.workers.max(1)).map(|busy| [false, true].map(|runs| self.pace(busy, runs))).collect();
         let mut mean = Outcome::default();
@@ -100,7 +100,7 @@ impl Model {
         let Outcome { total, between, fill, made, busy } = mean;
         let moved_ahead = if self.cold { (fill / rounds - self.first_fill).max(0.0) } else { 0.0 };
         Outcome {
-            total: total / rounds + moved_ahead,
+            total: total / rounds + moved_ahead + self.costs.stalls,
             between: between / rounds,
             fill: fill / rounds,
             made: made / rounds,
@@ -111,7 +111,7 @@ impl Model {
 
 /// Two batches, whole rounds of workers apart, between which neither the start nor the end shows.
 fn steady_part(batches: usize, workers: usize) -> (usize, usize) {
-    let (from, to) = (batches / 6, batches - 1 - batches / 6);
+    let (from, to) = (batches / EDGE, batches - 1 - batches / EDGE);
     match (to - from) / workers {
         0 => (0, batches - 1),
         rounds => (from, from + rounds * workers),
@@ -171,12 +171,12 @@ impl<'a> Play<'a> {
                     None => _ = self.advance(f64::INFINITY, false),
                 }
             };
-            self.spend(model.costs.serial_cpu, model.costs.serial_blocked);
+            self.spend(model.costs.serial_cpu, model.costs.serial_blocked, model.serial_delay);
             if ahead > 0 {
                 self.ask(server);
             }
             marks.push(self.now);
-            self.spend(model.costs.step_cpu, model.costs.step_blocked);
+            self.spend(model.costs.step_cpu, model.costs.step_blocked, 0.0);
         }
         marks
     }
@@ -189,12 +189,13 @@ impl<'a> Play<'a> {
         }
     }
 
-    /// The trainer computes and then blocks, while the workers go on.
-    fn spend(&mut self, cpu: f64, blocked: f64) {
+    /// The trainer computes and then blocks, while the workers go on. It waits for a core for at least `delay` times its CPU time.
+    fn spend(&mut self, cpu: f64, blocked: f64, delay: f64) {
         for (mut left, runs) in [(cpu, true), (blocked, false)] {
             let slowed = runs && cpu > BURST;
             while left > 1e-12 {
                 let speed = if slowed { self.paces[self.at_work()][1].speed } else { 1.0 };
+                let speed = if runs { f64::min(speed, 1.0 / (1.0 + delay)) } else { speed };
                 let limit = left / speed;
                 let passed = self.advance(limit, runs);
                 left = if passed >= limit { 0.0 } else { left - passed * speed };

@@ -1,8 +1,8 @@
 //! Stalls, their patterns, and changes of speed.
 
 use feedscope_analysis::Cost;
-use feedscope_profile::Wait;
 use feedscope_profile::keys::fact;
+use feedscope_profile::{MarkKind, Wait};
 use feedscope_written::{COMPOSE, FETCH, Job, MODEL, MS, NEXT, WORKER};
 
 use crate::Diagnose;
@@ -15,13 +15,15 @@ fn job(batches: u64, more: impl Fn(u64) -> Option<(u64, &'static str)>) -> Job {
     let trainer = job.process(None);
     let [worker, idler] = [0; 2].map(|_| job.process(Some(trainer)));
     job.wait(idler, 1000 * batches, Wait::Peer, &format!("{WORKER};get@multiprocessing/queues.py"));
+    let loader = job.hooked(trainer, "DataLoader", &[]);
     for batch in 0..batches {
         job.run(worker, 30, &format!("{FETCH};{COMPOSE};crop@mine.py"));
         let (extra, name) = more(batch).unwrap_or((0, ""));
         if extra > 0 {
             job.wait(worker, extra, Wait::Io, &format!("{FETCH};{COMPOSE};{name}@mine.py+3"));
         }
-        job.wait(trainer, if batch == 0 { 30 } else { 10 } + extra, Wait::Peer, NEXT);
+        let waiting = if batch == 0 { 30 } else { 10 } + extra;
+        job.mark(trainer, loader, MarkKind::Batch, |job| job.wait(trainer, waiting, Wait::Peer, NEXT));
         job.wait(trainer, 20, Wait::Sleep, &MODEL.replace("train.py", "train.py+1"));
     }
     job

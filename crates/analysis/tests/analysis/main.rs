@@ -7,6 +7,7 @@ mod predictions;
 mod robustness;
 mod shared_cpus;
 mod statistics;
+mod timeline;
 
 use feedscope_analysis::{Diagnosis, Subject, diagnose};
 use feedscope_written::Job;

@@ -1,7 +1,7 @@
 //! No profile, however odd, makes an analysis panic or leave its range.
 
 use feedscope_attribute::{Rules, breakdown, operators};
-use feedscope_profile::{Event, EventId, Gauge, PythonRead, Wait, keys};
+use feedscope_profile::{Event, EventId, Gauge, Mark, MarkKind, PythonRead, Wait, keys};
 use feedscope_written::{COMPOSE, FETCH, Job, MODEL, NEXT};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -23,6 +23,15 @@ const FRAMES: [&str; 12] = [
     "k:[kernel]",
 ];
 
+const KINDS: [MarkKind; 6] = [
+    MarkKind::EpochStart,
+    MarkKind::Batch,
+    MarkKind::EpochEnd,
+    MarkKind::Failure,
+    MarkKind::Optimizer,
+    MarkKind::Backward,
+];
+
 proptest! {
     #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
@@ -30,7 +39,7 @@ proptest! {
     fn any_profile_is_analysed(samples in prop::collection::vec(
         (0..4usize, 0..5usize, prop::collection::vec(0..FRAMES.len(), 1..4), amount(), amount(), any::<bool>()),
         0..60,
-    )) {
+    ), marks in prop::collection::vec((0..2usize, 0..6usize, 0..2u32, amount(), amount(), amount()), 0..30)) {
         let mut job = Job::new();
         job.fact(keys::fact::CPUS, "2");
         let trainer = job.process(None);
@@ -46,9 +55,24 @@ proptest! {
             let process = job.process_of(threads[thread]);
             job.profile().gauges.push(Gauge { time, process, name, value: weight });
         }
+        let sources = [0; 2].map(|_| job.hooked(trainer, "DataLoader", &[]));
+        for (source, kind, epoch, start, inside, number) in marks {
+            let (source, kind, end) = (sources[source], KINDS[kind], start.saturating_add(inside));
+            let mark = Mark { start, end, inside: end - start, thread: trainer, source, kind, epoch, number, calls: 1, items: number };
+            job.profile().marks.push(mark);
+        }
         let (attribution, diagnosis) = (job.attribute(), job.diagnose());
-        prop_assert!(diagnosis.times.wait_share.is_none_or(|share| (0.0..=1.0).contains(&share)));
-        prop_assert!(diagnosis.findings.iter().filter_map(|finding| finding.max_gain).all(|gain| (0.0..=1.0).contains(&gain)));
+        for trainer in &diagnosis.trainers {
+            let (run, times) = (trainer.timeline.run(), &trainer.times);
+            let seconds = (run.end - run.start) as f64 / 1e9;
+            let is_near = |found: f64, real: f64| (found - real).abs() <= 1e-6 * real.max(1.0);
+            // Samples overlap here as no thread's can, so more than the run may seem lost.
+            let spent: f64 = trainer.budget.iter().map(|spent| spent.seconds).sum();
+            prop_assert!((spent >= times.run_seconds * (1.0 - 1e-6) && (spent < seconds || is_near(spent, seconds))) || trainer.timeline.between(&[0, u64::MAX])[0].lost_seconds > seconds, "{:?} of {} s", trainer.budget, seconds);
+            prop_assert!(times.run_seconds <= seconds * (1.0 + 1e-9) && times.wait_seconds <= times.lost_seconds * (1.0 + 1e-9), "{:?}", times);
+        }
+        let mut gains = diagnosis.findings.iter().filter_map(|finding| finding.speedup);
+        prop_assert!(gains.all(|speedup| speedup.is_finite() && speedup >= 1.0), "{:?}", diagnosis.findings);
         let profile = &*job.profile();
         for (sample, label) in profile.samples.iter().zip(&attribution.labels) {
             prop_assert!(!label.tower(profile, sample.stack).is_empty());

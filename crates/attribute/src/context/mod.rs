@@ -12,7 +12,7 @@ pub(crate) use self::rows::{Nesting, NestingId, RowBook};
 pub(crate) use self::zone::Zone;
 use crate::rules::{Duty, Shape};
 use crate::tags::{RuleIndex, Tag, Tags};
-use crate::{Phase, RowId, TimeKind, Waiting, names};
+use crate::{Phase, Purpose, RowId, TimeKind, Waiting, names};
 
 /// What is known at one stack node.
 #[derive(Debug, Clone, Copy, Default)]
@@ -60,15 +60,25 @@ pub(crate) struct Context {
     pub loader: Option<RuleIndex>,
     /// Which loader that is in its process, where its numbers were read.
     pub instance: Option<u16>,
+    /// What the model is run for here, where a frame says so.
+    pub purpose: Option<Purpose>,
+    /// It traces or compiles the model.
+    pub compiling: bool,
+    /// It is in the call of a graph that may get its own batches.
+    pub in_graph: bool,
+    /// It is in the code that a device's threads run.
+    pub in_device: bool,
     /// The known cause of slowness that this very frame is.
     pub cause: Option<RuleIndex>,
 }
 
 /// Lines of Python functions at which a pipeline starts that no rule needs to know.
 #[derive(Debug, Default)]
-pub(crate) struct Marks {
+pub(crate) struct Starts {
     /// A trainer gets a batch with what it calls here.
     pub asking: FxHashSet<(FunctionId, u32)>,
+    /// A trainer gets a batch by calling these functions, from lines that run the model too.
+    pub getters: FxHashSet<FunctionId>,
     /// A worker begins its work here.
     pub working: FxHashSet<(FunctionId, u32)>,
 }
@@ -77,7 +87,7 @@ pub(crate) struct Marks {
 pub(crate) fn of_stacks(
     profile: &Profile,
     tags: &Tags,
-    marks: &Marks,
+    starts: &Starts,
     book: &mut RowBook,
 ) -> Table<StackId, Context> {
     let draws = last_drawing_lines(profile);
@@ -93,9 +103,15 @@ pub(crate) fn of_stacks(
         let tag = tags.called_by(node.frame, caller);
         let users = tags.users[frame.function];
         context.enter_duty(&tag);
-        if context.zone == Zone::Outside && marks.working.contains(&(frame.function, frame.line)) {
+        if context.zone == Zone::Outside && starts.working.contains(&(frame.function, frame.line)) {
             (context.zone, context.phase, context.working) = (Zone::Free, Phase::Fetch, users);
         }
+        context.enter_loader(
+            &Tag::default(),
+            node.parent.unwrap_or(id),
+            None,
+            starts.getters.contains(&frame.function),
+        );
         // The inner workings of a known loader are no part of the generator or the dataset around it.
         if tag.phase == Some(Phase::Batch) && matches!(context.zone, Zone::Free | Zone::Dataset | Zone::Glue)
         {
@@ -103,7 +119,8 @@ pub(crate) fn of_stacks(
         }
         let shape = zone::enter(&mut context, node.frame, &tag, profile, tags, &draws, book);
         context.enter_phase(&tag, shape);
-        context.enter_loader(&tag, id, frame.instance, marks.asking.contains(&(frame.function, frame.line)));
+        context.ask = context.ask.or(node.parent.filter(|_| tag.phase == Some(Phase::Batch)));
+        context.enter_loader(&tag, id, frame.instance, starts.asking.contains(&(frame.function, frame.line)));
         context.enter_pool(&tag, tags, language);
         context.enter_time(&tag, function);
         context.enter_wait(&tag, users);
@@ -111,6 +128,9 @@ pub(crate) fn of_stacks(
             (context.handles_data || tag.data || (book.is_data_work(context.row) && !context.loose_op))
                 && ![RowId::START_UP, RowId::MODEL].contains(&context.row);
         context.cause = tag.cause;
+        context.purpose = tag.purpose.or(context.purpose);
+        context.in_graph |= tag.graph;
+        context.in_device |= tag.device;
         if language == FrameKind::Python && shape != Some(Shape::Helper) {
             context.python = Some(node.frame);
         }

@@ -32,7 +32,7 @@ pub(crate) enum Zone {
     Step,
     /// In a stage, or a transform that keeps its stages.
     Whole,
-    /// In the constructor of a transform, outside any pipeline.
+    /// In the constructor of a transform, outside any pipeline, or in the model's compiler.
     Constructor,
 }
 
@@ -85,6 +85,12 @@ impl Entry<'_> {
         match (shape, self.context.zone) {
             (Shape::Helper, _) | (_, Constructor) => {}
             (Shape::StartUp, _) => self.start(RowId::START_UP, Outside),
+            (Shape::Compile, Outside) => {
+                self.start(RowId::START_UP, Constructor);
+                self.context.compiling = true;
+            }
+            // One line may get a batch and then compile the step.
+            (Shape::Compile, _) => self.context.compiling = true,
             (Shape::Shutdown, _) => self.start(RowId::SHUTDOWN, Outside),
             (_, Whole) => {}
             (Shape::Stage, _) => {

@@ -10,9 +10,9 @@ pub use cause::{Cause, During};
 use feedscope_profile::hook::Hook;
 use feedscope_profile::watch::Watch;
 pub use parse::RulesError;
-pub(crate) use pattern::Matcher;
+pub(crate) use pattern::{Matcher, Pattern};
 
-use crate::{Phase, TimeKind, Waiting};
+use crate::{Phase, Purpose, TimeKind, Waiting};
 
 /// Later files win.
 const BUILTIN: &[(&str, &str)] = &[
@@ -21,6 +21,7 @@ const BUILTIN: &[(&str, &str)] = &[
     ("native.toml", include_str!("../../rules/native.toml")),
     ("python.toml", include_str!("../../rules/python.toml")),
     ("pytorch.toml", include_str!("../../rules/pytorch.toml")),
+    ("frameworks.toml", include_str!("../../rules/frameworks.toml")),
     ("decoders.toml", include_str!("../../rules/decoders.toml")),
     ("loaders.toml", include_str!("../../rules/loaders.toml")),
     ("libraries.toml", include_str!("../../rules/libraries.toml")),
@@ -33,6 +34,8 @@ const BUILTIN: &[(&str, &str)] = &[
 pub(crate) enum Shape {
     Stage,
     StartUp,
+    /// Tracing and compiling the model, which calls its layers without running it.
+    Compile,
     Shutdown,
     Wrapper,
     Container,
@@ -86,6 +89,12 @@ pub(crate) enum Kind {
     /// Code for one instruction set, among which a library chooses.
     Dispatch,
     Backward,
+    /// Code that only training, or only evaluation, runs.
+    Purpose(Purpose),
+    /// A call of a graph, which may get its own batches.
+    Graph,
+    /// The threads to which a framework hands the model's step.
+    Device,
     Waiting(Waiting),
     /// The frame from which an executor's or a pool's worker calls what was submitted.
     Task,
@@ -105,6 +114,7 @@ pub(crate) enum Kind {
 const KINDS: &[(&str, Kind)] = &[
     ("stage", Kind::Shape(Shape::Stage)),
     ("start-up", Kind::Shape(Shape::StartUp)),
+    ("compile", Kind::Shape(Shape::Compile)),
     ("shutdown", Kind::Shape(Shape::Shutdown)),
     ("wrapper", Kind::Shape(Shape::Wrapper)),
     ("container", Kind::Shape(Shape::Container)),
@@ -144,6 +154,10 @@ const KINDS: &[(&str, Kind)] = &[
     ("plumbing", Kind::Plumbing),
     ("dispatch", Kind::Dispatch),
     ("backward", Kind::Backward),
+    ("training", Kind::Purpose(Purpose::Training)),
+    ("evaluation", Kind::Purpose(Purpose::Evaluation)),
+    ("graph", Kind::Graph),
+    ("device", Kind::Device),
     ("gpu-launch", Kind::Gpu(GpuRule::Launch)),
     ("gpu-copy", Kind::Gpu(GpuRule::Copy)),
     ("gpu-wait", Kind::Gpu(GpuRule::Wait)),
@@ -179,6 +193,10 @@ pub(crate) struct Rule {
     pub streams: bool,
     /// What to set to give a pool one thread, or a loader more workers.
     pub setting: Option<String>,
+    /// Each stage of a loader has that setting for itself.
+    pub stages: bool,
+    /// The names of a device's threads.
+    pub threads: Vec<Pattern>,
     pub cause: Option<Box<Cause>>,
 }
 

@@ -15,7 +15,8 @@ use crate::Phase;
 const MAX_BYTES: usize = 1 << 20;
 const MAX_RULES: usize = 2000;
 const TESTS: [&str; 6] = ["class", "function", "file", "symbol", "library", "first_lines"];
-const SETTINGS: [&str; 7] = ["caller", "name", "in_pipeline", "whole", "owned", "streams", "setting"];
+const SETTINGS: [&str; 9] =
+    ["caller", "name", "in_pipeline", "whole", "owned", "streams", "setting", "stages", "thread"];
 
 /// A fault in a rules file.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -140,6 +141,8 @@ fn rule<'a>(
         owned: false,
         streams: false,
         setting: None,
+        stages: false,
+        threads: Vec::new(),
         cause: (kind == Kind::Cause).then(|| cause(keys, span.clone(), earlier).map(Box::new)).transpose()?,
     };
     let asks = kind == Kind::Phase(Phase::Batch);
@@ -158,6 +161,11 @@ fn rule<'a>(
             "owned" if kind == Kind::Pool => rule.owned = flag(value)?,
             "streams" if kind == Kind::Shape(Shape::Fetch) => rule.streams = flag(value)?,
             "setting" if asks || kind == Kind::Pool => rule.setting = Some(text(value)?.to_owned()),
+            "stages" if asks => rule.stages = flag(value)?,
+            "thread" if kind == Kind::Device => {
+                let names = one_or_many(value).iter().map(|name| text(name).map(Pattern::new));
+                rule.threads = names.collect::<Result<_, _>>()?;
+            }
             name if kind == Kind::Cause && OF_CAUSES.contains(&name) => {}
             name if SETTINGS.contains(&name) || OF_CAUSES.contains(&name) => {
                 return fault(key.span(), format!("{name:?} has no meaning in [[{table}]]; remove it"));
@@ -175,7 +183,7 @@ fn rule<'a>(
     if needs_name && rule.name.is_none() {
         return fault(span, format!("[[{table}]] needs a name, such as name = \"Mine\""));
     }
-    check(&rule.frame, rule.caller.is_some(), span)?;
+    check(&rule.frame, rule.caller.is_some() || !rule.threads.is_empty(), span)?;
     Ok(rule)
 }
 

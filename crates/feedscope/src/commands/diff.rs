@@ -74,7 +74,7 @@ enum Format {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum BasisName {
-    /// Per item; both runs must be traced
+    /// Per item; the default where both runs' items were counted
     Item,
     /// Scaled so that the transforms which did not change cost the same
     Steady,
@@ -106,7 +106,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let old = args.attributing.open(std::slice::from_ref(&args.old), &args.selecting.period)?;
     let new = args.attributing.open(std::slice::from_ref(&args.new), &args.selecting.period)?;
     let sides = [&old, &new].map(|opened| (&opened.profile, &opened.attribution));
-    let [old, new] = Scope::pair(sides, &args.selecting.selection())?;
+    let [old, new] = Scope::pair(sides, &args.selecting.selection())?.map(Scope::in_the_run);
     let diff = Diff::new(&old, &new, &args.question())?;
     let text = match args.format {
         Format::Table => diff.table(args.writing.style(false)),

@@ -84,6 +84,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         false => args.attributing.open(&args.recordings, &args.selecting.period)?,
     };
     let scope = opened.select(&args.selecting)?;
+    let scope = if is_timeline { scope } else { scope.in_the_run() };
     let deliver = |bytes: &[u8]| output::deliver(destination, bytes);
     match args.format {
         Format::Folded => deliver(export::folded(&scope, &drawing)?.as_bytes()),

@@ -35,7 +35,8 @@ pub struct Args {
 /// Runs the command.
 pub fn run(args: Args) -> Result<ExitCode> {
     let opened = args.attributing.open(&args.recordings, &args.selecting.period)?;
-    let svg = feedscope_views::flame(&opened.select(&args.selecting)?, &args.stacking.drawing())?;
+    let svg =
+        feedscope_views::flame(&opened.select(&args.selecting)?.in_the_run(), &args.stacking.drawing())?;
     opened.warn();
     if args.output.is_none() && std::io::stdout().is_terminal() {
         output::save(Path::new(super::summary::GRAPH), svg.as_bytes())?;

@@ -18,6 +18,7 @@ Examples:
   feedscope report run --transform Resize --by function    the kernels of one transform
   feedscope report run --function ImagingCopy              the transforms that share a function
   feedscope report run --by line                           the costly lines of your own code
+  feedscope report run --from 0                            with the start-up, which tables leave out
   feedscope report run --from 30 --format json             after the warm-up, for a script
   feedscope report node-* --format html -o report.html     one page for all nodes")]
 pub struct Args {
@@ -62,7 +63,7 @@ enum Sort {
 /// Runs the command.
 pub fn run(args: Args) -> Result<ExitCode> {
     let opened = args.attributing.open(&args.recordings, &args.selecting.period)?;
-    let scope = opened.select(&args.selecting)?;
+    let scope = opened.select(&args.selecting)?.in_the_run();
     let by = args.grouping.by().unwrap_or(By::usual(&opened.profile));
     let inclusive = args.sort == Sort::Inclusive;
     ensure!(!inclusive || by.has_callees(), "--sort inclusive needs --by function or --by operator");

@@ -24,7 +24,7 @@ const ROOM: usize = 200_000;
 /// full disk, is named in the summary too.
 pub fn finish(dir: &Path, attributing: &Attributing, rules: &Rules, colour: bool) -> Result<String> {
     let opened = attributing.open_with(rules, &[dir.to_owned()], &Part { room: ROOM, ..Part::WHOLE })?;
-    let scope = Scope::whole(&opened.profile, &opened.attribution);
+    let scope = Scope::whole(&opened.profile, &opened.attribution).in_the_run();
     let report = match Report::new(&scope, &Question::default()) {
         Err(error @ Error::NoSamples) => {
             let warnings = opened.profile.runs.values().flat_map(|run| &run.warnings);

@@ -1,5 +1,6 @@
 //! Puts two runs of different length on one footing.
 
+use feedscope_analysis::Times;
 use feedscope_profile::keys::counter;
 use feedscope_profile::{Span, SpanKind};
 use serde::Serialize;
@@ -14,7 +15,7 @@ use crate::{Error, Scope};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Basis {
-    /// Per item that the loader made. Both runs must be traced.
+    /// Per item that the loader made. Both runs' items must have been counted.
     Item,
     /// The new run is scaled so that the transforms which did not change cost the same.
     Steady,
@@ -51,17 +52,18 @@ impl Footing {
         scopes: [&Scope; 2],
         metrics: &[Metric; 2],
         totals: [Sum; 2],
+        times: &[Times; 2],
         wanted: Option<Basis>,
     ) -> Result<Self, Error> {
         let refuse = |message: &str| Error::Unsupported(message.into());
         let counted = is_imported(scopes[0].profile) && metrics[0].is_exact();
         match wanted {
-            None => Ok(per_item(scopes)
+            None => Ok(per_traced_item(scopes).or_else(|| per_item(times))
                 .or_else(|| counted.then(as_recorded))
                 .or_else(|| steady(scopes))
                 .unwrap_or_else(|| by_share(totals))),
-            Some(Basis::Item) => per_item(scopes).ok_or_else(|| {
-                refuse("--basis item needs two recordings made with `record --trace` that lost no spans")
+            Some(Basis::Item) => per_traced_item(scopes).or_else(|| per_item(times)).ok_or_else(|| {
+                refuse("--basis item needs two recordings whose items were counted: record with the probe, or with --trace")
             }),
             Some(Basis::Steady) => steady(scopes).ok_or_else(|| {
                 refuse("--basis steady needs two transforms with ten samples or more in both recordings")
@@ -90,15 +92,32 @@ fn by_share([old, new]: [Sum; 2]) -> Footing {
 }
 
 fn per_second(scopes: [&Scope; 2]) -> Option<Footing> {
-    let [old, new] = scopes.map(|scope| seconds(scope.period().end - scope.period().start));
+    let [old, new] = scopes.map(|scope| seconds(scope.sampled_period().end - scope.sampled_period().start));
     let explanation =
         format!("Compared per second of wall time: {old:.1} s in the old run, {new:.1} s in the new.");
     (old > 0.0 && new > 0.0)
         .then(|| Footing::exact(Basis::Second, [1.0 / old, 1.0 / new], Some("second"), explanation))
 }
 
-/// Counts work by the finest measure that both recordings have throughout.
-fn per_item(scopes: [&Scope; 2]) -> Option<Footing> {
+/// Counts work by the items that the trainers took.
+fn per_item(times: &[Times; 2]) -> Option<Footing> {
+    let [old, new] = times.each_ref().map(|times| times.items.filter(|items| *items > 0));
+    let (old, new) = old.zip(new)?;
+    // Each worker may have made about a batch that was never taken.
+    let doubt = times
+        .iter()
+        .map(|times| (times.workers as f64 / times.batches.unwrap_or(1) as f64).powi(2))
+        .sum::<f64>()
+        / 4.0;
+    let explanation = format!("Compared per item: {} in the old run, {} in the new.", count(old), count(new));
+    Some(Footing {
+        doubt,
+        ..Footing::exact(Basis::Item, [1.0 / old as f64, 1.0 / new as f64], Some("item"), explanation)
+    })
+}
+
+/// Counts traced work by the finest measure that both recordings have throughout.
+fn per_traced_item(scopes: [&Scope; 2]) -> Option<Footing> {
     type Measure = fn(&Span) -> u64;
     const MEASURES: [(&str, SpanKind, Measure); 3] = [
         ("item", SpanKind::Preprocess, |span| {
@@ -114,7 +133,7 @@ fn per_item(scopes: [&Scope; 2]) -> Option<Footing> {
         let [old, new] = scopes.map(|scope| {
             let mut counts = scope
                 .spans()
-                .filter(|span| span.kind == kind)
+                .filter(|span| span.kind == kind && scope.covers(span.start))
                 .map(|span| measure(span) * (1 + u64::from(span.extra)));
             counts.try_fold(0, |sum, count| (count > 0).then_some(sum + count)).filter(|&sum| sum > 0)
         });
@@ -183,7 +202,7 @@ fn steady(scopes: [&Scope; 2]) -> Option<Footing> {
     };
     let explanation = format!(
         "Compared at equal work: {witnesses} took {:.2} times as long in the new run, which is scaled to \
-         match. A change to all transforms alike shows only per item (record --trace) or with --basis total.",
+         match. A change to all transforms alike shows only per item, where items were counted, or with --basis total.",
         1.0 / scale
     );
     Some(Footing {

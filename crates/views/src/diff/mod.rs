@@ -96,7 +96,8 @@ impl<'a> Diff<'a> {
             let whole = if preprocessing_only { whole.preprocessing_only() } else { whole };
             whole.sum_by(&metrics[side], |_, _| ()).into_iter().map(|(_, sum)| sum).sum()
         });
-        let footing = Footing::new([old, new], &metrics, wholes, question.basis)?;
+        let pace = Pace::new([old, new]);
+        let footing = Footing::new([old, new], &metrics, wholes, &pace.0, question.basis)?;
         let unit = metrics[0].unit;
         let deviations = deviations(sums.len());
         let change = |identity: Identity, sums| Change {
@@ -109,7 +110,7 @@ impl<'a> Diff<'a> {
         let total = change(Identity::named("Total"), totals);
         Ok(Self {
             warnings: warnings([old, new]),
-            pace: Pace::new([old, new]),
+            pace,
             scopes,
             metrics,
             by,

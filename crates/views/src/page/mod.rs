@@ -59,9 +59,14 @@ pub fn page(scope: &Scope, report: &Report) -> Result<String, Error> {
         report.ranks(ROWS),
         report.pools(),
     ];
+    let outside = report
+        .outside_run
+        .iter()
+        .map(|outside| format!(r#"<p class="note">{}</p>"#, xml(&outside.sentence())));
+    let outside: String = outside.collect();
     let sections = [
         verdict(report),
-        format!(r#"<section><h2>{}s</h2>{}</section>"#, report.row_heading(), table(report, rows)),
+        format!(r#"<section><h2>{}s</h2>{}{outside}</section>"#, report.row_heading(), table(report, rows)),
         r#"<section id="focus" hidden></section><section id="what-if" hidden></section>"#.into(),
         section("usage", "CPU over time", []),
         section("threads", "Trainer and workers", time),
@@ -122,6 +127,7 @@ fn verdict(report: &Report) -> String {
 <p class="ends"><span><b>{waiting}</b> lost to input</span><span><b>{rest}</b> in the trainer's step</span></p>"#
         );
     }
+    out.extend(report.budget(ROWS).map(|budget| budget.grid.html()));
     out += r#"<div class="charts"></div>"#;
     out.extend(judgement.events.sentences().map(|it| format!(r#"<p class="note">{}</p>"#, xml(it))));
     for warning in report.timer_label().into_iter().chain(report.quality.warnings.iter().map(String::as_str))

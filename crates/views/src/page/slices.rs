@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use feedscope_analysis::Course;
+use feedscope_analysis::Timeline;
 use feedscope_profile::{EventKind, Profile, Sample};
 use serde::Serialize;
 
@@ -43,14 +43,14 @@ pub(super) struct Summary {
     total: Vec<u64>,
 }
 
-fn course(report: &Report) -> Option<&Course> {
-    report.diagnosis.trainers.first().map(|it| &it.course)
+fn timeline(report: &Report) -> Option<&Timeline> {
+    report.diagnosis.trainers.first().map(|trainer| &trainer.timeline)
 }
 
 impl Slices {
     pub fn new(scope: &Scope, report: &Report) -> Self {
         let (period, origin) =
-            (scope.period(), Scope::whole(scope.profile, scope.attribution).period().start);
+            (scope.sampled_period(), Scope::whole(scope.profile, scope.attribution).period().start);
         if period.is_empty() || report.by != By::Transform {
             return Self { edges: Vec::new(), origin, waits: Vec::new() };
         }
@@ -60,7 +60,7 @@ impl Slices {
         let even =
             ((period.start - origin) / step..=(period.end - origin) / step).map(|at| origin + at * step);
 
-        let all = course(report).map(Course::waits).unwrap_or_default();
+        let all = timeline(report).map(Timeline::waits).unwrap_or_default();
         let length = |wait: &Range<u64>| wait.end - wait.start;
         // A trainer that always waits long has no wait that stands out.
         let least = all
@@ -119,7 +119,7 @@ impl Slices {
             });
         }
         let counted = report.judgement.loader.batches_per_second.is_some();
-        let stretches = course(report).map(|it| it.between(&self.edges)).unwrap_or_default();
+        let stretches = timeline(report).map(|it| it.between(&self.edges)).unwrap_or_default();
         let sparse = |sums: Vec<u64>| {
             (0..).zip(sums).filter(|(_, weight)| *weight > 0).flat_map(<[u64; 2]>::from).collect()
         };

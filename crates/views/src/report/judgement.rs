@@ -1,9 +1,12 @@
 //! A diagnosis with its words, as the JSON report has it.
 
-use feedscope_analysis::{Diagnosis, Loader, PoolUse, Rank, RowTime, Settings, Site, ThreadTime, Times};
-use feedscope_attribute::Sign;
+use feedscope_analysis::{
+    Diagnosis, Loader, PoolUse, Rank, RowTime, Settings, Site, ThreadTime, Times, Topic,
+};
+use feedscope_attribute::{RowId, Sign};
 use serde::Serialize;
 
+use super::budget::Spent;
 use super::events::Events;
 use crate::Scope;
 use crate::words::{self, verdict};
@@ -17,6 +20,7 @@ pub struct Judgement {
     /// The trainers' time with all their loaders.
     pub loader: Times,
     pub(crate) loaders: Vec<EachLoader>,
+    pub(crate) budget: Vec<Spent>,
     pub(crate) gpus: Vec<super::gpus::Gpu>,
     pub(crate) findings: Vec<Finding>,
     #[serde(flatten)]
@@ -68,6 +72,8 @@ pub(crate) struct Finding {
     #[serde(rename = "where", serialize_with = "as_text")]
     pub site: Option<Site>,
     pub loader: Option<String>,
+    #[serde(skip)]
+    pub is_about_memory: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -91,7 +97,8 @@ impl Finding {
 }
 
 impl Judgement {
-    pub(super) fn new(scope: &Scope, diagnosis: &Diagnosis) -> Self {
+    /// `leading` is the row that heads the table of transforms.
+    pub(super) fn new(scope: &Scope, diagnosis: &Diagnosis, leading: Option<RowId>) -> Self {
         let finding = |it: &feedscope_analysis::Finding| {
             let (evidence, advice) = words::findings::words(scope, diagnosis, it);
             let (site, loader) = (it.site.clone(), it.loader.clone());
@@ -103,6 +110,7 @@ impl Judgement {
                 speedup: it.speedup,
                 site,
                 loader,
+                is_about_memory: matches!(it.topic, Topic::Memory { .. }),
             }
         };
         let each = |it: &Loader, rank, leads| EachLoader {
@@ -113,12 +121,12 @@ impl Judgement {
             rank,
             settings: it.settings.clone(),
             times: it.times.clone(),
-            exhausted_workers: it.workforce.exhausted,
+            exhausted_workers: it.worker_use.exhausted,
             leads,
         };
         let trainers = diagnosis.trainers.iter().enumerate();
         Self {
-            verdict: verdict::verdict(scope.attribution, diagnosis),
+            verdict: verdict::verdict(scope.attribution, diagnosis, leading),
             no_verdict: diagnosis.undecided.as_ref().map(|it| NoVerdict {
                 why: verdict::undecided(it),
                 lines: it
@@ -131,6 +139,11 @@ impl Judgement {
                 .flat_map(|(at, trainer)| {
                     trainer.loaders.iter().map(move |it| each(it, trainer.rank, at == 0))
                 })
+                .collect(),
+            budget: diagnosis
+                .budget
+                .iter()
+                .map(|spent| Spent { place: spent.place, site: spent.site.clone(), seconds: spent.seconds })
                 .collect(),
             gpus: super::gpus::list(scope.profile, diagnosis),
             findings: diagnosis.findings.iter().map(finding).collect(),

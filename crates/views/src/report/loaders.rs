@@ -6,18 +6,20 @@ use super::Report;
 use super::detail::Detail;
 use crate::grid::{Grid, Tone, bar};
 use crate::units::{duration, percent};
-use crate::words::{figure, predictions};
+use crate::words::{figure, predictions, verdict};
 
 impl Report {
     /// The loaders of the worst fed trainer.
     pub(crate) fn loaders(&self, limit: usize) -> Option<Detail> {
-        let heads = ["<Loader", "<at", "workers", "epochs", "batches/s", "items/s", "lost", "<limited by"];
+        let heads =
+            ["<Loader", "<for", "<at", "workers", "epochs", "batches/s", "items/s", "lost", "<limited by"];
         let (mut grid, mut notes) = (Grid::new(heads), Vec::new());
         let loaders: Vec<_> = self.judgement.loaders.iter().filter(|it| it.leads).take(limit).collect();
         for it in &loaders {
             let times = &it.times;
             let cells = [
                 Some(it.name.clone()),
+                times.purpose.map(|purpose| verdict::purpose(purpose).into()),
                 it.site.as_ref().map(Site::short).filter(|site| *site != it.name),
                 Some(times.workers.to_string()),
                 Some(times.epochs.to_string()),

@@ -1,5 +1,6 @@
 //! The ranked table with all that goes with it, as text, JSON and CSV.
 
+mod budget;
 mod counters;
 pub(crate) mod detail;
 mod events;
@@ -18,6 +19,7 @@ use std::panic::resume_unwind;
 use std::thread;
 
 use feedscope_analysis::{Diagnosis, Memory, diagnose};
+use feedscope_attribute::RowId;
 use feedscope_profile::keys::fact;
 use feedscope_profile::{EventKind, Profile, Run, Wait};
 pub use judgement::Judgement;
@@ -64,6 +66,7 @@ pub struct Report {
     /// The verdict and its grounds, for the selected time and processes, whatever code is selected.
     #[serde(flatten)]
     pub judgement: Judgement,
+    pub(crate) outside_run: Option<budget::Outside>,
     pub(crate) trace: Option<Trace>,
     pub(crate) memory: Option<Memory>,
     memory_pools: Vec<memory_pools::MemoryPool>,
@@ -145,7 +148,8 @@ impl Report {
                 .for_each(|row| row.blocked_seconds = blocked.get(row.name.as_str()).copied().map(seconds));
         }
 
-        let (tasks, quality) = (Tasks::new(profile, attribution), Quality::new(scope));
+        let (tasks, quality) =
+            (Tasks::new(profile, attribution), Quality::new(scope.widened().as_ref().unwrap_or(scope)));
         let diagnosis = diagnosis();
         // These are of whole rows, so they would not fit the part that a function or a pattern selects.
         if by == By::Transform && metric.is_cpu() && !scope.tests_code() {
@@ -166,13 +170,14 @@ impl Report {
             total: context.figures(&total),
             thread_names: diagnosis.threads.iter().map(|time| tasks.thread(time.thread)).collect(),
             memory: (!profile.gauges.is_empty() && !is_imported(profile)).then(|| diagnosis.memory.clone()),
-            judgement: Judgement::new(scope, &diagnosis),
+            judgement: Judgement::new(scope, &diagnosis, leading_row(&scope.all_code())),
+            outside_run: budget::Outside::new(scope),
             trace,
             memory_pools: memory_pools::memory_pools(scope),
             quality,
             recordings: profile.runs.values().map(|run| Recording::new(profile, run)).collect(),
             subject: names::subject(profile),
-            wall_seconds: seconds(scope.period().end - scope.period().start),
+            wall_seconds: seconds(scope.sampled_period().end - scope.sampled_period().start),
             spins: groups.iter().any(|group| group.own.samples >= 10 && group.spin() > group.own.weight / 50)
                 || total.spin() > total.own.weight / 100,
             one_transform: total.rows.len() == 1,
@@ -193,9 +198,22 @@ impl Report {
     }
 }
 
-/// The steps that are blocked for much of the loader's time, and for longer than they run, with that time.
-/// A table of CPU time alone would leave out a step that sleeps or waits for storage.
+/// The row that heads the table of transforms.
+fn leading_row(scope: &Scope) -> Option<RowId> {
+    let costs = step_times(scope)
+        .into_iter()
+        .map(|(row, cpu, blocked)| (cpu.saturating_add(blocked.unwrap_or(0)), row));
+    costs.max_by_key(|&(cost, row)| (cost, Reverse(&scope.attribution.rows[row].name))).map(|(_, row)| row)
+}
+
 fn blocked_steps<'a>(scope: &Scope<'a>) -> BTreeMap<&'a str, u64> {
+    let name = |row: RowId| scope.attribution.rows[row].name.as_str();
+    step_times(scope).into_iter().filter_map(|(row, _, blocked)| Some((name(row), blocked?))).collect()
+}
+
+/// The CPU time of each preprocessing row. One that is blocked for much of the loader's time, and for longer than it
+/// runs, has that time too: CPU time alone would leave out a step that sleeps or waits for storage.
+fn step_times(scope: &Scope) -> Vec<(RowId, u64, Option<u64>)> {
     let (profile, attribution) = (scope.profile, scope.attribution);
     let mut times = attribution.rows.map(|_| [0_u64; 2]);
     for metric in [None, Some(Metric::WAIT)].into_iter().filter_map(|name| Metric::choose(profile, name).ok())
@@ -215,18 +233,10 @@ fn blocked_steps<'a>(scope: &Scope<'a>) -> BTreeMap<&'a str, u64> {
             times[label.row][place] = times[label.row][place].saturating_add(weight);
         }
     }
-    let steps = || {
-        attribution
-            .rows
-            .iter()
-            .filter(|(_, row)| row.preprocessing)
-            .map(|(id, row)| (row.name.as_str(), times[id]))
-    };
-    let whole = steps().flat_map(|(_, times)| times).fold(0, u64::saturating_add);
-    steps()
-        .filter(|(_, [cpu, blocked])| blocked / 2 > *cpu && *blocked > whole / 10)
-        .map(|(name, [_, blocked])| (name, blocked))
-        .collect()
+    let steps = || times.iter().filter(|(row, _)| attribution.rows[*row].preprocessing);
+    let whole = steps().flat_map(|(_, times)| *times).fold(0, u64::saturating_add);
+    let counts = |cpu: u64, blocked: u64| (blocked / 2 > cpu && blocked > whole / 10).then_some(blocked);
+    steps().map(|(row, &[cpu, blocked])| (row, cpu, counts(cpu, blocked))).collect()
 }
 
 fn groups(

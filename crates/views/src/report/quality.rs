@@ -181,6 +181,9 @@ impl Quality {
     /// Warnings about figures that are too poor to pass over.
     fn doubts(&self, profile: &Profile, at_call: f64) -> Vec<String> {
         let mut doubts = Vec::from_iter(self.full_disk());
+        if let lost @ 1.. = profile.counter(counter::LOST_MARKS) {
+            doubts.push(format!("{lost} of the probe's marks were lost. Those batches are counted, but their waits are estimated."));
+        }
         if let Some(complete) = self.complete_stacks.filter(|&share| share < TRUSTED) {
             doubts.push(format!(
                 "{} of the native stacks are broken{}. Their innermost frames are right, but callers \

@@ -9,6 +9,9 @@ use crate::names::portable_library;
 use crate::text::{abridge, shorten, wrap};
 use crate::units::{amount, count, duration, percent};
 
+/// The lines of the budget that a summary has room for.
+const BUDGET_LINES: usize = 4;
+
 impl Report {
     /// The whole report for a terminal.
     pub fn text(&self, style: Style) -> String {
@@ -67,12 +70,16 @@ impl Report {
         };
         let opening = self.judgement.opening().filter(|_| overview);
         let mut parts: Vec<_> = opening.iter().map(|it| style.paint(Tone::Strong, &wrap("", it))).collect();
+        let lines = if in_full { style.limit } else { BUDGET_LINES };
         parts.extend(self.undecided(style.limit).filter(|_| overview).map(detail));
+        parts.extend(self.budget(lines).filter(|_| overview).map(detail));
         parts.extend(findings.first().map(finding));
-        parts.push(self.heading(style) + &self.table(style));
+        let outside =
+            self.outside_run.as_ref().map(|outside| style.paint(Tone::Faint, &wrap("", &outside.sentence())));
+        parts.push(self.heading(style) + &self.table(style) + &outside.unwrap_or_default());
         // Growing memory ends a job, so it is worth its words wherever it ranks.
         let (whole, brief): (Vec<_>, Vec<_>) =
-            findings.iter().skip(1).partition(|it| in_full || it.speedup.is_none());
+            findings.iter().skip(1).partition(|it| in_full || it.is_about_memory);
         parts.push(brief.iter().map(|it| style.paint(Tone::Warning, &wrap("Also: ", &it.title()))).collect());
         parts.push(self.judgement.events.sentences().filter(|_| overview).map(|it| wrap("", it)).collect());
         parts.extend(whole.into_iter().map(finding));

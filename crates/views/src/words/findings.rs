@@ -5,7 +5,7 @@ use feedscope_attribute::{Cause, Row, TimeKind};
 use feedscope_profile::FunctionId;
 
 use super::advice::{ADVICE, Advice, Template, fill};
-use super::{cores, counted, loader_advice, share, step, times};
+use super::{UNKNOWN_GAIN, cores, counted, loader_advice, share, step, times};
 use crate::units::{duration, mebibytes};
 use crate::{Naming, Scope};
 
@@ -85,7 +85,7 @@ impl Case<'_> {
 
     /// What halving `what` would gain, and ending it if that is clearly more.
     fn halving(&self, what: &str) -> String {
-        let half = self.finding.speedup.unwrap_or(1.0);
+        let Some(half) = self.finding.speedup else { return UNKNOWN_GAIN.into() };
         let all = self
             .finding
             .max_gain
@@ -101,7 +101,7 @@ impl Case<'_> {
     }
 
     fn words(&self) -> Words {
-        let Loader { times: clock, workforce, cpus, settings, .. } = self.loader;
+        let Loader { times: clock, worker_use, cpus, settings, .. } = self.loader;
         let (percent, part, row, place) = (share(self.finding.share), self.part(), self.row(), self.place());
         let workers = self.workers();
         match &self.finding.topic {
@@ -109,9 +109,13 @@ impl Case<'_> {
             Topic::TooFewWorkers { workers: count } => (
                 match clock.workers {
                     0 => format!("The trainer makes its own batches, which takes {percent} of its time."),
+                    count if let Some(stage) = worker_use.stage => {
+                        let (stage, items) = (step(self.scope.attribution, stage), counted(count, "item"));
+                        format!("The stage {stage} takes {items} at a time, and could take more.")
+                    }
                     _ => format!(
                         "{workers} had work {} of the time, and more could run.",
-                        share(workforce.busy)
+                        share(worker_use.busy)
                     ),
                 },
                 loader_advice::more_workers(self.loader, *count),
@@ -126,7 +130,7 @@ impl Case<'_> {
                 },
             ),
             Topic::TooFewShards => (
-                format!("{} of {workers} had no data for most of the time.", workforce.exhausted),
+                format!("{} of {workers} had no data for most of the time.", worker_use.exhausted),
                 ADVICE.more_shards.with(&[("count", &clock.workers.to_string())]),
             ),
             Topic::Gil => (
@@ -139,7 +143,7 @@ impl Case<'_> {
             Topic::WorkerRestarts => (
                 format!(
                     "Workers were started {} times. That, and the wait for each first batch, took {percent} of the time.",
-                    workforce.waves
+                    worker_use.waves
                 ),
                 loader_advice::keep_workers(self.loader),
             ),

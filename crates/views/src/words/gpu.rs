@@ -3,7 +3,7 @@
 use feedscope_analysis::{Diagnosis, Finding, GpuTopic, Loader, STARVED, Site, Trainer};
 
 use super::advice::{ADVICE, Advice};
-use super::{share, times};
+use super::{UNKNOWN_GAIN, share, times};
 
 /// Less hidden waiting than this is not worth a word.
 const HIDDEN: f64 = 0.03;
@@ -45,8 +45,10 @@ pub(crate) fn finding(topic: GpuTopic, finding: &Finding, loader: &Loader) -> (S
     let place = finding.site.as_ref().map_or("the training step".into(), Site::short);
     let idle = loader.gpu.unwrap_or_default();
     let (part, idled, for_copies) = (share(finding.share), share(1.0 - idle.busy), share(idle.for_copies));
-    let gain = times(finding.speedup.unwrap_or(1.0));
-    let halving = |what: &str| format!("Halving {what} would make the job {gain} as fast.");
+    let halving = |what: &str| match finding.speedup {
+        Some(gain) => format!("Halving {what} would make the job {} as fast.", times(gain)),
+        None => UNKNOWN_GAIN.into(),
+    };
     let pins = loader.settings.as_ref().is_some_and(|it| it.pin_memory == Some(true));
     match topic {
         GpuTopic::LaunchBound => (

@@ -10,6 +10,9 @@ pub(crate) mod verdict;
 use feedscope_analysis::Loader;
 use feedscope_attribute::{Attribution, Row, RowId};
 
+/// What is said in place of a gain where `predict` would refuse.
+const UNKNOWN_GAIN: &str = "This recording cannot tell what that would gain.";
+
 /// A share in whole per cent, which rounds neither to nothing nor to everything.
 pub(crate) fn share(fraction: f64) -> String {
     match fraction * 100.0 {

@@ -24,6 +24,8 @@ pub(crate) fn limit(limit: Limit) -> &'static str {
         Limit::Epochs => "the starts of epochs",
         Limit::Ordering => "ordered delivery",
         Limit::NoPrefetch => "having no prefetching",
+        Limit::Stalls => "a few long stalls",
+        Limit::Contention => "workers that slow the step",
         Limit::Unexplained => "something unexplained",
     }
 }

@@ -1,68 +1,119 @@
 //! The sentences that open a report.
 
-use feedscope_analysis::{Diagnosis, Lag, Limit, Loader, STARVED, Straggler, Times, Trainer, Undecided};
-use feedscope_attribute::{Attribution, Obstacle, Sign};
+use feedscope_analysis::{
+    Diagnosis, Doubt, Lag, Limit, Loader, STARVED, Straggler, Times, Trainer, Undecided,
+};
+use feedscope_attribute::{Attribution, Purpose, RowId, Sign};
 
 use super::{cores, counted, figure, gpu, share, step};
+use crate::units::{count, duration};
 
-/// Speaks of the worst fed trainer, since the others wait for it in turn.
-pub(crate) fn verdict(attribution: &Attribution, diagnosis: &Diagnosis) -> Option<String> {
+/// Ranks that lose this much more together than the worst fed does alone are spoken of together.
+const TOGETHER: f64 = 0.03;
+
+/// Speaks of the worst fed trainer, since the others wait for it in turn. `leading` is the row that heads the table.
+pub(crate) fn verdict(
+    attribution: &Attribution,
+    diagnosis: &Diagnosis,
+    leading: Option<RowId>,
+) -> Option<String> {
     let trainer = diagnosis.trainers.first()?;
-    let (times, loader) = (&trainer.times, trainer.worst_loader());
-    let lost = times.starved_share();
-    let who = match (diagnosis.trainers.len(), trainer.rank) {
-        (1, _) => "The trainer".to_owned(),
-        (_, Some(rank)) if lost >= STARVED => format!("The trainer of rank {rank}"),
-        (all, _) => format!("The worst fed of {all} trainers"),
-    };
-    let pace = times.batches_per_second.map(|rate| format!(", at {} batches a second", figure(rate)));
-    let (all, pace) = (share(times.lost_share.unwrap_or(0.0)), pace.unwrap_or_default());
-    let lead = match gpu::hidden(trainer) {
-        Some(hidden) => format!("{who} spent {all} of its time on input{pace}{hidden}"),
-        None => format!("{who} lost {all} of its time to input{pace}"),
-    };
-    let beside = beside_the_loader(times);
-    let starves = |it: &Loader| it.times.starved_share() >= STARVED;
-    let cleared = lost < STARVED && beside.is_empty() && !trainer.loaders.iter().any(starves);
+    let (loader, cleared) = (trainer.worst_loader(), diagnosis.clears_the_loader());
+    let is_held = !matches!(loader.times.limit, Some(Limit::Trainer | Limit::Gpu | Limit::Contention));
+    let ending = if cleared { ": the loader is not your bottleneck." } else { "." };
+    let doubter = diagnosis.trainers.iter().find(|trainer| !trainer.doubts.is_empty());
     let sentences = [
         gpu::opening(diagnosis, trainer),
-        Some(if cleared {
-            format!("{lead}: the loader is not your bottleneck.")
-        } else {
-            format!("{lead}.")
-        }),
+        Some(lead(diagnosis, trainer) + ending),
         each_loader(trainer).filter(|_| !cleared),
-        starves(loader).then(|| limit(attribution, loader)),
+        (is_held && !cleared).then(|| limit(attribution, loader, leading)),
     ];
     let ends = [
         gpu::unknown(trainer),
         inference(loader),
-        diagnosis.straggler.as_ref().map(|it| straggler(diagnosis, it)),
+        diagnosis.straggler.as_ref().map(|one| straggler(diagnosis, one)),
     ];
+    let doubts = doubter.into_iter().flat_map(|trainer| &trainer.doubts).map(doubt);
     let all: Vec<_> =
-        sentences.into_iter().flatten().chain(beside).chain(ends.into_iter().flatten()).collect();
+        sentences.into_iter().flatten().chain(doubts).chain(ends.into_iter().flatten()).collect();
     Some(all.join(" "))
 }
 
+/// Who lost how much, at what pace, and from how much evidence.
+fn lead(diagnosis: &Diagnosis, trainer: &Trainer) -> String {
+    let (times, trainers) = (&trainer.times, diagnosis.trainers.len());
+    let lost = share(times.lost_share.unwrap_or(0.0));
+    let who = match trainer.rank {
+        _ if trainers == 1 => "The trainer".to_owned(),
+        Some(_) if diagnosis.times.starved_share() >= times.starved_share() + TOGETHER => {
+            let together = share(diagnosis.times.starved_share());
+            let job = format!("The job lost {together} of its time to input{}", pace(times));
+            return format!(
+                "{job}. Its {trainers} ranks wait for each other's batches, though none waited over {lost} for its own"
+            );
+        }
+        Some(rank) if times.starved_share() >= STARVED => format!("The trainer of rank {rank}"),
+        _ => format!("The worst fed of {trainers} trainers"),
+    };
+    match gpu::hidden(trainer) {
+        Some(hidden) => format!("{who} spent {lost} of its time on input{}{hidden}", pace(times)),
+        None => format!("{who} lost {lost} of its time to input{}", pace(times)),
+    }
+}
+
+fn pace(times: &Times) -> String {
+    let seconds = duration(times.run_seconds);
+    match (times.batches_per_second.zip(times.batches), times.updates_per_second) {
+        (Some((rate, batches)), _) => {
+            format!(", at {} batches a second ({} in {seconds})", figure(rate), count(batches))
+        }
+        (None, Some(rate)) => format!(", at {} optimizer steps a second (over {seconds})", figure(rate)),
+        (None, None) => format!(" (over {seconds}; batches were not counted)"),
+    }
+}
+
 /// What keeps a short wait from clearing the input pipeline.
-fn beside_the_loader(times: &Times) -> Vec<String> {
-    let [lost, in_loop, unexplained] =
-        [times.lost_share, times.in_loop_share, times.unexplained_share].map(|it| it.unwrap_or(0.0));
-    let tips = |part: f64| part >= STARVED || (lost < STARVED && part >= 0.03 && lost + part >= STARVED);
-    let all = [
-        tips(in_loop).then(|| format!("It spent {} transforming data in its own loop.", share(in_loop))),
-        tips(unexplained).then(|| {
-            format!("{} of its time is unexplained, and may have gone on input too.", share(unexplained))
-        }),
-    ];
-    all.into_iter().flatten().collect()
+fn doubt(doubt: &Doubt) -> String {
+    match doubt {
+        Doubt::InLoop(part) => format!("It spent {} transforming data in its own loop.", share(*part)),
+        Doubt::Unexplained(part) => {
+            format!("{} of its time is unexplained, and may have gone on input too.", share(*part))
+        }
+        Doubt::Contention(part) => format!(
+            "Workers slow its step, which waited for a core or the GIL for {} of the time.",
+            share(*part)
+        ),
+        Doubt::Suspect(part, site) => format!(
+            "It spent {} on lines that may be making data too, most of all {}. If that one does, name it with --next-batch.",
+            share(*part),
+            site.short()
+        ),
+        Doubt::TooShort => "That is too short a run to clear the loader: record for longer.".into(),
+        Doubt::Uncovered(part) => {
+            format!(
+                "But {} of the model's time lies outside that run, with data from a source that was not found.",
+                share(*part)
+            )
+        }
+        Doubt::Failed => "The job ended in an error, or while it waited for a batch.".into(),
+    }
+}
+
+pub(crate) fn purpose(purpose: Purpose) -> &'static str {
+    match purpose {
+        Purpose::Training => "training",
+        Purpose::Evaluation => "evaluation",
+    }
 }
 
 fn each_loader(trainer: &Trainer) -> Option<String> {
     const MOST: usize = 3;
     let mut loaders: Vec<_> = trainer.loaders.iter().collect();
     loaders.sort_by(|a, b| b.times.lost_seconds.total_cmp(&a.times.lost_seconds));
-    let part = |it: &&Loader| format!("{} with {}", share(it.times.lost_share.unwrap_or(0.0)), called(it));
+    let part = |loader: &&Loader| {
+        let during = loader.times.purpose.map(|known| format!(" in {}", purpose(known))).unwrap_or_default();
+        format!("{}{during} with {}", share(loader.times.lost_share.unwrap_or(0.0)), called(loader))
+    };
     let parts: Vec<_> = loaders.iter().take(MOST).map(part).collect();
     let (last, first) = parts.split_last().filter(|(_, first)| !first.is_empty())?;
     Some(format!("It lost {} and {last}.", first.join(", ")))
@@ -76,8 +127,8 @@ fn called(loader: &Loader) -> String {
 }
 
 /// What holds a starved loader back.
-fn limit(attribution: &Attribution, loader: &Loader) -> String {
-    let (times, force) = (&loader.times, &loader.workforce);
+fn limit(attribution: &Attribution, loader: &Loader, leading: Option<RowId>) -> String {
+    let (times, force) = (&loader.times, &loader.worker_use);
     let noun = if force.threads { "worker thread" } else { "worker" };
     let (all, were, their) = match times.workers - force.exhausted {
         1 => (format!("Its one {noun}"), "was", "its"),
@@ -90,18 +141,28 @@ fn limit(attribution: &Attribution, loader: &Loader) -> String {
     };
     let (were, their) = if force.exhausted > 0 { ("were", "their") } else { (were, their) };
     let costliest = |whose: &str| {
-        let Some(row) = force.costliest else { return String::new() };
-        let how = if force.costliest_blocked > 0.5 { ", mostly off the CPU" } else { "" };
-        format!(
-            "; {} took {} of {whose} working time{how}",
-            step(attribution, row),
-            share(force.costliest_share)
-        )
+        // The table's first row may be another loader's.
+        let row = leading.filter(|row| loader.share_of(*row).0 > 0.0).or(force.costliest);
+        let Some((row, (part, blocked))) = row.map(|row| (row, loader.share_of(row))) else {
+            return String::new();
+        };
+        let how = if blocked > 0.5 { ", mostly off the CPU" } else { "" };
+        format!("; {} took {} of {whose} working time{how}", step(attribution, row), share(part))
     };
     let idle = format!("{} had work {} of the time", counted(times.workers, noun), share(force.busy));
     match times.limit.unwrap_or(Limit::Unexplained) {
         Limit::NoWorkers => format!("It makes its own batches{}.", costliest("that")),
-        Limit::Workers => format!("{all} {were} busy{}.", costliest(their)),
+        Limit::Workers => match force.stage {
+            Some(row) => {
+                let (stage, items) = (step(attribution, row), counted(times.workers, "item"));
+                format!(
+                    "The stage {stage} takes {items} at a time, and was always busy{}.",
+                    costliest("the loader's")
+                )
+            }
+            None => format!("{all} {were} busy{}.", costliest(their)),
+        },
+        Limit::Stalls => format!("Most of that went on a few long stalls{}.", costliest("the loader's")),
         Limit::Cores => {
             let count =
                 loader.cpus.usable().map_or("its cores".into(), |count| format!("its {}", cores(count)));
@@ -124,24 +185,20 @@ fn limit(attribution: &Attribution, loader: &Loader) -> String {
         ),
         Limit::Ordering => format!("Batches come in order, and waited behind slow ones: {idle}."),
         Limit::NoPrefetch => format!("Nothing was made during its steps: {idle}{}.", costliest(their)),
-        Limit::Trainer | Limit::Gpu | Limit::Unexplained if times.workers > 0 => {
-            format!("Why is unexplained: {idle}.")
+        _ if times.workers > 0 => {
+            format!("The cause was not found: {idle}.")
         }
-        Limit::Trainer | Limit::Gpu | Limit::Unexplained => {
-            "Why is unexplained: no worker of this loader was seen.".into()
-        }
+        _ => "The cause was not found: no worker of this loader was seen.".into(),
     }
 }
 
 /// Says which line was taken, where no rule knows the loader.
 fn inference(loader: &Loader) -> Option<String> {
     let why = match loader.sign? {
-        Sign::Backlog => {
-            return Some("It was never seen to ask for a batch, and its workers were ahead of it.".into());
-        }
-        Sign::Leads => "calls your own code just before the model",
+        Sign::FirstWait => "waited for other threads as the loop began",
+        Sign::Leads => "comes before the model in the loop, and takes long",
         Sign::Blocks => "blocks while other threads work on data",
-        Sign::Name => "calls a function whose name says so",
+        Sign::Getter => "calls a function whose name says so",
         Sign::Data => "decodes or transforms data",
         Sign::Iterator => "resumes an iterator",
         Sign::Receives => "waits on a queue, a future or a pipe",
@@ -164,15 +221,10 @@ pub(crate) fn straggler(diagnosis: &Diagnosis, it: &Straggler) -> String {
 }
 
 /// Why there is no verdict, and how to get one.
-pub(crate) fn undecided(it: &Undecided) -> String {
-    let why = match it.obstacle {
-        Obstacle::NoSign => "none of its lines shows a sign of getting data",
-        Obstacle::NoStep => "all of its lines look like getting data, so none is left for the training step",
-        Obstacle::Thin => "the signs that one of its lines gets the data are too weak",
-    };
+pub(crate) fn undecided(found: &Undecided) -> String {
     format!(
-        "No verdict: the job's loop seems to be in {}, but {why}. Name the line that gets a batch with \
-         --next-batch FILE:LINE.",
-        it.function
+        "No verdict: the job's loop seems to be in {}, but none of its lines clearly gets a batch. Name the line \
+         that does with --next-batch FILE:LINE.",
+        found.function
     )
 }

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::context::Context;
 use crate::tags::Tags;
+use crate::thresholds::EXACT_WAIT;
 use crate::{Phase, RowId, Waiting, names};
 
 /// An index into [`CallTree::lines`]. A line's callers have smaller ones.
@@ -26,7 +27,7 @@ pub(crate) struct Line {
 /// All stacks without their native frames, and without what a child process inherited.
 #[derive(Debug, Default)]
 pub(crate) struct CallTree {
-    pub lines: Vec<Line>,
+    lines: Vec<Line>,
     /// The innermost line of each stack.
     pub innermost: Table<StackId, Option<LineId>>,
 }
@@ -40,13 +41,9 @@ impl CallTree {
             let frame = &profile.frames[node.frame];
             let line = if profile.functions[frame.function].kind == FrameKind::Python {
                 let caller = outer.filter(|_| tags.frames[node.frame].role.is_none());
+                let line = Line { caller, function: frame.function, number: frame.line, frame: node.frame };
                 Some(*known.entry((caller, frame.function, frame.line)).or_insert_with(|| {
-                    tree.lines.push(Line {
-                        caller,
-                        function: frame.function,
-                        number: frame.line,
-                        frame: node.frame,
-                    });
+                    tree.lines.push(line);
                     tree.lines.len() as LineId - 1
                 }))
             } else {
@@ -62,33 +59,42 @@ impl CallTree {
     }
 
     /// `line` and its callers, innermost first.
-    pub fn outwards(&self, line: LineId) -> impl Iterator<Item = LineId> {
+    pub fn outwards(&self, line: LineId) -> impl Iterator<Item = LineId> + use<'_> {
         std::iter::successors(Some(line), |&id| self.line(id).caller)
+    }
+
+    /// The lines that a thread enters when it moves `from` one line `to` another, innermost first.
+    pub fn entered(&self, from: Option<LineId>, to: LineId) -> impl Iterator<Item = LineId> + use<'_> {
+        let stays: Vec<_> = from.into_iter().flat_map(|from| self.outwards(from)).collect();
+        self.outwards(to).take_while(move |id| !stays.contains(id))
     }
 }
 
-/// Nanoseconds that a thread spent under one line, and the parts of them that show each sign.
+/// The nanoseconds that a thread spent under one line, and the parts of them that show each sign.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Usage {
+pub(crate) struct LineTime {
     pub total: f64,
     pub model: f64,
+    /// Asleep, which makes no data.
     pub asleep: f64,
     /// Blocked on a lock, a pipe or a peer, with no Python frame to say what for.
     pub blocked: f64,
+    /// Waiting on a queue, a future or a pipe, with none of the user's plain functions in between.
     pub receiving: f64,
-    /// Under a loader that a rule knows, or under iterators that wrap one.
+    /// Likewise in a loader that a rule knows.
     pub ruled: f64,
-    /// Under such a loader, by whatever calls.
+    /// In such a loader, whatever lies in between.
     pub reaches_rule: f64,
+    /// In a generator or a `__next__` that the line resumes.
     pub iterating: f64,
+    /// Decoding or transforming data.
     pub data: f64,
-    pub named: f64,
-    /// In a function of the user's.
-    pub delegated: f64,
-    /// How often the frame came to this line from another, or blocked on it anew.
+    /// In a function with a getter's name that the line calls.
+    pub getter: f64,
+    /// How often the thread came to this line from another, or blocked on it anew.
     pub visits: u64,
     /// From its first sample to its last.
-    pub span: Option<Range<u64>>,
+    pub span: Range<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -98,40 +104,47 @@ enum State {
     Blocked,
 }
 
+/// How often a thread moved from one line to another, and when it first did.
+pub(crate) type Moves = FxHashMap<(Option<LineId>, LineId), (u64, u64)>;
+
 /// One thread's samples, summed by stack, and its moves from one line to another.
 #[derive(Debug, Default)]
 pub(crate) struct Visits {
     stacks: FxHashMap<(StackId, State), (f64, Range<u64>)>,
-    moves: FxHashMap<(Option<LineId>, LineId), u64>,
+    pub moves: Moves,
     /// Blocks that followed one on the same line.
     repeats: FxHashMap<LineId, u64>,
     last: Option<LineId>,
     last_block_end: u64,
 }
 
+/// The shortest range that holds both.
+pub(crate) fn hull(one: &Range<u64>, other: &Range<u64>) -> Range<u64> {
+    one.start.min(other.start)..one.end.max(other.end)
+}
+
 impl Visits {
-    pub fn add(
-        &mut self,
-        profile: &Profile,
-        contexts: &Table<StackId, Context>,
-        tree: &CallTree,
-        sample: &Sample,
-    ) {
-        let context = &contexts[sample.stack];
-        let state = match profile.events[sample.event].kind {
+    pub fn add(&mut self, profile: &Profile, context: &Context, tree: &CallTree, sample: &Sample) {
+        let event = profile.events[sample.event].kind;
+        let state = match event {
             EventKind::Counter => return,
             EventKind::Wait(Wait::Sleep) => State::Asleep,
             EventKind::Wait(Wait::Lock | Wait::Peer | Wait::Io) => State::Blocked,
             _ => State::Busy,
         };
         let aside = context.phase == Phase::None && [RowId::START_UP, RowId::SHUTDOWN].contains(&context.row);
-        let Some(line) = tree.innermost[sample.stack].filter(|_| !aside) else { return };
+        let Some(line) = tree.innermost[sample.stack].filter(|_| !aside || context.compiling) else { return };
         let end = sample.time.saturating_add(if state == State::Busy { 0 } else { sample.weight });
         let (time, span) = self.stacks.entry((sample.stack, state)).or_insert((0.0, sample.time..end));
         *time += sample.weight as f64;
-        *span = span.start.min(sample.time)..span.end.max(end);
+        // Short waits are summed under an old stack, which says where time goes but not when.
+        if event != EventKind::Cpu && sample.weight < EXACT_WAIT {
+            *self.repeats.entry(line).or_default() += u64::from(state == State::Blocked);
+            return;
+        }
+        *span = hull(span, &(sample.time..end));
         if self.last != Some(line) {
-            *self.moves.entry((self.last.replace(line), line)).or_default() += 1;
+            self.moves.entry((self.last.replace(line), line)).or_insert((0, sample.time)).0 += 1;
         } else if state != State::Busy && sample.time != self.last_block_end {
             *self.repeats.entry(line).or_default() += 1;
         }
@@ -139,44 +152,42 @@ impl Visits {
     }
 
     pub fn by_line(
-        self,
+        &self,
         profile: &Profile,
         tags: &Tags,
         contexts: &Table<StackId, Context>,
         tree: &CallTree,
-    ) -> BTreeMap<LineId, Usage> {
-        let mut lines = BTreeMap::<LineId, Usage>::new();
-        let mut stacks: Vec<_> = self.stacks.into_iter().collect();
+    ) -> BTreeMap<LineId, LineTime> {
+        let mut lines = BTreeMap::<LineId, LineTime>::new();
+        let mut stacks: Vec<_> = self.stacks.iter().collect();
         stacks.sort_unstable_by_key(|(key, _)| *key);
-        for ((stack, state), (time, span)) in stacks {
+        for (&(stack, state), (time, span)) in stacks {
             let context = &contexts[stack];
-            let part = |holds: bool| if holds { time } else { 0.0 };
-            let mut below = Below::default();
+            let part = |holds: bool| if holds { *time } else { 0.0 };
+            let mut below =
+                Below { receiving: context.waiting == Some(Waiting::Receive), ..Below::default() };
             for id in tree.innermost[stack].into_iter().flat_map(|line| tree.outwards(line)) {
-                let usage = lines.entry(id).or_default();
-                usage.total += time;
-                usage.model += part(context.row == RowId::MODEL);
-                usage.asleep += part(state == State::Asleep && !below.reaches_rule);
-                usage.blocked += part(state == State::Blocked && context.waiting.is_none());
-                usage.receiving += part(context.waiting == Some(Waiting::Receive));
-                usage.ruled += part(below.ruled);
-                usage.reaches_rule += part(below.reaches_rule);
-                usage.iterating += part(below.iterating);
-                usage.data += part(context.handles_data);
-                usage.named += part(below.named);
-                usage.delegated += part(below.users);
-                let known = usage.span.take().unwrap_or(span.clone());
-                usage.span = Some(known.start.min(span.start)..known.end.max(span.end));
+                let line = lines.entry(id).or_insert(LineTime { span: span.clone(), ..LineTime::default() });
+                line.total += time;
+                // Where steps are asynchronous, compiling may be all that the trainer is seen to do for the model.
+                line.model += part(context.row == RowId::MODEL || context.compiling);
+                line.asleep += part(state == State::Asleep && !below.reaches_rule);
+                line.blocked += part(state == State::Blocked && context.waiting.is_none() && !below.users);
+                line.receiving += part(below.receiving);
+                line.ruled += part(below.ruled);
+                line.reaches_rule += part(below.reaches_rule);
+                line.iterating += part(below.iterating);
+                line.data += part(context.handles_data);
+                line.getter += part(below.getter);
+                line.span = hull(&line.span, span);
                 below.leave(profile, tags, tree.line(id));
             }
         }
-        for ((from, to), count) in self.moves {
-            let stays: Vec<_> = from.into_iter().flat_map(|from| tree.outwards(from)).collect();
-            for id in tree.outwards(to).take_while(|id| !stays.contains(id)) {
-                lines.entry(id).or_default().visits += count;
-            }
-        }
-        for (id, count) in self.repeats {
+        let entries = self
+            .moves
+            .iter()
+            .flat_map(|(&(from, to), (count, _))| tree.entered(from, to).map(move |id| (id, count)));
+        for (id, count) in entries.chain(self.repeats.iter().map(|(&id, count)| (id, count))) {
             lines.entry(id).or_default().visits += count;
         }
         lines
@@ -188,8 +199,10 @@ impl Visits {
 struct Below {
     ruled: bool,
     reaches_rule: bool,
+    receiving: bool,
     iterating: bool,
-    named: bool,
+    getter: bool,
+    /// One of them is the user's own.
     users: bool,
 }
 
@@ -200,9 +213,10 @@ impl Below {
         let asks = matches!(tag.phase, Some(Phase::Batch | Phase::Starting | Phase::Stopping));
         self.ruled = asks || (self.ruled && (iterator || !users));
         self.reaches_rule |= asks;
+        self.receiving &= iterator || !users;
         // Libraries use generators for much else, such as context managers and a model's parameters.
         let tells = iterator && !names::is_comprehension(function) && (users || !function.generator);
-        self.iterating = tells || (self.iterating && (iterator || users));
-        (self.named, self.users) = (tag.getter, users);
+        self.iterating = tells || (self.iterating && iterator);
+        (self.getter, self.users) = (tag.getter, self.users || users);
     }
 }

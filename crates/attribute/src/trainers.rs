@@ -1,99 +1,96 @@
 //! Decides who trains, and who works for whom.
 //!
-//! The trainer is the last consumer of batches. A thread that takes batches and hands them on is a
-//! worker, whatever it calls, and so is one that works on data while a trainer waits for it.
+//! The trainer is the thread that runs or dispatches the model. Only where no model runs is it the last
+//! consumer of a loader. A thread that takes batches and hands them on is a worker, and so is one that works
+//! on data while a trainer waits.
 
+use feedscope_profile::keys::process;
 use feedscope_profile::{FrameKind, FunctionId, ProcessId, Profile, RunId, StackId, Table, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::context::{Context, Marks};
-use crate::loops::{CallTree, Doubt, Found, Loop, Obstacle, Sign, StepSign};
+use crate::context::{Context, Starts};
+use crate::input::{CallTree, Loop, Sign};
 use crate::roles::{Seen, is_main, lineage};
 use crate::rules::Duty;
 use crate::tags::Tags;
+use crate::thresholds::{WORKER_BUSY, WORKER_DATA};
 use crate::{Role, RowId};
 
 /// Every thread's part in the job.
-pub(crate) struct Cast {
+pub(crate) struct Roles {
     pub roles: Table<ThreadId, Role>,
     /// The trainer that each thread's process works for.
     pub serves: Table<ThreadId, Option<ThreadId>>,
-    /// The trainers' loops.
-    pub loops: Vec<Loop>,
-    pub doubts: Vec<Doubt>,
+    pub loops: Table<ThreadId, Loop>,
 }
 
-struct Casting<'a> {
+/// A thread's claim to be a trainer, weakest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Claim {
+    None,
+    /// It gets batches by making them, or hands them on.
+    Makes,
+    /// It keeps the batches of a known loader, or waits for those of another thread.
+    Takes,
+    RunsModel,
+    Trains,
+    /// The user named its line.
+    Named,
+}
+
+struct Threads<'a> {
     profile: &'a Profile,
     seen: &'a Table<ThreadId, Seen>,
+    loops: &'a Table<ThreadId, Loop>,
     mains: Table<ProcessId, Option<ThreadId>>,
-    /// The best loop of each thread that has one.
-    loops: FxHashMap<ThreadId, &'a Loop>,
 }
 
-impl Cast {
+impl Roles {
     pub fn new(
         profile: &Profile,
         tags: &Tags,
         contexts: &Table<StackId, Context>,
         seen: &Table<ThreadId, Seen>,
-        found: &Found,
+        mut loops: Table<ThreadId, Loop>,
     ) -> Self {
-        let mut casting =
-            Casting { profile, seen, mains: profile.processes.map(|_| None), loops: FxHashMap::default() };
+        let mut threads = Threads { profile, seen, loops: &loops, mains: profile.processes.map(|_| None) };
         for (id, thread) in profile.threads.iter().filter(|(id, _)| is_main(profile, *id)) {
-            casting.mains[thread.process] = Some(id);
+            threads.mains[thread.process] = Some(id);
         }
-        for it in &found.loops {
-            let best = casting.loops.entry(it.thread).or_insert(it);
-            if (it.sign, it.step) > (best.sign, best.step) {
-                *best = it;
-            }
-        }
-        let mut roles: Table<ThreadId, Role> = seen.iter().map(|(id, _)| casting.by_rule(id, tags)).collect();
-        for id in casting.trainers(&found.doubts) {
+        let mut roles: Table<ThreadId, Role> = seen.iter().map(|(id, _)| threads.by_rule(id, tags)).collect();
+        for id in threads.trainers(&roles) {
             roles[id] = Role::Trainer;
         }
-        casting.promote_parents_of_workers(&mut roles);
-        let serves = casting.families(&roles);
-        let fed = casting.add_workers(&serves, &mut roles);
+        threads.promote_parents_of_workers(&mut roles);
+        let serves = threads.families(&roles);
+        let fed = threads.add_workers(&serves, &mut roles);
         name_unknown_pools(profile, tags, contexts, seen, &mut roles);
-
-        let trains = |thread: ThreadId| roles[thread] == Role::Trainer;
-        let (loops, unfed): (Vec<_>, Vec<_>) = found
-            .loops
-            .iter()
-            .filter(|it| trains(it.thread))
-            .partition(|it| !it.needs_workers || fed[it.thread]);
-        let unfed = unfed.iter().map(|it| Doubt {
-            thread: it.thread,
-            function: it.function,
-            obstacle: Obstacle::Thin,
-            step: it.step,
-        });
-        let others =
-            found.doubts.iter().copied().filter(|it| matches!(roles[it.thread], Role::Trainer | Role::Other));
-        Self {
-            doubts: unfed.chain(others).collect(),
-            loops: loops.into_iter().cloned().collect(),
-            roles,
-            serves,
+        for (id, role) in roles.iter() {
+            // Any program blocks now and then. It is a wait for batches only if somebody makes them.
+            let holds = |sign| fed[id] || !matches!(sign, Sign::FirstWait | Sign::Blocks);
+            loops[id].inputs.retain(|input| *role == Role::Trainer && holds(input.sign));
         }
+        Self { roles, serves, loops }
     }
 
     /// The lines at which pipelines start that no rule knows: where trainers ask, and where workers begin.
-    pub fn marks(
+    pub fn starts(
         &self,
         profile: &Profile,
         tags: &Tags,
         tree: &CallTree,
         seen: &Table<ThreadId, Seen>,
-    ) -> Marks {
-        let asking = self.loops.iter().flat_map(|it| it.asks.iter().map(|&line| (it.function, line)));
-        let mut marks = Marks { asking: asking.collect(), ..Marks::default() };
+    ) -> Starts {
+        let mut starts = Starts::default();
+        for input in self.loops.values().flat_map(|own| &own.inputs) {
+            match input.getter {
+                Some(getter) => starts.getters.insert(getter),
+                None => starts.asking.insert((input.function, input.line)),
+            };
+        }
         let unruled = |id: ThreadId| self.roles[id] == Role::Worker && seen[id].role.is_none();
         if !profile.threads.iter().any(|(id, _)| unruled(id)) {
-            return marks;
+            return starts;
         }
         let (mut of_workers, mut of_others) = (FxHashSet::default(), FxHashSet::default());
         for sample in &profile.samples {
@@ -111,22 +108,24 @@ impl Cast {
                 let line = tree.line(id);
                 (tags.users[line.function] || tags.frames[line.frame].task) && !shared.contains(&place(id))
             };
-            marks.working.extend(tree.outwards(innermost).filter(begins).last().map(place));
+            starts.working.extend(tree.outwards(innermost).filter(begins).last().map(place));
         }
-        marks
+        starts
     }
 }
 
-impl Casting<'_> {
+impl Threads<'_> {
     fn by_rule(&self, id: ThreadId, tags: &Tags) -> Role {
         let seen = &self.seen[id];
+        let is_native = !is_main(self.profile, id) && !seen.runs_python;
         match (seen.role, seen.pool) {
             (Some(Duty::Worker), _) => Role::Worker,
             (Some(Duty::Feeder), _) => Role::Feeder,
             (Some(Duty::PinMemory), _) => Role::PinMemory,
-            (_, Some(pool)) if !is_main(self.profile, id) && !seen.runs_python => {
-                Role::Pool(tags.rule(pool).name.clone().unwrap_or_default())
+            _ if is_native && (seen.in_device || tags.is_device(&self.profile.threads[id].name)) => {
+                Role::Device
             }
+            (_, Some(pool)) if is_native => Role::Pool(tags.rule(pool).name.clone().unwrap_or_default()),
             _ if seen.makes_batches && !seen.takes_batches => Role::Worker,
             _ => Role::Other,
         }
@@ -136,64 +135,67 @@ impl Casting<'_> {
         self.profile.process_of(id).run
     }
 
-    fn consumes(&self, id: ThreadId) -> bool {
-        let seen = &self.seen[id];
-        seen.role.is_none() && (seen.takes_batches || self.loops.contains_key(&id))
+    fn gets_batches(&self, id: ThreadId) -> bool {
+        self.seen[id].takes_batches || !self.loops[id].inputs.is_empty()
     }
 
-    /// The threads that take batches and hand them to nobody, and main threads that run the model.
-    fn trainers(&self, doubts: &[Doubt]) -> Vec<ThreadId> {
-        let all = || self.seen.iter().filter(|(_, seen)| seen.role.is_none());
-        let mut trainers: Vec<_> = all()
-            .filter(|&(id, seen)| {
-                (self.consumes(id) || (seen.runs_model && is_main(self.profile, id))) && !self.is_stage(id)
-            })
-            .map(|(id, _)| id)
-            .collect();
-        // A producer that is no relative of its trainer has a loop too, but neither steps nor waits as that does.
-        let rank = |id: ThreadId| self.loops.get(&id).map(|it| (it.step.max(StepSign::Busy), it.receives));
-        let mut best = self.profile.runs.map(|_| None);
-        for &id in &trainers {
-            best[self.run_of(id)] = best[self.run_of(id)].max(rank(id));
-        }
-        for doubt in doubts.iter().filter(|it| {
-            it.step == StepSign::Model || (it.step == StepSign::Asleep && it.obstacle == Obstacle::Thin)
-        }) {
-            let best = &mut best[self.run_of(doubt.thread)];
-            *best = (*best).max(Some((doubt.step, false)));
-        }
-        trainers.retain(|&id| {
-            let seen = &self.seen[id];
-            let certain = seen.runs_model || (seen.takes_batches && !seen.hands_over);
-            certain
-                || self
-                    .loops
-                    .get(&id)
-                    .is_none_or(|it| it.sign == Sign::Named || rank(id) == best[self.run_of(id)])
-        });
-        trainers
+    fn waits(&self, id: ThreadId) -> bool {
+        self.loops[id].inputs.iter().any(|input| input.waits)
     }
 
-    /// Whether a thread that takes batches does so for another.
-    fn is_stage(&self, id: ThreadId) -> bool {
-        let (seen, process) = (&self.seen[id], self.profile.threads[id].process);
-        let own = self.loops.get(&id);
-        if own.is_some_and(|it| it.sign == Sign::Named) {
-            return false;
+    fn keeps_known_batches(&self, id: ThreadId) -> bool {
+        self.seen[id].takes_batches && !self.seen[id].hands_over
+    }
+
+    /// `has_device` says that a device's threads ran in its process.
+    fn claim(&self, id: ThreadId, has_device: bool) -> Claim {
+        let (seen, main) = (&self.seen[id], is_main(self.profile, id));
+        // A transform may call the model's functions too, but then the result goes to another thread.
+        let keeps = !seen.hands_over && !seen.runs_tasks;
+        match () {
+            _ if self.loops[id].inputs.iter().any(|input| input.sign == Sign::Named) => Claim::Named,
+            _ if seen.trains && (main || seen.runs_python) => Claim::Trains,
+            _ if keeps && (main || self.gets_batches(id)) && (seen.runs_model || has_device) => {
+                Claim::RunsModel
+            }
+            _ if seen.runs_tasks && !seen.takes_batches => Claim::None,
+            _ if self.keeps_known_batches(id) || self.waits(id) => Claim::Takes,
+            _ if self.gets_batches(id) && (main || !seen.hands_over) => Claim::Makes,
+            _ => Claim::None,
         }
-        let trains = |id: ThreadId| self.consumes(id) || self.seen[id].runs_model;
-        if let Some(main) = self.mains[process].filter(|&main| main != id) {
-            let only_waits = self.seen[main].paused >= 0.8 * self.seen[main].total && !trains(main);
-            if trains(main) || self.seen[main].role.is_some() || !(seen.runs_model || only_waits) {
-                return !seen.runs_model || self.seen[main].runs_model || self.seen[main].role.is_some();
+    }
+
+    /// The thread of each process that has the best claim, if no other process's is better.
+    fn trainers(&self, roles: &Table<ThreadId, Role>) -> Vec<ThreadId> {
+        let profile = self.profile;
+        let (mut has_device, mut is_worker) =
+            (profile.processes.map(|_| false), profile.processes.map(|_| false));
+        for (id, thread) in profile.threads.iter() {
+            has_device[thread.process] |= roles[id] == Role::Device && self.seen[id].running > 0.0;
+            is_worker[thread.process] |= roles[id] == Role::Worker && is_main(profile, id);
+        }
+        let (mut best, mut of_runs) = (profile.processes.map(|_| None), profile.runs.map(|_| Claim::None));
+        for (id, thread) in profile.threads.iter().filter(|(id, _)| roles[*id] == Role::Other) {
+            let (claim, main) = (self.claim(id, has_device[thread.process]), is_main(profile, id));
+            if claim > Claim::None && !is_worker[thread.process] {
+                // Short of training, a main thread that gets batches gets them from the others.
+                let order = (claim.max(Claim::RunsModel), main && self.gets_batches(id), claim, main);
+                best[thread.process] = best[thread.process].max(Some((order, id)));
             }
         }
-        let waits_for_it = |main: ThreadId| {
-            let waits = self.loops.get(&main).is_some_and(|it| it.receives && it.step > StepSign::None);
-            self.seen[main].role.is_some() || (waits && (self.seen[main].runs_model || !seen.runs_model))
+        let best = best.map(|best| best.map(|((_, _, claim, _), id)| (claim, id)));
+        for &(claim, id) in best.values().flatten() {
+            of_runs[self.run_of(id)] = of_runs[self.run_of(id)].max(claim);
+        }
+        let rank = |id: ThreadId| profile.process_of(id).facts.get(process::RANK);
+        let is_trainer = |&(claim, id): &(Claim, ThreadId)| {
+            let mut elders = lineage(profile, profile.threads[id].process).skip(1).filter_map(|id| best[id]);
+            let awaited =
+                elders.any(|(own, elder)| own >= claim && self.waits(elder) && rank(elder) == rank(id));
+            claim >= Claim::Trains
+                || (!awaited && (claim == of_runs[self.run_of(id)] || self.keeps_known_batches(id)))
         };
-        let mut elders = lineage(self.profile, process).skip(1).filter_map(|id| self.mains[id]);
-        elders.any(waits_for_it) || (seen.runs_tasks && !seen.runs_model && !seen.takes_batches)
+        best.values().flatten().copied().filter(is_trainer).map(|(_, id)| id).collect()
     }
 
     /// A trainer that never waits may never be sampled in its loader, but its workers give it away.
@@ -215,19 +217,15 @@ impl Casting<'_> {
         let mut own = self.profile.processes.map(|_| None);
         let mut of_runs = self.profile.runs.map(|_| Vec::new());
         for (id, thread) in self.profile.threads.iter().filter(|(id, _)| roles[*id] == Role::Trainer) {
-            if own[thread.process].is_none_or(|other| self.consumes(id) && !self.consumes(other)) {
-                own[thread.process] = Some(id);
-            }
+            own[thread.process] = Some(id);
             of_runs[self.run_of(id)].push(id);
         }
-        let trainer = |(id, thread): (ThreadId, &feedscope_profile::Thread)| match roles[id] {
-            Role::Trainer => Some(id),
-            _ => lineage(self.profile, thread.process).find_map(|process| own[process]).or(
-                match of_runs[self.run_of(id)][..] {
-                    [only] => Some(only),
-                    _ => None,
-                },
-            ),
+        let trainer = |(id, thread): (ThreadId, &feedscope_profile::Thread)| {
+            let only = match of_runs[self.run_of(id)][..] {
+                [only] => Some(only),
+                _ => None,
+            };
+            lineage(self.profile, thread.process).find_map(|process| own[process]).or(only)
         };
         self.profile.threads.iter().map(trainer).collect()
     }
@@ -238,17 +236,16 @@ impl Casting<'_> {
         serves: &Table<ThreadId, Option<ThreadId>>,
         roles: &mut Table<ThreadId, Role>,
     ) -> Table<ThreadId, bool> {
-        let waits = |trainer: ThreadId| self.loops.get(&trainer).is_some_and(|it| it.receives);
+        let waits = |trainer: ThreadId| self.waits(trainer) || self.seen[trainer].marked;
         let mut fed = self.profile.threads.map(|_| false);
         let mut ruled = self.profile.threads.map(|_| false);
         for (id, seen) in self.seen.iter() {
             let elsewhere = !is_main(self.profile, id) || self.profile.process_of(id).parent.is_some();
-            let sure = seen.data > 0.05 * seen.running
+            let sure = seen.data > WORKER_DATA * seen.running
                 || seen.takes_batches
                 || (seen.hands_over && seen.running > 0.0);
-            let wanted = serves[id].is_some_and(waits);
-            if roles[id] == Role::Other && sure && (wanted || (elsewhere && seen.has_row && !seen.runs_model))
-            {
+            let wanted = serves[id].is_some_and(waits) || (elsewhere && seen.has_row && !seen.runs_model);
+            if roles[id] == Role::Other && sure && wanted {
                 roles[id] = Role::Worker;
             }
             if let Some(trainer) = serves[id].filter(|_| roles[id] == Role::Worker) {
@@ -267,11 +264,12 @@ impl Casting<'_> {
             let in_worker = self.mains[self.profile.threads[id].process]
                 .is_some_and(|main| self.seen[main].role.is_some());
             let lasts = seen.last_busy >= self.seen[trainer].last_busy / 2;
-            let busy = seen.runs_python && seen.total - seen.paused >= 0.1 * self.seen[trainer].total;
+            let busy = seen.runs_python && seen.total - seen.paused >= WORKER_BUSY * self.seen[trainer].total;
             let works = match seen.runs_tasks {
-                true => seen.spells > 0 && (in_worker || !ruled[trainer]),
+                true => seen.works && (in_worker || !ruled[trainer]),
                 false => {
-                    !sure[trainer] && busy && lasts && (seen.running >= 0.1 * seen.total || seen.hands_over)
+                    let runs = seen.running >= WORKER_BUSY * seen.total || seen.hands_over;
+                    !sure[trainer] && busy && lasts && runs
                 }
             };
             if works {

@@ -1,0 +1,87 @@
+//! What keeps a loader from being cleared, although little time was lost to it.
+//!
+//! Clearing it takes positive evidence: a run that covers the training, an ending without an error, and a budget
+//! that leaves no room.
+
+use std::collections::BTreeMap;
+
+use feedscope_attribute::RowId;
+
+use crate::thresholds::{FEW, FULL, MENTIONED, SHORTEST_RUN, STARVED, UNCOVERED};
+use crate::timeline::{Activity, Timeline};
+use crate::usage::Slot;
+use crate::{Loader, Site, Subject, Times, budget, common, heaviest, length, ratio};
+
+/// A reason not to say that the loader keeps up. Each figure is a share of the trainer's time.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Doubt {
+    /// It transforms data in its own step.
+    InLoop(f64),
+    /// Samples do not say what it did.
+    Unexplained(f64),
+    /// Its step waited for a core or the GIL while workers ran.
+    Contention(f64),
+    /// It was at lines that could be making data, and most of all at this one.
+    Suspect(f64, Site),
+    /// The run is too short to judge.
+    TooShort,
+    /// This share of the model's time lies outside the run.
+    Uncovered(f64),
+    /// The job ended in an error.
+    Failed,
+}
+
+pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: &[Loader]) -> Vec<Doubt> {
+    let shares = [times.in_loop_share, times.unexplained_share, times.contention_share]
+        .map(|share| share.unwrap_or(0.0));
+    let kinds = [Doubt::InLoop, Doubt::Unexplained, Doubt::Contention];
+    let mut room: Vec<_> = shares.into_iter().zip(kinds).map(|(share, kind)| (share, kind(share))).collect();
+    let suspects = suspects(subject, timeline, loaders).filter(|_| times.starved_share() < STARVED);
+    room.extend(suspects.map(|(share, site)| (share, Doubt::Suspect(share, site))));
+    let (lost, all) = (times.starved_share(), room.iter().map(|(share, _)| share).sum::<f64>());
+    let largest = room.iter().map(|(share, _)| *share).fold(0.0, f64::max);
+    let least = if lost < STARVED && lost + all >= STARVED { largest.min(MENTIONED) } else { STARVED };
+    let mut doubts: Vec<_> =
+        room.into_iter().filter(|(share, _)| *share >= least).map(|(_, doubt)| doubt).collect();
+
+    let in_model = |span: &std::ops::Range<u64>| {
+        let own = timeline.own.iter().filter(|slice| slice.label.row == RowId::MODEL);
+        own.map(|slice| length(&common(&slice.span, span))).sum::<f64>()
+    };
+    let (selected, judged) = (in_model(subject.window), in_model(&common(&timeline.extent, subject.window)));
+    // A trainer that only dispatches has few samples in its model, and those outside the run prove nothing.
+    let uncovered = ratio(selected - judged, selected.max(times.run_seconds));
+    let is_short =
+        times.run_seconds < SHORTEST_RUN || times.batches.is_some_and(|batches| batches < FEW as u64);
+    let evidence = [(is_short, Doubt::TooShort), (uncovered >= UNCOVERED, Doubt::Uncovered(uncovered))];
+    doubts.extend(evidence.into_iter().filter(|(holds, _)| *holds && lost < STARVED).map(|(_, doubt)| doubt));
+    doubts.extend((timeline.failed && timeline.extent.end <= subject.window.end).then_some(Doubt::Failed));
+    doubts
+}
+
+/// The share of the run at lines that could be making the model's data, and the costliest of them.
+fn suspects(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> Option<(f64, Site)> {
+    let Subject { profile, attribution, .. } = subject;
+    let lines = &attribution.loops[timeline.thread].suspects;
+    // A thread that sleeps makes no data, but it may be polling workers that cannot keep up.
+    let may_poll = loaders.iter().any(|Loader { usage, times, .. }| {
+        let running = usage.total(|entry| entry.slot == Slot::Make && entry.activity.is_runnable());
+        times.workers > 0 && running >= FULL * times.workers as f64 * times.run_seconds
+    });
+    let mut stacks = BTreeMap::new();
+    for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| slice.is_own_work()) {
+        let is_known = attribution.gpu_call(slice.stack).is_some() || attribution.handles_data(slice.stack);
+        if !is_known && slice.label.row != RowId::MODEL && (may_poll || slice.activity != Activity::Asleep) {
+            *stacks.entry(slice.stack).or_insert(0.0) += seconds;
+        }
+    }
+    let line_of = |stack| {
+        let mut frames =
+            profile.walk(stack).map(|frame| (profile.frames[frame].function, profile.frames[frame].line));
+        frames.find(|line| lines.contains(line))
+    };
+    let times: Vec<_> =
+        stacks.into_iter().filter_map(|(stack, seconds)| Some((line_of(stack)?, seconds))).collect();
+    let share = ratio(times.iter().map(|(_, seconds)| seconds).sum(), length(&timeline.run));
+    heaviest(times).map(|((function, line), _)| (share, Site::new(profile, function, line)))
+}

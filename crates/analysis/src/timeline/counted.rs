@@ -1,0 +1,215 @@
+//! Steps from the counts that were read from a loader's iterators, from outside the job.
+
+use std::collections::BTreeMap;
+
+use feedscope_profile::keys::number;
+use feedscope_profile::{Mark, MarkKind, Profile, ThreadId};
+
+use super::sampled::Instances;
+use super::{Call, Evidence, Settings, Source, Step, Timeline, marked};
+use crate::thresholds::{QUEUE_FILLING, READS_IN_AN_EPOCH, SELDOM_READ, UNREAD};
+use crate::{Subject, heaviest, length, ratio, sum};
+
+/// One iterator of a loader.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Iterator {
+    /// The thread that used it.
+    pub thread: ThreadId,
+    /// Its loader's number in its process.
+    instance: u16,
+    settings: Settings,
+    /// When its count of batches was seen to change, and to what. It falls back at a new epoch.
+    counts: Vec<(u64, i64)>,
+    /// Likewise, the batches that workers have been asked for and that are still to come.
+    outstanding: Vec<(u64, i64)>,
+    active_workers: Vec<(u64, i64)>,
+    worker_pids: Vec<u32>,
+}
+
+/// Every iterator of which a number was read, in the order of their first counts.
+pub(super) fn iterators(profile: &Profile) -> Vec<Iterator> {
+    let mut all = profile.objects.map(|object| {
+        (
+            Iterator { thread: object.thread, instance: object.instance, ..Iterator::default() },
+            BTreeMap::new(),
+        )
+    });
+    for reading in &profile.readings {
+        let ((iterator, numbers), value) = (&mut all[reading.object], reading.value);
+        match profile.names[reading.name].as_str() {
+            number::BATCHES => iterator.counts.push((reading.time, value.max(0))),
+            number::OUTSTANDING => iterator.outstanding.push((reading.time, value)),
+            number::ACTIVE_WORKERS => iterator.active_workers.push((reading.time, value)),
+            number::WORKER_PID => iterator.worker_pids.extend(u32::try_from(value)),
+            name => _ = numbers.insert(name.to_owned(), value),
+        }
+    }
+    let all = all.values().zip(profile.objects.values()).map(|((iterator, numbers), object)| {
+        let mut iterator = Iterator { settings: Settings::new(numbers, &object.texts), ..iterator.clone() };
+        iterator.counts.sort_by_key(|(time, _)| *time);
+        iterator
+    });
+    let mut all: Vec<_> =
+        all.filter(|one| !one.counts.is_empty() || one.settings.batch_size.is_some()).collect();
+    all.sort_by_key(|iterator| iterator.counts.first().map(|(time, _)| *time));
+    all
+}
+
+impl Iterator {
+    /// Its steps, as those of `loader`, with its epochs numbered from `epoch` on.
+    fn steps(&self, loader: usize, epoch: &mut usize) -> Vec<Step> {
+        let mut steps = Vec::new();
+        for pass in self.counts.chunk_by(|before, after| after.1 >= before.1) {
+            let step = |call, time, batches| Step {
+                loader,
+                epoch: *epoch,
+                call,
+                span: time..time,
+                batches,
+                ..Step::default()
+            };
+            // The very first count may have been found in mid-epoch.
+            steps.extend((*epoch > 0 || pass[0].1 <= 1).then(|| step(Call::Start, pass[0].0, 0)));
+            let mut before = 0;
+            for &(time, count) in pass.iter().filter(|(_, count)| *count > 0) {
+                steps.push(step(Call::Batch, time, count.abs_diff(std::mem::replace(&mut before, count))));
+            }
+            // All of an iterator's numbers are read together.
+            let last = pass[pass.len() - 1].0;
+            let left = self.outstanding[..self.outstanding.partition_point(|(time, _)| *time <= last)].last();
+            steps.extend(left.filter(|(_, left)| *left == 0).map(|_| step(Call::End, last, 0)));
+            *epoch += 1;
+        }
+        steps
+    }
+}
+
+/// Whether one loader's `steps` have nearly all its batches. A count that rises makes up for a missed value at its
+/// next read, but one that falls back at a new epoch does not, and a short epoch may pass between two reads.
+fn are_complete(steps: &[&Step]) -> bool {
+    let epochs: Vec<_> = steps.chunk_by(|one, other| one.epoch == other.epoch).collect();
+    let reads = steps.iter().filter(|step| step.batches > 0).count() as f64;
+    let batches = sum(steps.iter().map(|step| step.batches)) as f64;
+    let open =
+        epochs.iter().rev().skip(1).filter(|steps| steps.iter().all(|step| step.call != Call::End)).count();
+    let unread = open as f64 * (ratio(batches, reads) - 1.0);
+    reads > 0.0
+        && (epochs.len() == 1
+            || (reads >= READS_IN_AN_EPOCH * epochs.len() as f64 && unread <= UNREAD * batches))
+}
+
+/// An iterator that was found in mid-epoch has been in use since its loop began, or since its count did at its pace.
+fn reach_back(steps: &mut Vec<Step>, loop_start: u64) {
+    let Some(found) = steps.first().filter(|step| step.call == Call::Batch).cloned() else { return };
+    let later = steps.iter().skip(1).filter(|step| (step.loader, step.epoch) == (found.loader, found.epoch));
+    let (batches, end) =
+        later.fold((0.0, found.span.end), |(sum, _), step| (sum + step.batches as f64, step.span.end));
+    let pace = ratio((end - found.span.end) as f64, batches);
+    let before =
+        ratio(found.span.end.saturating_sub(loop_start) as f64, pace).floor().min(found.batches as f64 - 1.0);
+    let start = found.span.end.saturating_sub((before * pace) as u64);
+    steps[0].batches = before as u64;
+    steps.insert(0, Step { span: start..start, batches: 0, ..found });
+}
+
+impl Timeline {
+    /// Adds the loaders whose counts the trainer itself raised.
+    pub(super) fn add_counts(&mut self, subject: Subject, iterators: &[Iterator]) -> Instances {
+        let own = || {
+            iterators
+                .iter()
+                .filter(|one| one.thread == self.thread && one.counts.iter().any(|(_, count)| *count > 0))
+        };
+        let mut lives = BTreeMap::new();
+        for iterator in own() {
+            let (first, last) = (iterator.counts[0].0, iterator.counts[iterator.counts.len() - 1].0);
+            let (life, _) = lives.entry(iterator.instance).or_insert((first..last, &iterator.settings));
+            life.end = life.end.max(last);
+        }
+        let own: Vec<_> = own().collect();
+        let (mut instances, mut ends, mut epochs, mut steps) =
+            (Instances::new(), Vec::new(), BTreeMap::new(), Vec::new());
+        for iterator in own {
+            let loader = *instances.entry(iterator.instance).or_insert_with(|| {
+                let (life, settings) = lives[&iterator.instance].clone();
+                let source = Source {
+                    evidence: Evidence::Counted,
+                    settings: Some(settings.clone()),
+                    ..Source::default()
+                };
+                self.add_loader(source, life, &mut ends)
+            });
+            steps.extend(iterator.steps(loader, epochs.entry(loader).or_default()));
+        }
+        let inputs = &subject.attribution.loops[self.thread].inputs;
+        steps.sort_by_key(|step| step.span.end);
+        reach_back(&mut steps, inputs.iter().map(|input| input.span.start).min().unwrap_or(u64::MAX));
+        for (index, loader) in self.loaders.iter_mut().enumerate() {
+            loader.is_counted =
+                are_complete(&steps.iter().filter(|step| step.loader == index).collect::<Vec<_>>());
+        }
+        self.add(steps);
+        instances
+    }
+
+    /// Gives a trainer's only loader the count and the settings of one that feeds it through another thread.
+    pub(super) fn borrow_counts(&mut self, subject: Subject, marks: &[&Mark], iterators: &[Iterator]) {
+        let [loader] = &mut self.loaders[..] else { return };
+        let behind: Vec<_> =
+            iterators.iter().filter(|one| one.thread != self.thread && !one.counts.is_empty()).collect();
+        let marked = marks.first().map(|mark| marked::source(subject, mark.source));
+        // Some libraries keep a batch size and no count.
+        let size = iterators.first().map(|first| &first.settings);
+        let size =
+            size.filter(|first| iterators.iter().all(|other| other.settings.batch_size == first.batch_size));
+        let settings = marked.as_ref().and_then(|source| source.settings.as_ref()).or(size);
+        if let Some(settings) = settings.filter(|_| loader.evidence == Evidence::Sampled) {
+            loader.settings = Some(settings.clone());
+        }
+        let arrivals = marks.iter().filter(|mark| mark.kind == MarkKind::Batch);
+        let mut counts: Vec<_> =
+            arrivals.map(|mark| (mark.thread, mark.end, u64::from(mark.calls))).collect();
+        if counts.is_empty() {
+            let mut epoch = 0;
+            let steps: Vec<_> = behind
+                .iter()
+                .flat_map(|one| one.steps(0, &mut epoch).into_iter().map(|step| (one.thread, step)))
+                .collect();
+            let read = steps
+                .first()
+                .zip(steps.last())
+                .map_or(0.0, |(first, last)| length(&(first.1.span.end..last.1.span.end)));
+            let complete =
+                read >= SELDOM_READ && are_complete(&steps.iter().map(|(_, step)| step).collect::<Vec<_>>());
+            counts.extend(
+                steps
+                    .iter()
+                    .filter(|_| complete)
+                    .map(|(thread, step)| (*thread, step.span.end, step.batches)),
+            );
+        }
+        // Of several such threads, each counts only its part.
+        let (Some(first), Some(last)) = (counts.first(), counts.last()) else { return };
+        if !loader.is_counted
+            && loader.evidence == Evidence::Sampled
+            && counts.iter().all(|count| count.0 == first.0)
+        {
+            (loader.evidence, loader.is_counted) = (Evidence::Counted, true);
+            let settled = first.1 + (QUEUE_FILLING * last.1.saturating_sub(first.1) as f64) as u64;
+            let later = counts.iter().filter(|(_, time, batches)| *time >= settled && *batches > 0);
+            self.add(later.map(|&(_, time, batches)| Step::count(0, time, batches)));
+        }
+    }
+
+    /// Gives each loader the workers of the iterators whose counts rose while it was asked.
+    pub(super) fn add_workers(&mut self, iterators: &[Iterator]) {
+        for iterator in iterators {
+            let rises = iterator.counts.iter().filter(|(_, count)| *count > 0);
+            let asked = rises.filter_map(|(time, _)| Some((self.step_before(*time)?.loader, 1.0)));
+            if let Some((loader, _)) = heaviest(asked) {
+                self.loaders[loader].worker_pids.extend(&iterator.worker_pids);
+                self.loaders[loader].active_workers.extend(&iterator.active_workers);
+            }
+        }
+    }
+}

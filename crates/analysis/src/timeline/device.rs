@@ -1,0 +1,95 @@
+//! Steps that are handed to other threads, as JAX and TensorFlow hand them on a CPU.
+//!
+//! Input then costs the time in which those threads do not work: they have no batch, or workers have their cores.
+
+use feedscope_attribute::{Attribution, RowId, TimeKind};
+
+use super::queries::during;
+use super::{Activity, Call, Slice, Step, Timeline};
+use crate::thresholds::{DEVICE_IDLE, MOST};
+use crate::workers::is_making;
+use crate::{Subject, covered, length, ratio};
+
+/// Takes up to `most` seconds of `credit`. One sample stands for more time than a short wait has, so what is left
+/// goes to the next.
+fn take(credit: &mut f64, most: f64) -> f64 {
+    let taken = credit.min(most);
+    *credit -= taken;
+    taken
+}
+
+impl Timeline {
+    pub(super) fn add_device(&mut self, subject: Subject) {
+        let Subject { profile, attribution, .. } = subject;
+        let works = self.others.iter().filter(|slice| slice.on_device && slice.label.kind != TimeKind::Spin);
+        let mut works: Vec<_> = works.filter(|slice| slice.activity.is_runnable()).collect();
+        // With a GPU, these threads idle while it works.
+        let home = profile.threads[self.thread].process;
+        let has_gpu = profile.gpus.values().any(|gpu| gpu.processes.contains(&home))
+            || works.iter().any(|slice| attribution.gpu_call(slice.stack).is_some());
+        if works.is_empty() || has_gpu || self.loaders.is_empty() {
+            return;
+        }
+        // Threads that work side by side keep one device busy.
+        works.sort_by_key(|slice| slice.thread);
+        let busy = |slices: &[&Slice]| covered(slices.iter().map(|slice| (slice.span.clone(), 1.0)));
+        let part =
+            ratio(busy(&works), works.chunk_by(|one, other| one.thread == other.thread).map(busy).sum());
+        works.sort_by_key(|slice| slice.time());
+        // Workers cannot have kept it from a core for longer than they ran.
+        let making = self
+            .others
+            .iter()
+            .filter(|slice| slice.activity == Activity::Running && is_making(attribution, slice));
+        let making: f64 = making.map(|slice| length(&slice.span)).sum();
+        let queued = |slice: &Slice| if slice.activity == Activity::Core { length(&slice.span) } else { 0.0 };
+        let blamed = ratio(making, works.iter().map(|slice| queued(slice)).sum()).min(1.0);
+        let held: Vec<_> = works.iter().map(|slice| (slice.time(), part * blamed * queued(slice))).collect();
+        self.device = works
+            .iter()
+            .zip(&held)
+            .map(|(slice, (time, held))| (*time, part * length(&slice.span) - held))
+            .collect();
+
+        let (mut worked, mut kept, mut steps) = (0.0, 0.0, Vec::new());
+        for step in &mut self.steps {
+            worked += during(&self.device, &step.span);
+            step.lost = step.waited - take(&mut worked, step.waited);
+        }
+        let waits = |slice: &Slice| matches!(slice.activity, Activity::Lock | Activity::Idle);
+        worked = 0.0;
+        let in_step = |slice: &Slice| slice.is_own_work() && slice.input < Some(MOST);
+        for slice in self.own.iter_mut().filter(|slice| waits(slice) && in_step(slice)) {
+            let (span, loader, time) = (slice.span.clone(), slice.loader, length(&slice.span));
+            // While the trainer waits for it, a device idles only for lack of a core, or of a batch that its graph gets.
+            let awaits = slice.label.row == RowId::MODEL || attribution.is_in_graph(slice.stack);
+            let lost = if awaits && making > 0.0 {
+                worked += during(&self.device, &span);
+                time - take(&mut worked, time)
+            } else {
+                kept += during(&held, &span);
+                take(&mut kept, time)
+            };
+            slice.input = Some(ratio(lost, time));
+            steps.push(Step { loader, call: Call::Part, span, waited: lost, lost, ..Step::default() });
+        }
+        self.add(steps);
+    }
+
+    /// A trainer may be many steps ahead of its device. The run then lasts until that has begun the last.
+    pub(super) fn follow_the_device(&mut self, attribution: &Attribution) {
+        // Once the trainer compiles or imports again, its device has other work.
+        let is_other =
+            |slice: &Slice| slice.label.row == RowId::START_UP || attribution.is_compiling(slice.stack);
+        let next = self.own.iter().find(|slice| slice.span.start > self.run.end && is_other(slice));
+        let after = self.run.end.saturating_add(1)..next.map_or(u64::MAX, |slice| slice.span.start);
+        let later = self.device.iter().map(|(time, _)| *time).filter(|time| after.contains(time));
+        let done = later.fold(self.run.end, |done, time| if time - done < DEVICE_IDLE { time } else { done });
+        let batches: f64 = self.steps.iter().map(|step| step.batches as f64).sum();
+        let step = ratio(self.device_work(&(self.run.start..done)), batches);
+        if batches > 0.0 {
+            self.run.end = self.run.end.max(done.saturating_sub((1e9 * step) as u64));
+            self.extent.end = self.extent.end.max(done);
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Cuts a trainer's steps into epochs and turns, and finds the run: the time in which it trains or evaluates.
+
+use std::collections::BTreeMap;
+
+use feedscope_attribute::{Attribution, Purpose, RowId};
+
+use super::{Call, Epoch, Evidence, NO_TURN, Timeline};
+use crate::thresholds::{FEW, PEEK, WARM_UP};
+use crate::{hull, ratio, sum};
+
+impl Timeline {
+    /// Gives nothing if no loader ever gave a batch.
+    pub(crate) fn cut_into_epochs(&mut self) -> Option<()> {
+        let mut found = BTreeMap::<(usize, usize), (Epoch, bool)>::new();
+        for step in self.steps.iter().filter(|step| step.call != Call::Part) {
+            let (epoch, has_batch) = found.entry((step.loader, step.epoch)).or_default();
+            epoch.started |= step.call == Call::Start;
+            epoch.drained |= step.call == Call::End;
+            if step.call == Call::Batch {
+                epoch.steady = if *has_batch { epoch.steady.start } else { step.span.end }..step.span.end;
+                (epoch.batches, *has_batch) = (epoch.batches.saturating_add(step.batches), true);
+            }
+        }
+        let found = found.into_iter().filter(|(_, (_, has_batch))| *has_batch);
+        let mut epochs: Vec<_> = found.map(|((loader, _), (epoch, _))| (loader, epoch)).collect();
+        epochs.sort_by_key(|(_, epoch)| epoch.steady.start);
+        let kept = self.feeding_the_model(&epochs);
+        self.run = epochs[kept.clone()]
+            .iter()
+            .map(|(_, epoch)| epoch.steady.clone())
+            .reduce(|all, one| hull(&all, &one))?;
+
+        let since = epochs[..kept.start]
+            .iter()
+            .map(|(_, epoch)| epoch.steady.end)
+            .max()
+            .filter(|end| *end < self.run.start);
+        let until = epochs.get(kept.end).map_or(u64::MAX, |(_, epoch)| epoch.steady.start);
+        for (loader, epoch) in epochs.drain(kept) {
+            // A second iterator may be used in the middle of an epoch, as when a job logs a batch.
+            let epochs = &mut self.loaders[loader].epochs;
+            let start = epochs.last().map_or(0, |last| last.steady.end).max(epoch.steady.start);
+            epochs.push(Epoch { steady: start..epoch.steady.end.max(start), ..epoch });
+        }
+        let (loaders, run) = (&self.loaders, &self.run);
+        self.steps.retain(|step| {
+            let before = since.is_some_and(|since| {
+                step.span.end <= since || (step.call == Call::End && step.span.end < run.start)
+            });
+            let after = step.span.end > run.end && (step.span.end >= until || step.call == Call::Start);
+            !loaders[step.loader].epochs.is_empty() && !before && !after
+        });
+        // The step on the last batch is taken to last no longer than the longest before it.
+        let arrivals = self
+            .steps
+            .iter()
+            .filter(|step| step.call == Call::Batch || step.batches > 0 || step.waited > 0.0);
+        let gaps = arrivals.clone().zip(arrivals.skip(1)).filter(|(_, next)| next.span.end <= run.end);
+        let last_step =
+            gaps.map(|(step, next)| next.span.start.saturating_sub(step.span.end)).max().unwrap_or(0);
+        let ending = self
+            .steps
+            .iter()
+            .find(|step| step.call == Call::End && step.span.start >= run.end && step.waited > 0.0);
+        let end = run.end.saturating_add(last_step).min(ending.map_or(u64::MAX, |step| step.span.start));
+        self.extent = self.steps.iter().map(|step| step.span.start).min()?..end.saturating_add(1);
+        self.find_turns();
+        Some(())
+    }
+
+    /// Which of `epochs` are left without those at either end that fed no model: a framework's look at a batch, or a
+    /// pass that fills a cache.
+    fn feeding_the_model(&self, epochs: &[(usize, Epoch)]) -> std::ops::Range<usize> {
+        let sampled = self
+            .own
+            .iter()
+            .filter(|slice| slice.is_seen && slice.label.row == RowId::MODEL)
+            .map(|slice| slice.time());
+        let others =
+            self.updates.iter().map(|(time, _)| *time).chain(self.device.iter().map(|(time, _)| *time));
+        let mut signs: Vec<_> = sampled.chain(others).collect();
+        signs.sort_unstable();
+        let signs_in = |epoch: &Epoch| {
+            signs.partition_point(|&time| time <= epoch.steady.end)
+                - signs.partition_point(|&time| time < epoch.steady.start)
+        };
+        let fed = || epochs.iter().map(|(_, epoch)| epoch).filter(|epoch| signs_in(epoch) > 0);
+        let per_batch =
+            ratio(fed().map(signs_in).sum::<usize>() as f64, sum(fed().map(|epoch| epoch.batches)) as f64);
+        let longest = epochs.iter().map(|(_, epoch)| epoch.batches).max().unwrap_or(0);
+        let is_kept = |(loader, epoch): &(usize, Epoch)| {
+            let is_marked = self.loaders[*loader].evidence == Evidence::Marked;
+            let is_peek =
+                (1..=PEEK).contains(&epoch.batches) && !epoch.drained && longest > PEEK && is_marked;
+            let is_last = epochs.last().is_some_and(|(_, last)| last == epoch);
+            // Too few signs may have been due for their absence to mean anything.
+            let is_idle = signs_in(epoch) == 0 && per_batch * (epoch.batches as f64 - 1.0) >= FEW as f64;
+            // A job that stops after so many steps cuts its last epoch short.
+            let cut_short = is_last && epochs.iter().filter(|(other, _)| other == loader).nth(1).is_some();
+            (cut_short || !is_peek) && !is_idle
+        };
+        let first = epochs.iter().position(is_kept).unwrap_or(0);
+        first..epochs.iter().rposition(is_kept).map_or(epochs.len(), |last| last + 1)
+    }
+
+    /// Says which loaders alternate from one batch to the next, and when the trainer went from one turn to another.
+    fn find_turns(&mut self) {
+        let counted = || self.steps.iter().filter(|step| step.call == Call::Batch && step.batches > 0);
+        let (mut asks, mut switches) = (vec![0_usize; self.loaders.len()], BTreeMap::<_, usize>::new());
+        counted().for_each(|step| asks[step.loader] += 1);
+        for (one, other) in counted().zip(counted().skip(1)).filter(|(one, other)| one.loader != other.loader)
+        {
+            *switches.entry((one.loader.min(other.loader), one.loader.max(other.loader))).or_default() += 1;
+        }
+        (0..).zip(&mut self.loaders).for_each(|(index, loader)| loader.turn = index);
+        for ((one, other), count) in switches {
+            // Going from one loader's epoch to the other's and back is no alternation.
+            let epochs = [one, other].map(|loader| self.loaders[loader].epochs.len());
+            if count.saturating_sub(2 * epochs[0].min(epochs[1])) >= (asks[one].min(asks[other]) / 2).max(FEW)
+            {
+                self.loaders[other].turn = self.loaders[one].turn;
+            }
+        }
+        let mut turns = Vec::<(u64, usize)>::new();
+        // Something else than the loader counts at moments of its own.
+        for step in self.steps.iter().filter(|step| step.call != Call::Part || step.waited > 0.0) {
+            let (since, turn) = turns.last().map_or((0, None), |&(since, turn)| (since, Some(turn)));
+            // A loader's old iterator may be dropped in another's turn.
+            let is_stray = step.call == Call::End && step.epoch == usize::MAX;
+            if turn != Some(self.loaders[step.loader].turn) && !is_stray {
+                // From the model's last work until another loader is first started, the job only sets that one up.
+                let is_new = turns.iter().all(|(_, turn)| *turn != self.loaders[step.loader].turn);
+                if is_new && step.call == Call::Start && step.epoch != usize::MAX && turn.is_some() {
+                    let earlier = self.own
+                        [..self.own.partition_point(|slice| slice.span.end <= step.span.start)]
+                        .iter();
+                    let worked = earlier
+                        .rev()
+                        .find(|slice| slice.label.row == RowId::MODEL)
+                        .map(|slice| slice.span.end);
+                    let asked = self.step_before(step.span.start).map(|step| step.span.end);
+                    turns.extend(worked.map(|worked| {
+                        (worked.max(asked.unwrap_or(0)).clamp(since, step.span.start.max(since)), NO_TURN)
+                    }));
+                }
+                turns.push((turn.map_or(0, |_| step.span.start.max(since)), self.loaders[step.loader].turn));
+            }
+        }
+        self.turns = turns;
+    }
+
+    /// Starts the run after those of its first steps in which the model was compiled.
+    pub(super) fn leave_out_compiling(&mut self, attribution: &Attribution) {
+        let is_counted = self.steps.iter().any(|step| step.call == Call::Batch && step.batches > 0);
+        let arrivals = self.steps.iter().filter(|step| step.span.end >= self.run.start);
+        let arrivals = arrivals.filter(|step| if is_counted { step.batches > 0 } else { step.waited > 0.0 });
+        let arrivals: Vec<_> = arrivals.map(|step| step.span.end).take(WARM_UP + 1).collect();
+        let early =
+            self.own.iter().take_while(|slice| arrivals.last().is_some_and(|last| slice.time() < *last));
+        let compiled =
+            early.filter(|slice| attribution.is_compiling(slice.stack)).map(|slice| slice.time()).max();
+        if let Some(&start) =
+            arrivals.iter().find(|&&arrival| Some(arrival) > compiled && compiled > Some(self.run.start))
+        {
+            self.run.start = if start < self.run.end { start } else { self.run.start };
+        }
+    }
+
+    /// A loader is for training if weights are updated in its turn, and for evaluation if they are only in another's.
+    /// Where they never are, the names of the functions that use it may tell.
+    pub(super) fn find_purposes(&mut self, attribution: &Attribution) {
+        let mut signs = BTreeMap::<(usize, Option<Purpose>), f64>::new();
+        let sampled = self
+            .own
+            .iter()
+            .filter(|slice| slice.is_seen && (slice.activity.is_runnable() || slice.is_long_wait()));
+        let sampled = sampled.map(|slice| (slice.time(), attribution.purpose(slice.stack)));
+        for (time, purpose) in
+            sampled.chain(self.updates.iter().map(|(time, _)| (*time, Some(Purpose::Training))))
+        {
+            if let Some(turn) = self.turn_at(time).filter(|_| self.extent.contains(&time)) {
+                *signs.entry((turn, purpose)).or_default() += 1.0;
+            }
+        }
+        let of = |turn, purpose| signs.get(&(turn, purpose)).copied().unwrap_or(0.0);
+        let is_named = |turn| of(turn, Some(Purpose::Evaluation)) > of(turn, None);
+        let trains = signs.keys().any(|(_, purpose)| *purpose == Some(Purpose::Training));
+        // A name that several loaders share tells none from another.
+        let names_tell =
+            self.turns.len() == 1 || !self.turns.iter().all(|(_, turn)| *turn == NO_TURN || is_named(*turn));
+        for loader in &mut self.loaders {
+            let [training, evaluation] =
+                [Purpose::Training, Purpose::Evaluation].map(|purpose| of(loader.turn, Some(purpose)));
+            // Where only samples tell turns apart, a few fall into the wrong one.
+            loader.purpose =
+                match training > 0.0 && (loader.evidence == Evidence::Marked || training >= evaluation) {
+                    true => Some(Purpose::Training),
+                    false => (trains || (names_tell && is_named(loader.turn))).then_some(Purpose::Evaluation),
+                };
+        }
+    }
+}

@@ -1,0 +1,302 @@
+//! Steps from the trainer's own samples: all of them for a loader without marks, and else what the marks leave out.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use feedscope_attribute::{InputLine, Phase, RowId, Sign};
+use feedscope_profile::{FrameKind, FunctionId, StackId};
+use rustc_hash::FxHashMap;
+
+use super::slices::estimate_missed;
+use super::{Activity, Call, Evidence, Slice, Source, Step, Timeline};
+use crate::thresholds::{FEW, OFTEN_SEEN, STARVED, UNMARKED};
+use crate::{Site, Subject, common, heaviest, hull, length, ratio};
+
+/// The loader that each of a process's numbered iterators belongs to.
+pub(super) type Instances = BTreeMap<u16, usize>;
+
+/// The line of the user's code at which each of `asks` asks for a batch, with its seconds.
+pub(super) fn asking_lines<'a>(
+    subject: Subject,
+    asks: impl IntoIterator<Item = &'a Slice>,
+) -> Vec<((FunctionId, u32), f64)> {
+    let Subject { profile, attribution, .. } = subject;
+    // Starting and ending an epoch may be another line's work.
+    let lines = asks.into_iter().filter(|slice| slice.label.phase == Phase::Batch).filter_map(|slice| {
+        let frame = attribution.users_frame(attribution.asking_part(slice.stack).unwrap_or(slice.stack))?;
+        Some(((profile.frames[frame].function, profile.frames[frame].line), length(&slice.span)))
+    });
+    lines.collect()
+}
+
+/// The one of those lines that has the most.
+pub(super) fn site_of<'a>(subject: Subject, asks: impl IntoIterator<Item = &'a Slice>) -> Option<Site> {
+    heaviest(asking_lines(subject, asks))
+        .map(|((function, line), _)| Site::new(subject.profile, function, line))
+}
+
+/// Where a stack asks for a batch: the functions that lead to the line, and what is known of that line.
+/// All lines of one call ask the same loader, unless marks or counts tell otherwise.
+fn asker<'a>(
+    subject: Subject,
+    inputs: &'a [InputLine],
+    stack: StackId,
+) -> (Vec<FunctionId>, Option<&'a InputLine>) {
+    let Subject { profile, attribution, .. } = subject;
+    let Some(ask) = attribution.asking_part(stack) else { return (Vec::new(), None) };
+    let frame = &profile.frames[attribution.python_frame(ask).unwrap_or(profile.stacks[ask].frame)];
+    let functions = profile.walk(ask).map(|frame| profile.frames[frame].function);
+    let path = functions.filter(|&function| profile.functions[function].kind == FrameKind::Python).collect();
+    (path, inputs.iter().find(|input| (input.function, input.line) == (frame.function, frame.line)))
+}
+
+impl Timeline {
+    pub(super) fn add_samples(&mut self, subject: Subject, instances: &Instances) {
+        let known = self.loaders.len();
+        let spans = self.identify(subject, instances);
+        let is_marked = self.loaders.iter().any(|loader| loader.evidence == Evidence::Marked);
+        let mut bounds: Vec<_> =
+            (known..).zip(spans).flat_map(|(loader, span)| self.bounds(loader, span)).collect();
+        if self.loaders.is_empty() {
+            bounds = self.unseen_loader(subject);
+        }
+        let inputs = &subject.attribution.loops[self.thread].inputs;
+        let last_mark = self.steps.last().map_or(0, |step| step.span.end);
+        self.add(bounds);
+        // A recording that ends while the trainer waits has that wait, though its batch never comes.
+        let open = self
+            .own
+            .iter()
+            .rfind(|slice| slice.is_seen)
+            .filter(|slice| slice.asks() && slice.label.phase == Phase::Batch);
+        let open =
+            open.and_then(|open| Some((open, self.steps.iter().rfind(|step| step.loader == open.loader)?)));
+        if let Some((open, last)) = open.filter(|(_, last)| last.call != Call::End) {
+            let end = open.span.end.max(last.span.end);
+            self.add([Step { loader: last.loader, epoch: last.epoch, span: end..end, ..Step::default() }]);
+        }
+        let arrivals =
+            self.steps.iter().filter(|step| step.call == Call::Batch).map(|step| step.span.clone());
+        let Some(during) = arrivals.reduce(|all, span| hull(&all, &span)) else { return };
+        if is_marked {
+            self.place_among_marks(inputs.is_empty(), &during);
+        } else {
+            estimate_missed(&mut self.own, &during);
+        }
+        // A sample's time may be too rough to tell whether it lies in a mark, so its stack decides. But a framework
+        // may also wait for its loader where the probe does not look, and then far more is sampled than marked.
+        let in_loader = |slice: &Slice| match slice.label.phase {
+            Phase::Batch => subject.attribution.loader_kind(slice.stack).is_some(),
+            phase => phase == Phase::Starting,
+        };
+        let sampled = self
+            .own
+            .iter()
+            .filter(|slice| slice.asks() && in_loader(slice) && during.contains(&slice.time()));
+        let unseen = sampled.map(|slice| length(&slice.span)).sum::<f64>()
+            - self.steps.iter().map(|step| step.waited).sum::<f64>();
+        let is_in_a_mark = |slice: &Slice| {
+            let in_mark = self.step_around(slice.time()).is_some_and(|step| step.batches <= 1);
+            let is_timed = slice.activity == Activity::Running || slice.asks();
+            let covered = in_mark || !is_timed || (in_loader(slice) && unseen < UNMARKED * length(&during));
+            self.loaders[slice.loader].evidence == Evidence::Marked && covered && slice.span.start < last_mark
+        };
+        let unmarked = self.own.iter().filter(|slice| slice.input > Some(0.0) && !is_in_a_mark(slice));
+        let step = |slice: &Slice| {
+            let call = match slice.label.phase {
+                Phase::Starting => Call::Start,
+                Phase::Stopping => Call::End,
+                _ => Call::Part,
+            };
+            let (span, waited) = (slice.span.clone(), slice.input.unwrap_or(0.0) * length(&slice.span));
+            Step {
+                loader: slice.loader,
+                epoch: usize::MAX,
+                call,
+                span,
+                waited,
+                lost: waited,
+                is_sum: slice.is_sum,
+                ..Step::default()
+            }
+        };
+        self.add(unmarked.map(step).collect::<Vec<_>>());
+    }
+
+    /// Says which loader each slice asks, or last asked, and adds those that only samples show. Returns the time
+    /// in which the loop of each new one ran.
+    fn identify(&mut self, subject: Subject, instances: &Instances) -> Vec<Option<Range<u64>>> {
+        let attribution = subject.attribution;
+        let inputs = &attribution.loops[self.thread].inputs;
+        let (mut askers, mut by_path) = (FxHashMap::default(), BTreeMap::new());
+        let direct = |slice: &Slice| match instances.is_empty() {
+            true => self.step_around(slice.time()).map(|step| step.loader),
+            false => instances.get(&attribution.loader_instance(slice.stack)?).copied(),
+        };
+        let direct: Vec<_> = self.own.iter().map(|slice| direct(slice).filter(|_| slice.asks())).collect();
+        for (slice, direct) in self.own.iter().zip(&direct).filter(|(slice, _)| slice.asks()) {
+            let (path, _) = askers.entry(slice.stack).or_insert_with(|| asker(subject, inputs, slice.stack));
+            by_path.extend(direct.map(|_| (path.clone(), None)));
+        }
+        let (known, mut spans, mut current) = (self.loaders.len(), Vec::<Option<Range<u64>>>::new(), (0, 0));
+        for (at, direct) in direct.into_iter().enumerate() {
+            let slice = &self.own[at];
+            let counted = self.step_before(slice.time()).map(|step| (step.span.end, step.loader));
+            let mut asked = direct;
+            if direct.is_none() && slice.asks() {
+                let (path, input) = &askers[&slice.stack];
+                // Around a loader that is known, wrappers and freeing the old batch have no identity of their own.
+                let is_own = input.is_some_and(|input| input.sign != Sign::Rule) || known == 0;
+                let begins = slice.label.phase == Phase::Batch || self.loaders.is_empty();
+                if is_own
+                    && begins
+                    && (input.is_some() || self.loaders.is_empty())
+                    && !by_path.contains_key(path)
+                {
+                    by_path.insert(path.clone(), Some(self.loaders.len()));
+                    self.loaders.push(Source::default());
+                    spans.push(None);
+                }
+                asked = by_path.get(path).copied().flatten().filter(|_| is_own);
+                if let Some((loader, input)) = asked.zip(*input) {
+                    let span = &mut spans[loader - known];
+                    *span = Some(hull(span.as_ref().unwrap_or(&input.span), &input.span));
+                    self.loaders[loader].sign = self.loaders[loader].sign.max(Some(input.sign));
+                }
+                let next =
+                    || self.steps.get(self.steps.partition_point(|step| step.span.end < slice.span.end));
+                let next = next().filter(|_| slice.label.phase == Phase::Starting).map(|step| step.loader);
+                asked = asked.or(next).or(counted.map(|(_, loader)| loader));
+            }
+            current = asked.map_or(current.max(counted.unwrap_or(current)), |loader| (slice.time(), loader));
+            self.own[at].loader = current.1;
+        }
+        for (index, loader) in self.loaders.iter_mut().enumerate() {
+            let asks = || self.own.iter().filter(|slice| slice.asks() && slice.loader == index);
+            let kinds =
+                asks().filter_map(|slice| Some((attribution.loader_kind(slice.stack)?, length(&slice.span))));
+            loader.kind = loader.kind.take().or_else(|| heaviest(kinds).map(|(kind, _)| kind));
+            loader.site = loader.site.take().or_else(|| site_of(subject, asks()));
+            loader.sign = loader.sign.filter(|sign| *sign != Sign::Rule);
+        }
+        spans
+    }
+
+    /// The steps that begin and end each epoch of a loader that only samples show. Its loop ran during `span`.
+    fn bounds(&self, loader: usize, span: Option<Range<u64>>) -> Vec<Step> {
+        let is_ours = |slice: &Slice| slice.asks() && slice.loader == loader;
+        let seen: Vec<_> = self.own.iter().filter(|slice| is_ours(slice) || slice.is_own_work()).collect();
+        // Each stretch of getting batches with no step in it.
+        let asks: Vec<_> = seen
+            .chunk_by(|one, other| is_ours(one) == is_ours(other))
+            .filter(|ask| is_ours(ask[0]))
+            .collect();
+        let (Some(first), Some(last)) = (asks.first(), asks.last()) else { return Vec::new() };
+        // Where no line is known for it, the loop has run for as long as the model.
+        let model = seen.iter().filter(|slice| slice.label.row == RowId::MODEL);
+        let asking = hull(&first[0].span, &last[last.len() - 1].span);
+        let span = span.unwrap_or_else(|| model.fold(asking, |all, slice| hull(&all, &slice.span)));
+        let is_rare = asks.len() < OFTEN_SEEN;
+        let starts_up = self
+            .own
+            .iter()
+            .take_while(|slice| !is_ours(slice))
+            .any(|slice| slice.label.row == RowId::START_UP);
+        let (mut steps, mut epoch) = (Vec::new(), 0);
+        let mut push =
+            |epoch, call, time| steps.push(Step { loader, epoch, call, span: time..time, ..Step::default() });
+        for (at, ask) in asks.iter().enumerate() {
+            let restart = ask.iter().rposition(|slice| slice.label.phase == Phase::Starting);
+            let stop = ask.iter().position(|slice| slice.label.phase == Phase::Stopping);
+            if stop.is_some() {
+                // A loader that is seldom seen has been in use until it stopped.
+                is_rare.then(|| push(epoch, Call::Batch, ask[0].span.start));
+                push(epoch, Call::End, ask[0].span.start);
+            }
+            let begins = restart.is_some() || (at == 0 && starts_up && span.start >= ask[0].span.start);
+            if begins {
+                epoch += 1;
+                push(epoch, Call::Start, ask[restart.unwrap_or(0)].span.start);
+            } else if at == 0 {
+                push(epoch, Call::Batch, span.start.min(ask[0].span.start));
+            }
+            let rest = &ask[restart.unwrap_or(0)..];
+            // Steps may be too short to be seen. Then the first batch had come when the first wait ended.
+            let waits: Vec<_> = rest
+                .iter()
+                .filter(|slice| slice.is_long_wait() && slice.label.phase == Phase::Batch)
+                .collect();
+            if begins && is_rare && (waits.len() > FEW || asks.len() < FEW) {
+                push(epoch, Call::Batch, waits.first().map_or(rest[0].span.end, |wait| wait.span.end));
+            }
+            if stop.is_none() || stop < restart {
+                push(epoch, Call::Batch, rest[rest.len() - 1].span.end);
+            }
+        }
+        if is_rare && last.iter().all(|slice| slice.label.phase != Phase::Stopping) {
+            push(epoch, Call::Batch, span.end);
+        }
+        steps
+    }
+
+    /// A loader that is too cheap to be sampled is in use for as long as its loop runs, its workers live, or weights
+    /// are updated.
+    fn unseen_loader(&mut self, subject: Subject) -> Vec<Step> {
+        let whole = |slices: &mut dyn Iterator<Item = &Slice>| {
+            slices.map(|slice| slice.span.clone()).reduce(|all, span| hull(&all, &span))
+        };
+        let line = subject.attribution.loops[self.thread].inputs.first();
+        let served = whole(
+            &mut self.others.iter().filter(|slice| subject.attribution.is_loaders_worker(slice.thread)),
+        );
+        // A loop that trains gets its batches somewhere. Where the model leaves no room, the line does not matter.
+        let trained =
+            self.updates.first().zip(self.updates.last()).map(|(first, last)| first.0..last.0).filter(
+                |span| {
+                    let in_model = self.own.iter().filter(|slice| slice.label.row == RowId::MODEL);
+                    in_model.map(|slice| length(&common(&slice.span, span))).sum::<f64>()
+                        > (1.0 - STARVED) * length(span)
+                },
+            );
+        let working = whole(&mut self.own.iter().filter(|slice| slice.is_own_work()));
+        let Some(span) = line
+            .map(|input| input.span.clone())
+            .or(served)
+            .or(trained)
+            .zip(working)
+            .map(|(served, working)| common(&served, &working))
+        else {
+            return Vec::new();
+        };
+        let site = line.filter(|input| subject.attribution.is_users(input.function));
+        let site = site.map(|input| Site::new(subject.profile, input.function, input.line));
+        let sign = line.map(|input| input.sign).filter(|sign| *sign != Sign::Rule);
+        self.loaders.push(Source { site, sign, ..Source::default() });
+        [span.start, span.end].map(|time| Step { span: time..time, ..Step::default() }).into()
+    }
+
+    /// Marks tell where a slice was whose stack does not, and any wait that was timed exactly. `blind` says that no
+    /// stack was known to ask for a batch.
+    fn place_among_marks(&mut self, blind: bool, during: &Range<u64>) {
+        // Freeing the old batch lies between marks, and much of it is kernel time, whose stacks are often missed.
+        let is_between =
+            |slice: &Slice| slice.activity == Activity::Running && self.step_around(slice.time()).is_none();
+        let between = self
+            .own
+            .iter()
+            .filter(|slice| slice.is_seen && during.contains(&slice.time()) && is_between(slice));
+        let (asks, all) = between
+            .fold((0.0, 0.0), |(asks, all), slice| (asks + f64::from(u8::from(slice.asks())), all + 1.0));
+        for at in 0..self.own.len() {
+            let slice = &self.own[at];
+            if !slice.is_seen || (!slice.asks() && (blind || slice.is_long_wait())) {
+                let part = |step: &Step| (step.loader, ratio(step.waited, length(&step.span)).min(1.0));
+                let runs =
+                    slice.activity == Activity::Running && !slice.is_seen && during.contains(&slice.time());
+                let outside = if runs { slice.input.unwrap_or(ratio(asks, all)) } else { 0.0 };
+                let (loader, input) = self.step_around(slice.time()).map_or((slice.loader, outside), part);
+                (self.own[at].loader, self.own[at].input) = (loader, Some(input));
+            }
+        }
+    }
+}

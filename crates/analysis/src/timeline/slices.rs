@@ -1,0 +1,216 @@
+//! Samples as stretches of a thread's wall time, each with what the thread did in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use feedscope_attribute::{Attribution, Basis, EXACT_WAIT, Label, Phase, Role, RowId, TimeKind};
+use feedscope_profile::keys::fact;
+use feedscope_profile::{EventKind, Sample, StackId, ThreadId, Wait, WalkEnd};
+
+use crate::thresholds::SOON;
+use crate::{Subject, extent, length, ratio};
+
+/// What a thread does with its time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Activity {
+    Running,
+    /// It waits for a core.
+    Core,
+    Gil,
+    /// It is blocked on a file, a pipe or a socket.
+    Io,
+    Lock,
+    /// It waits for the threads to which it has left its work.
+    Helpers,
+    /// It sleeps, or is blocked for a reason that was not seen.
+    Asleep,
+    /// It waits for work, for a batch or for room in a queue.
+    Idle,
+}
+
+impl Activity {
+    /// `helped` tells whether other threads do the work of the sample's row.
+    fn of(attribution: &Attribution, event: EventKind, sample: &Sample, label: &Label, helped: bool) -> Self {
+        let EventKind::Wait(wait) = event else { return Self::Running };
+        let on_others = attribution.waiting(sample.stack).is_some();
+        let has_row = attribution.rows[label.row].preprocessing;
+        let in_transform = has_row && Some(label.row) != attribution.transfer;
+        match wait {
+            Wait::Core => Self::Core,
+            Wait::Gil => Self::Gil,
+            _ if on_others && in_transform && attribution.is_loaders_worker(sample.thread) => Self::Helpers,
+            _ if on_others || label.phase == Phase::Idle => Self::Idle,
+            Wait::Lock if in_transform && helped => Self::Helpers,
+            // Queues that are written in C leave no frame, and native workers have none to show.
+            Wait::Lock | Wait::Unknown if !attribution.runs_python(sample.thread) => Self::Idle,
+            Wait::Lock | Wait::Peer if label.phase == Phase::Batch && !has_row => Self::Idle,
+            Wait::Io | Wait::Peer => Self::Io,
+            Wait::Lock => Self::Lock,
+            Wait::Sleep | Wait::Unknown => Self::Asleep,
+        }
+    }
+
+    /// Whether the thread is off the CPU for a reason that more cores would not remove.
+    pub fn is_blocked(self) -> bool {
+        matches!(self, Self::Io | Self::Lock | Self::Asleep)
+    }
+
+    /// Whether the thread runs, or would if it had a core.
+    pub fn is_runnable(self) -> bool {
+        matches!(self, Self::Running | Self::Core)
+    }
+}
+
+/// A stretch of one thread's time.
+#[derive(Debug, Clone)]
+pub(crate) struct Slice {
+    pub thread: ThreadId,
+    pub span: Range<u64>,
+    pub activity: Activity,
+    pub stack: StackId,
+    pub label: Label,
+    /// Whether its Python frames are its own, and were read in time.
+    pub is_seen: bool,
+    /// Whether it stands for several samples, so that its length is their sum and its place a guess.
+    pub is_sum: bool,
+    /// Whether it is work on the model that the trainer has handed to this thread.
+    pub on_device: bool,
+    /// For a trainer, the part of it that went on getting batches. `None` where nothing tells.
+    pub input: Option<f64>,
+    /// The loader that this part asks.
+    pub loader: usize,
+}
+
+impl Slice {
+    /// A time at which the thread really was where its stack says.
+    pub fn time(&self) -> u64 {
+        if self.activity == Activity::Running {
+            self.span.end
+        } else {
+            self.span.start.midpoint(self.span.end)
+        }
+    }
+
+    /// Whether a trainer was seen to deal with a loader.
+    pub fn asks(&self) -> bool {
+        self.is_seen && !matches!(self.label.phase, Phase::None | Phase::Fetch)
+    }
+
+    /// Whether a trainer was seen at its own work, start-up and shutdown aside.
+    pub fn is_own_work(&self) -> bool {
+        self.is_seen && !self.asks() && ![RowId::START_UP, RowId::SHUTDOWN].contains(&self.label.row)
+    }
+
+    /// Whether the thread left its CPU of its own accord, for so long that the recorder timed that wait by itself.
+    pub fn is_long_wait(&self) -> bool {
+        !self.activity.is_runnable() && !self.is_sum && self.span.end - self.span.start >= EXACT_WAIT
+    }
+}
+
+/// The slices of all threads, in the recording's order.
+pub(crate) fn of_threads(subject: Subject<'_>) -> impl Iterator<Item = Slice> {
+    let Subject { profile, attribution, .. } = subject;
+    let labelled = || profile.samples.iter().zip(&attribution.labels);
+    let place = |sample: &Sample, label: &Label| (profile.threads[sample.thread].process, label.row);
+    let is_pooled = |label: &Label| matches!(label.basis, Basis::Pool | Basis::AmbiguousPool);
+    let pooled = labelled().filter(|(_, label)| is_pooled(label) && label.kind != TimeKind::Spin);
+    let mut helped = BTreeSet::new();
+    helped.extend(pooled.map(|(sample, label)| place(sample, label)));
+    let exact = profile.runs.map(|run| run.facts.contains_key(fact::EXACT_WAITS));
+    labelled().filter_map(move |(sample, label)| {
+        let event = profile.events[sample.event].kind;
+        let is_helped = event == EventKind::Wait(Wait::Lock) && helped.contains(&place(sample, label));
+        let (span, activity) =
+            (extent(profile, sample)?, Activity::of(attribution, event, sample, label, is_helped));
+        let has_frames = label.basis == Basis::Seen && attribution.python_frame(sample.stack).is_some();
+        // Short waits are summed, under the stack of the last that was seen. Only one on a call is likely to be there.
+        let is_summed = exact[profile.process_of(sample.thread).run]
+            && activity != Activity::Running
+            && sample.weight < EXACT_WAIT;
+        let is_stale = is_summed && matches!(activity, Activity::Core | Activity::Gil);
+        // Native frames may tell where Python's were missed.
+        let is_matched = label.basis == Basis::Inferred && sample.end != WalkEnd::NotWalked;
+        let is_placed =
+            has_frames || is_matched || (label.basis == Basis::Seen && label.row == RowId::START_UP);
+        let asks = !matches!(label.phase, Phase::None | Phase::Fetch);
+        Some(Slice {
+            thread: sample.thread,
+            span,
+            activity,
+            stack: sample.stack,
+            label: *label,
+            is_seen: has_frames && !is_summed,
+            is_sum: sample.extra > 0,
+            on_device: attribution.is_device_work(sample, label),
+            input: (is_placed && !is_stale).then_some(f64::from(u8::from(asks))),
+            loader: 0,
+        })
+    })
+}
+
+/// Each trainer's own slices, and those of the threads that serve it.
+pub(super) fn of_trainers(subject: Subject) -> BTreeMap<ThreadId, (Vec<Slice>, Vec<Slice>)> {
+    let Subject { profile, attribution, .. } = subject;
+    // Only Python frames or timed waits tell what a blocked thread waits for. CPU samples alone would call it well fed.
+    let has_waits = profile.events.values().any(|event| matches!(event.kind, EventKind::Wait(_)));
+    let is_timed = !profile.marks.is_empty() || (!has_waits && !profile.spans.is_empty());
+    let trainers = attribution.roles.iter().filter(|(_, role)| **role == Role::Trainer).map(|(id, _)| id);
+    let mut trainers: BTreeMap<_, (Vec<_>, Vec<_>)> = trainers
+        .filter(|&id| is_timed || attribution.runs_python(id))
+        .map(|id| (id, Default::default()))
+        .collect();
+    for slice in of_threads(subject) {
+        let Some(trainer) = attribution.serves[slice.thread] else { continue };
+        if let Some((own, others)) = trainers.get_mut(&trainer) {
+            (if slice.thread == trainer { own } else { others }).push(slice);
+        }
+    }
+    trainers
+}
+
+/// Estimates the input in each slice `during` the run whose stack was missed. Left out, they would make the trainer
+/// look better fed, since most stacks are missed just after a wait for a batch.
+///
+/// A long wait is like those of about its length. Any other slice is like those that were seen in the same place:
+/// after the same kind of long wait, and as soon after it.
+pub(super) fn estimate_missed(slices: &mut [Slice], during: &Range<u64>) {
+    let mut last_wait: Option<(bool, u64)> = None;
+    let mut likenesses = |slice: &Slice| match slice.is_long_wait() {
+        true => {
+            last_wait = Some((slice.asks(), slice.span.end)).filter(|_| slice.is_seen).or(last_wait);
+            [Like::Length((slice.span.end - slice.span.start).ilog2()), Like::Blocked]
+        }
+        false if slice.activity.is_runnable() || slice.activity == Activity::Gil => {
+            [Like::After(last_wait.map(|(asked, end)| (asked, slice.span.end - end < SOON))), Like::Running]
+        }
+        false => [Like::Short, Like::Running],
+    };
+    let likenesses: Vec<_> = slices.iter().map(&mut likenesses).collect();
+    let mut seen = BTreeMap::<Like, (f64, f64)>::new();
+    // A wait for a core only borrows the stack of the next sample.
+    let tells = |slice: &Slice| during.contains(&slice.time()) && slice.activity != Activity::Core;
+    for (slice, likes) in slices.iter().zip(&likenesses).filter(|(slice, _)| tells(slice)) {
+        for (&like, input) in likes.iter().filter_map(|like| Some((like, slice.input?))) {
+            let sums = seen.entry(like).or_default();
+            *sums = (sums.0 + input * length(&slice.span), sums.1 + length(&slice.span));
+        }
+    }
+    for (slice, likes) in
+        slices.iter_mut().zip(&likenesses).filter(|(slice, _)| during.contains(&slice.time()))
+    {
+        let like = likes.iter().find_map(|like| seen.get(like));
+        slice.input = slice.input.or(like.map(|(input, all)| ratio(*input, *all)));
+    }
+}
+
+/// Ways in which slices are alike.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Like {
+    /// Long waits, by the logarithm of their length.
+    Length(u32),
+    Blocked,
+    /// Whether the last long wait was for a batch, and whether it has only just ended.
+    After(Option<(bool, bool)>),
+    Short,
+    Running,
+}

@@ -1,0 +1,442 @@
+//! Timelines that are written by hand: what the run is, where its seconds go, and what clears a loader.
+
+use feedscope_analysis::{Diagnosis, Doubt, Evidence, Limit, Place, Topic, WhatIf};
+use feedscope_attribute::Purpose;
+use feedscope_profile::keys::{fact, number, process};
+use feedscope_profile::{MarkKind, MarkedId, RunId, ThreadId, Wait};
+use feedscope_written::{COMPOSE, FETCH, Job, MS, NEXT, WORKER};
+
+use crate::Diagnose;
+
+const FORWARD: &str = "<module>@train.py+5;_call_impl@torch/nn/modules/module.py=mine.Net";
+const BACKWARD: &str = "<module>@train.py+6;backward@torch/autograd/__init__.py";
+
+/// A trainer with a loader that the probe marks.
+struct Marked {
+    job: Job,
+    trainer: ThreadId,
+    loader: MarkedId,
+}
+
+impl Marked {
+    fn new() -> Self {
+        let mut job = Job::new();
+        job.fact(fact::CPUS, "64");
+        let trainer = job.process(None);
+        let loader = job.hooked(trainer, "DataLoader", &[(number::BATCH_SIZE, 4)]);
+        Self { job, trainer, loader }
+    }
+
+    fn call(&mut self, kind: MarkKind, waiting: u64) {
+        let trainer = self.trainer;
+        self.job.mark(trainer, self.loader, kind, |job| job.wait(trainer, waiting, Wait::Peer, NEXT));
+    }
+
+    /// So many batches, each waited for and then worked on in `stack` for so many milliseconds.
+    fn batches(&mut self, count: usize, waiting: u64, working: u64, stack: &str) {
+        for _ in 0..count {
+            self.call(MarkKind::Batch, waiting);
+            self.job.run(self.trainer, working, stack);
+        }
+    }
+
+    fn epoch(&mut self, count: usize, waiting: u64, working: u64, stack: &str) {
+        self.call(MarkKind::EpochStart, 0);
+        self.batches(count, waiting, working, stack);
+        self.call(MarkKind::EpochEnd, 0);
+    }
+}
+
+#[track_caller]
+fn assert_near(found: Option<f64>, real: f64, tolerance: f64) {
+    assert!(found.is_some_and(|found| (found - real).abs() <= tolerance), "{found:?} is not {real}");
+}
+
+fn spent(diagnosis: &Diagnosis, place: Place) -> Option<f64> {
+    let seconds = |wanted: Option<Place>| -> f64 {
+        diagnosis
+            .budget
+            .iter()
+            .filter(|spent| wanted.is_none_or(|place| spent.place == place))
+            .map(|spent| spent.seconds)
+            .sum()
+    };
+    Some(seconds(Some(place)) / seconds(None))
+}
+
+#[test]
+fn marks_give_every_batch_of_many_tiny_epochs() {
+    let mut run = Marked::new();
+    (0..20_000).for_each(|_| run.epoch(2, 3, 1, FORWARD));
+    let times = run.job.diagnose().times;
+    assert_eq!((times.evidence, times.epochs), (Some(Evidence::Marked), 20_000));
+    assert_eq!((times.batches, times.items), (Some(40_000), Some(160_000)));
+    assert_near(times.batches_per_second, 250.0, 1e-6);
+    assert_near(times.lost_share, 0.75, 1e-6);
+}
+
+#[test]
+fn batches_whose_marks_were_lost_are_still_counted() {
+    let mut run = Marked::new();
+    run.epoch(100, 30, 10, FORWARD);
+    run.job.profile().marks.drain(20..60);
+    let times = run.job.diagnose().times;
+    assert_eq!(times.batches, Some(100));
+    assert_near(times.lost_share, 0.75, 0.001);
+}
+
+#[test]
+fn a_wait_for_the_loader_that_no_mark_covers_is_lost_too() {
+    let mut run = Marked::new();
+    for _ in 0..51 {
+        run.call(MarkKind::Batch, 0);
+        run.job.wait(
+            run.trainer,
+            90,
+            Wait::Lock,
+            "<module>@train.py+1;get_next@tensorflow/python/data/ops/iterator_ops.py",
+        );
+        run.job.run(run.trainer, 10, FORWARD);
+    }
+    assert_near(run.job.diagnose().times.lost_share, 0.9, 0.001);
+}
+
+#[test]
+fn a_gap_in_the_recording_is_not_judged() {
+    let mut run = Marked::new();
+    run.epoch(300, 30, 10, FORWARD);
+    let (profile, gap) = (run.job.profile(), 2000 * MS..7000 * MS);
+    profile.marks.clear();
+    profile.samples.retain(|sample| !gap.contains(&sample.time));
+    profile.runs[RunId(0)].add_gap(gap);
+    let times = run.job.diagnose().times;
+    assert_near(times.lost_share, 0.75, 0.01);
+    assert_near(Some(times.run_seconds), 5.0, 0.05);
+}
+
+#[test]
+fn a_look_at_a_batch_a_pass_for_statistics_and_compiling_lie_outside_the_run() {
+    let mut run = Marked::new();
+    run.call(MarkKind::EpochStart, 0);
+    run.batches(1, 1, 3000, FORWARD);
+    run.epoch(50, 1, 20, "<module>@train.py+2;mean@train.py");
+    run.call(MarkKind::EpochStart, 0);
+    run.batches(1, 80, 4000, "<module>@train.py+5;cache_miss@jax/_src/pjit.py;__call__@flax/linen/linear.py");
+    run.batches(49, 80, 20, FORWARD);
+    let times = run.job.diagnose().times;
+    assert_eq!((times.epochs, times.batches), (1, Some(50)));
+    assert_near(times.lost_share, 0.8, 1e-6);
+    assert_near(times.batches_per_second, 10.0, 1e-6);
+}
+
+#[test]
+fn the_budget_has_each_second_once_and_names_the_users_lines() {
+    let mut run = Marked::new();
+    for _ in 0..51 {
+        run.batches(1, 20, 50, FORWARD);
+        run.job.wait(
+            run.trainer,
+            30,
+            Wait::Io,
+            "<module>@train.py+8;log@train.py+30;write@logging/__init__.py",
+        );
+    }
+    let budget = run.job.diagnose().budget;
+    let lines: Vec<_> = budget
+        .iter()
+        .map(|spent| (spent.place, spent.site.as_ref().map(|site| site.line), (1e3 * spent.seconds).round()))
+        .collect();
+    assert_eq!(
+        lines,
+        [(Place::Model, None, 2500.0), (Place::Other, Some(40), 1500.0), (Place::Input, Some(10), 1000.0)]
+    );
+}
+
+#[test]
+fn a_job_without_a_loader_has_a_budget() {
+    let mut job = Job::new();
+    let thread = job.process(None);
+    for _ in 0..20 {
+        job.run(thread, 30, FORWARD);
+        job.run(thread, 10, "<module>@train.py+8");
+    }
+    let diagnosis = job.diagnose();
+    assert!(diagnosis.trainers.is_empty() && diagnosis.undecided.is_some());
+    assert_near(spent(&diagnosis, Place::Model), 0.75, 0.01);
+}
+
+#[test]
+fn clearing_the_loader_takes_positive_evidence() {
+    let doubts = |play: &dyn Fn(&mut Marked)| {
+        let mut run = Marked::new();
+        play(&mut run);
+        let diagnosis = run.job.diagnose();
+        assert_eq!(diagnosis.clears_the_loader(), diagnosis.trainers[0].doubts.is_empty());
+        diagnosis.trainers[0].doubts.clone()
+    };
+    assert_eq!(doubts(&|run| run.epoch(50, 1, 50, FORWARD)), []);
+    assert_eq!(doubts(&|run| run.epoch(8, 1, 10, FORWARD)), [Doubt::TooShort]);
+    let elsewhere = doubts(&|run| {
+        run.epoch(50, 1, 50, FORWARD);
+        (0..100).for_each(|_| _ = run.job.run(run.trainer, 50, &FORWARD.replace("+5", "+20")));
+    });
+    assert!(
+        matches!(elsewhere[..], [Doubt::Uncovered(share)] if (share - 2.0 / 3.0).abs() < 0.02),
+        "{elsewhere:?}"
+    );
+    let failed = doubts(&|run| {
+        run.batches(50, 1, 50, FORWARD);
+        run.call(MarkKind::Failure, 10);
+    });
+    assert_eq!(failed, [Doubt::Failed]);
+    let leading = doubts(&|run| {
+        for _ in 0..50 {
+            run.batches(1, 1, 30, "<module>@train.py+2;look_up@train.py");
+            run.job.run(run.trainer, 30, FORWARD);
+        }
+    });
+    assert!(
+        matches!(&leading[..], [Doubt::Suspect(share, site)] if site.line == 12 && *share > 0.45),
+        "{leading:?}"
+    );
+}
+
+#[test]
+fn workers_that_take_the_steps_cores_keep_their_loader_from_being_cleared() {
+    let mut run = Marked::new();
+    let worker = run.job.process(Some(run.trainer));
+    for _ in 0..50 {
+        run.batches(1, 1, 40, FORWARD);
+        run.job.wait(run.trainer, 19, Wait::Core, FORWARD);
+        run.job.run(worker, 30, FETCH);
+        run.job.wait(worker, 30, Wait::Peer, &format!("{WORKER};get@multiprocessing/queues.py"));
+    }
+    let diagnosis = run.job.diagnose();
+    assert_near(diagnosis.times.contention_share, 19.0 / 60.0, 0.01);
+    assert_eq!((diagnosis.clears_the_loader(), diagnosis.times.limit), (false, Some(Limit::Contention)));
+}
+
+#[test]
+fn training_is_told_from_evaluation_and_a_loader_that_is_built_anew_stays_one() {
+    let mut run = Marked::new();
+    let (training, optimizer) = (run.loader, run.job.hooked(run.trainer, "SGD", &[]));
+    for _ in 0..3 {
+        run.loader = training;
+        run.call(MarkKind::EpochStart, 0);
+        for _ in 0..20 {
+            run.batches(1, 2, 48, FORWARD);
+            run.job.mark(run.trainer, optimizer, MarkKind::Optimizer, |_| {});
+        }
+        run.loader = run.job.hooked(run.trainer, "DataLoader", &[(number::BATCH_SIZE, 16)]);
+        run.epoch(10, 40, 10, FORWARD);
+    }
+    let diagnosis = run.job.diagnose();
+    let [training, evaluation] = &diagnosis.trainers[0].loaders[..] else { panic!("{diagnosis:?}") };
+    for (loader, purpose, batches, lost) in
+        [(training, Purpose::Training, 60, 0.04), (evaluation, Purpose::Evaluation, 30, 0.8)]
+    {
+        assert_eq!(
+            (loader.times.purpose, loader.times.epochs, loader.times.batches),
+            (Some(purpose), 3, Some(batches))
+        );
+        assert_near(loader.times.lost_share, lost, 0.01);
+    }
+}
+
+/// Four ranks, of which each step's `slow` ones wait 30 ms for a batch. `in_step` says that all then wait for those.
+fn ranks(slow: impl Fn(usize, usize) -> bool, in_step: bool) -> Job {
+    let mut job = Job::new();
+    job.fact(fact::CPUS, "64");
+    let launcher = job.process(None);
+    for _ in 0..60 {
+        job.wait(launcher, 100, Wait::Sleep, "<module>@run.py;monitor@run.py");
+        job.run(launcher, 1, "<module>@run.py;monitor@run.py+1;poll@subprocess.py");
+    }
+    for rank in 0..4 {
+        let trainer = job.process(Some(launcher));
+        let (id, loader) = (job.process_of(trainer), job.hooked(trainer, "DataLoader", &[]));
+        job.profile().processes[id].facts.insert(process::RANK.into(), rank.to_string());
+        for step in 0..81 {
+            let waiting = if slow(rank, step) && step > 0 { 30 } else { 0 };
+            let fetch = format!("{NEXT};fetch@torch/utils/data/_utils/fetch.py;{COMPOSE};download@mine.py");
+            job.mark(trainer, loader, MarkKind::Batch, |job| job.wait(trainer, waiting, Wait::Io, &fetch));
+            job.run(trainer, 70, FORWARD);
+            job.wait(trainer, if in_step && step > 0 { 30 - waiting } else { 0 }, Wait::Lock, BACKWARD);
+        }
+    }
+    job
+}
+
+#[test]
+fn ranks_in_step_lose_the_union_of_their_waits() {
+    let job = ranks(|rank, step| step % 4 == rank, true);
+    let diagnosis = job.diagnose();
+    assert_eq!((diagnosis.trainers.len(), diagnosis.clears_the_loader()), (4, false));
+    assert_near(diagnosis.times.lost_share, 0.3, 0.005);
+    assert_near(spent(&diagnosis, Place::Peers), 0.225, 0.005);
+    let free =
+        WhatIf { scales: vec![(job.attribute().row_named("download").unwrap(), 0.0)], ..WhatIf::default() };
+    assert_near(diagnosis.predict(&free).ok().map(|prediction| prediction.speedup), 1.0 / 0.7, 0.03);
+    assert_near(ranks(|_, _| true, true).diagnose().times.lost_share, 0.3, 0.005);
+    assert_near(ranks(|rank, step| step % 4 == rank, false).diagnose().times.lost_share, 0.097, 0.005);
+}
+
+/// A loop with two backward passes for each update. Before each pass it gets a batch at that line, if any.
+fn without_a_loader_object(lines: [Option<u32>; 2]) -> Diagnosis {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    let [optimizer, autograd] = ["SGD", "autograd"].map(|kind| job.hooked(trainer, kind, &[]));
+    for _ in 0..50 {
+        for line in lines {
+            line.map(|line| {
+                job.run(trainer, 20, &format!("<module>@train.py+{line};crop_windows@train.py+40"))
+            });
+            job.mark(trainer, autograd, MarkKind::Backward, |job| _ = job.run(trainer, 30, BACKWARD));
+        }
+        job.mark(trainer, optimizer, MarkKind::Optimizer, |_| {});
+    }
+    job.diagnose()
+}
+
+#[test]
+fn backward_passes_count_batches_only_where_each_batch_is_known_to_have_one() {
+    for (lines, lost, rate) in [
+        ([Some(2); 2], 0.4, Some(20.0)),
+        ([Some(2), None], 0.25, Some(12.5)),
+        ([Some(2), Some(9)], 0.4, None),
+    ] {
+        let times = without_a_loader_object(lines).times;
+        assert_near(times.lost_share, lost, 0.01);
+        assert_eq!(times.batches_per_second.map(|rate| (10.0 * rate).round() / 10.0), rate, "{lines:?}");
+    }
+    assert!(without_a_loader_object([None; 2]).clears_the_loader());
+}
+
+#[test]
+fn a_call_on_the_models_own_line_is_input_only_if_it_comes_first() {
+    for (name, comes_first, lost) in
+        [("sketch", true, Some(0.4)), ("sketch", false, None), ("get_batch", true, Some(0.4))]
+    {
+        let mut job = Job::new();
+        let trainer = job.process(None);
+        let call = format!("<module>@train.py+5;{name}@train.py+40");
+        let mut parts = [(call.as_str(), 40), (FORWARD, 30)];
+        parts.rotate_left(usize::from(!comes_first));
+        for _ in 0..100 {
+            parts
+                .iter()
+                .chain(&[(BACKWARD, 30)])
+                .for_each(|(stack, time)| _ = job.run(trainer, *time, stack));
+        }
+        let found = job.diagnose().times.lost_share.map(|share| (100.0 * share).round() / 100.0);
+        assert_eq!(found, lost, "{name}");
+    }
+}
+
+#[test]
+fn getting_a_batch_costs_nothing_while_the_device_has_work() {
+    for (stepping, lost) in [(20, 0.75), (80, 0.0)] {
+        let mut run = Marked::new();
+        let device = run.job.thread(run.trainer);
+        run.job.profile().threads[device].name = "tf_XLAEigen/12".into();
+        for _ in 0..50 {
+            let (trainer, making) = (run.trainer, format!("{NEXT};{COMPOSE};blur@mine.py"));
+            run.job.wait_until(device, run.job.now(trainer), "futex!libc.so.6");
+            run.job.mark(trainer, run.loader, MarkKind::Batch, |job| {
+                (0..8).for_each(|_| _ = job.run(trainer, 10, &making))
+            });
+            (0..stepping / 10).for_each(|_| _ = run.job.run(device, 10, "dot!libjax_common.so"));
+        }
+        let diagnosis = run.job.diagnose();
+        assert_near(diagnosis.times.lost_share, lost, 1e-6);
+        assert_near(spent(&diagnosis, Place::Model), 1.0 - lost, 1e-6);
+    }
+}
+
+#[test]
+fn a_wait_inside_a_mark_is_input_whatever_its_stack_says() {
+    let mut run = Marked::new();
+    for batch in 0..51 {
+        let (trainer, stack) = (run.trainer, if batch % 2 == 0 { NEXT } else { "pull@unknown.py" });
+        run.job.mark(trainer, run.loader, MarkKind::Batch, |job| job.wait(trainer, 60, Wait::Lock, stack));
+        (0..4).for_each(|_| _ = run.job.run(trainer, 10, FORWARD));
+    }
+    let diagnosis = run.job.diagnose();
+    assert_near(spent(&diagnosis, Place::Input), 0.6, 0.01);
+    assert_near(spent(&diagnosis, Place::Model), 0.4, 0.01);
+}
+
+#[test]
+fn halving_a_single_stall_gains_half_of_it() {
+    let mut run = Marked::new();
+    let worker = run.job.process(Some(run.trainer));
+    for batch in 0..121 {
+        let stall = if batch == 60 { 4000 } else { 0 };
+        run.job.wait_until(
+            worker,
+            run.job.now(run.trainer),
+            &format!("{WORKER};get@multiprocessing/queues.py"),
+        );
+        run.job.wait(worker, stall + 5, Wait::Sleep, &format!("{FETCH};{COMPOSE};retry@mine.py"));
+        run.batches(1, stall, 50, FORWARD);
+    }
+    let diagnosis = run.job.diagnose();
+    let [finding] = &diagnosis.findings[..] else { panic!("{:?}", diagnosis.findings) };
+    assert_eq!((diagnosis.times.limit, &finding.topic), (Some(Limit::Stalls), &Topic::BlockedStep));
+    assert_near(finding.speedup, 1.25, 0.01);
+}
+
+#[test]
+fn a_stage_with_its_own_concurrency_is_the_limit_among_idle_threads() {
+    let mut run = Marked::new();
+    run.loader = run.job.hooked(run.trainer, "SPDL", &[]);
+    let pool = [0; 4].map(|_| run.job.thread(run.trainer));
+    let task = "_worker@concurrent/futures/thread.py;run@concurrent/futures/thread.py";
+    for batch in 0..100 {
+        for (thread, time, stage) in [(pool[batch % 4], 40, "sharpen"), (pool[(batch + 2) % 4], 8, "unpack")]
+        {
+            run.job.wait_until(thread, run.job.now(run.trainer), "_worker@concurrent/futures/thread.py");
+            run.job.run(thread, time, &format!("{task};{stage}@mine.py;filter@PIL/Image.py;kernel"));
+        }
+        run.batches(1, 30, 10, FORWARD);
+    }
+    let diagnosis = run.job.diagnose();
+    let loader = diagnosis.loader(None).unwrap();
+    assert_eq!(
+        (loader.times.workers, loader.worker_use.stage),
+        (1, run.job.attribute().row_named("sharpen"))
+    );
+    let two = diagnosis.predict(&WhatIf { workers: Some(2), ..WhatIf::default() });
+    assert_near(two.ok().map(|prediction| prediction.speedup), 2.0, 0.1);
+}
+
+#[test]
+fn time_on_a_hyperthread_is_not_slowed_twice() {
+    let mut run = Marked::new();
+    run.job.fact(fact::CPUS, "2");
+    run.job.fact(fact::SIBLINGS, "2");
+    for worker in [0; 2].map(|_| run.job.process(Some(run.trainer))) {
+        (0..50).for_each(|_| _ = run.job.run(worker, 100, &format!("{FETCH};{COMPOSE};blur@mine.py")));
+    }
+    for _ in 0..100 {
+        run.call(MarkKind::Batch, 45);
+        run.job.wait(run.trainer, 5, Wait::Sleep, FORWARD);
+    }
+    // The second hyperthread adds a quarter, so one worker alone is four fifths as fast as two.
+    let one = run.job.diagnose().predict(&WhatIf { workers: Some(1), ..WhatIf::default() }).unwrap();
+    assert!((one.speedup - 0.8).abs() < 0.02 && one.high < 1.1, "{one:?}");
+}
+
+#[test]
+fn a_model_that_predict_refuses_gives_no_finding_a_gain() {
+    let mut run = Marked::new();
+    let worker = run.job.process(Some(run.trainer));
+    for _ in 0..50 {
+        run.job.run(worker, 40, &format!("{FETCH};{COMPOSE};blur@mine.py"));
+        run.job.wait(worker, 60, Wait::Peer, &format!("{WORKER};get@multiprocessing/queues.py"));
+        run.batches(1, 90, 10, FORWARD);
+    }
+    let diagnosis = run.job.diagnose();
+    assert!(diagnosis.predict(&WhatIf::default()).is_err() && !diagnosis.findings.is_empty());
+    assert!(diagnosis.findings.iter().all(|finding| finding.speedup.is_none() && finding.max_gain.is_none()));
+}

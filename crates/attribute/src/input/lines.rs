@@ -1,0 +1,274 @@
+//! Chooses, among one thread's lines, those that get batches.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use feedscope_profile::FunctionId;
+
+use super::tree::{CallTree, LineId, LineTime, Moves, hull};
+use super::{InputLine, Loop, Sign};
+use crate::roles::Seen;
+use crate::tags::Tags;
+use crate::thresholds::{DATA_SIGN, LEADING, LOOP_SHARE, MOST, OFTEN, STRAY_MODEL, WAITING_SIGN};
+
+/// One thread's lines.
+pub(super) struct Lines<'a> {
+    pub times: &'a BTreeMap<LineId, LineTime>,
+    pub moves: &'a Moves,
+    pub tree: &'a CallTree,
+    pub tags: &'a Tags<'a>,
+    pub seen: &'a Seen,
+    pub named: Option<(FunctionId, u32)>,
+}
+
+/// A call of a function: the line that made it, and the function.
+type Call = (Option<LineId>, FunctionId);
+
+/// The lines of one call that run the model.
+struct ModelLines {
+    /// The greatest number among them.
+    last: u32,
+    span: Range<u64>,
+}
+
+struct Candidate {
+    id: LineId,
+    sign: Sign,
+    getter: Option<FunctionId>,
+    /// The innermost calling line under which the model runs too.
+    home: Option<LineId>,
+    span: Range<u64>,
+}
+
+impl Sign {
+    /// Lines of one rank stand side by side in a loop. Those of a lower rank are part of its step.
+    fn rank(self) -> Self {
+        if self == Self::Receives { Self::Iterator } else { self }
+    }
+}
+
+impl Lines<'_> {
+    pub fn judge(&self) -> Loop {
+        let mut models = BTreeMap::<Call, ModelLines>::new();
+        for (&id, time) in self.times.iter().filter(|(id, _)| self.runs_model(**id)) {
+            let lines = ModelLines { last: 0, span: time.span.clone() };
+            let lines = models.entry(self.call(id)).or_insert(lines);
+            (lines.last, lines.span) =
+                (lines.last.max(self.tree.line(id).number), hull(&lines.span, &time.span));
+        }
+        let arguments = self.arguments();
+        let leads = |id: LineId| {
+            let before = |lines: &ModelLines| self.tree.line(id).number < lines.last;
+            let placed = models.get(&self.call(id)).map_or(arguments.contains(&self.call(id)), before);
+            self.is_users(id) && !self.runs_model(id) && placed
+        };
+        let mut chosen = self.candidates(&models, &leads);
+        let outranked: Vec<_> = chosen.iter().map(|one| self.is_outranked(one, &chosen)).collect();
+        let mut outranked = outranked.into_iter();
+        chosen.retain(|_| outranked.next() == Some(false));
+        self.add_other_call_sites(&mut chosen, &arguments);
+
+        let inputs: BTreeSet<_> = chosen.iter().map(|candidate| candidate.id).collect();
+        let loops: BTreeSet<_> = inputs.iter().map(|&id| self.call(id)).collect();
+        // With no model to go by, any other line of a loop could be the real getter. Beside a known loader, it is the step.
+        let known = self.seen.takes_batches || chosen.iter().any(|candidate| candidate.sign >= Sign::Rule);
+        let is_suspect = |id: LineId| match models.is_empty() {
+            true => !known && loops.contains(&self.call(id)),
+            false => leads(id),
+        };
+        let suspects = self.times.keys().copied().filter(|id| !inputs.contains(id) && is_suspect(*id));
+        let place = |id: LineId| (self.tree.line(id).function, self.tree.line(id).number);
+        let input = |Candidate { id, sign, getter, span, .. }: Candidate| {
+            let ((function, line), time) = (place(id), &self.times[&id]);
+            InputLine { function, line, sign, getter, span, waits: time.receiving + time.blocked > 0.0 }
+        };
+        Loop {
+            suspects: suspects.map(place).collect(),
+            inputs: chosen.into_iter().map(input).collect(),
+            function: self.longest_loop(),
+        }
+    }
+
+    fn call(&self, id: LineId) -> Call {
+        (self.tree.line(id).caller, self.tree.line(id).function)
+    }
+
+    fn is_users(&self, id: LineId) -> bool {
+        self.tags.users[self.tree.line(id).function]
+    }
+
+    fn runs_model(&self, id: LineId) -> bool {
+        self.times[&id].model > STRAY_MODEL * self.times[&id].total
+    }
+
+    fn is_under(&self, id: Option<LineId>, outer: Option<LineId>) -> bool {
+        outer.is_none() || id.is_some_and(|id| self.tree.outwards(id).any(|line| Some(line) == outer))
+    }
+
+    /// The calls that a line makes before it runs the model, as in `model(draw())`. Those are where the thread is
+    /// first seen when it comes to the line, and not where it is last seen.
+    fn arguments(&self) -> BTreeSet<Call> {
+        let mut balance = BTreeMap::<Call, i64>::new();
+        for (&(from, to), &(count, _)) in self.moves {
+            for (one, other, sign) in [(from, Some(to), 1), (Some(to), from, -1)] {
+                let calls =
+                    other.into_iter().flat_map(|other| self.tree.entered(one, other)).map(|id| self.call(id));
+                let mut calls: Vec<_> = calls.collect();
+                // The outermost is a call that both ends are in, or one that the same line makes.
+                calls.pop();
+                calls.into_iter().for_each(|call| *balance.entry(call).or_default() += sign * count as i64);
+            }
+        }
+        let leads = |((caller, _), balance): &(Call, i64)| {
+            *balance >= OFTEN as i64
+                && caller.is_some_and(|caller| self.is_users(caller) && self.runs_model(caller))
+        };
+        balance.into_iter().filter(leads).map(|(call, _)| call).collect()
+    }
+
+    /// The strongest sign that the line shows. `leads` says that it stands before the model in its function.
+    fn sign(&self, id: LineId, leads: bool, has_model: bool) -> Option<Sign> {
+        let (line, time) = (self.tree.line(id), &self.times[&id]);
+        let has = |part: f64, least: f64| part > 0.0 && part >= least * time.total;
+        let (repeats, placed) = (time.visits >= OFTEN, leads || (!has_model && self.is_users(id)));
+        let around = line.caller.map_or(self.seen.total, |caller| self.times[&caller].total);
+        Some(match () {
+            _ if self.named == Some((line.function, line.number)) => Sign::Named,
+            // Its caller may go on to the model in the same line, and it may pad with the model's own functions.
+            _ if line
+                .caller
+                .is_some_and(|caller| self.runs_model(caller) && self.times[&caller].visits >= OFTEN)
+                && self.tags.frames[line.frame].getter =>
+            {
+                Sign::Getter
+            }
+            _ if self.runs_model(id) => return None,
+            _ if has(time.getter, MOST) && repeats => Sign::Getter,
+            // Freeing the old batch happens on the same line, and may take longer than getting the new one.
+            _ if has(time.ruled, WAITING_SIGN) && !has(time.asleep, MOST) => Sign::Rule,
+            _ if time.reaches_rule > 0.0 && has(time.iterating, MOST) => Sign::Rule,
+            _ if time.reaches_rule > 0.0 || !(has_model || self.is_users(id)) => return None,
+            _ if has(time.receiving, WAITING_SIGN) && repeats => Sign::Receives,
+            _ if has(time.iterating, MOST) && repeats => Sign::Iterator,
+            _ if has(time.data, DATA_SIGN) && repeats && placed => Sign::Data,
+            _ if has(time.blocked, WAITING_SIGN) && repeats && placed => Sign::Blocks,
+            _ if has(time.receiving + time.blocked, WAITING_SIGN) => Sign::FirstWait,
+            _ if leads && repeats && time.total - time.asleep >= LEADING * around => Sign::Leads,
+            _ => return None,
+        })
+    }
+
+    /// The lines that show a sign and take turns with a step. What lies under one belongs to it, unless it ranks higher.
+    fn candidates(
+        &self,
+        models: &BTreeMap<Call, ModelLines>,
+        leads: &dyn Fn(LineId) -> bool,
+    ) -> Vec<Candidate> {
+        let mut found = BTreeMap::<LineId, Candidate>::new();
+        // Callers come first.
+        for &id in self.times.keys() {
+            let Some(sign) = self.sign(id, leads(id), !models.is_empty()) else { continue };
+            let covers = |outer: &Candidate| outer.sign >= Sign::Iterator || outer.sign >= sign;
+            if sign != Sign::Named && self.tree.outwards(id).any(|line| found.get(&line).is_some_and(covers))
+            {
+                continue;
+            }
+            let span = self.loop_span(id);
+            let model = self.tree.outwards(id).find_map(|line| models.get(&self.call(line)));
+            let takes_turns = match (&span, model) {
+                _ if sign >= Sign::Rule => true,
+                (None, _) => false,
+                (Some(span), Some(model)) if sign > Sign::FirstWait => {
+                    span.start.max(model.span.start) < self.times[&id].span.end.min(model.span.end)
+                }
+                (Some(_), Some(model)) if self.times[&id].span.start > model.span.start => false,
+                (Some(span), _) => (span.end - span.start) as f64 >= LOOP_SHARE * self.seen.total,
+            };
+            if takes_turns {
+                let home = self.tree.outwards(id).skip(1).find(|&line| self.runs_model(line));
+                let span = span.unwrap_or(self.times[&id].span.clone());
+                found.insert(id, Candidate { id, sign, getter: None, home, span });
+            }
+        }
+        found.into_values().collect()
+    }
+
+    /// The time in which `id` and the lines that follow it ran, if any does. A line that follows it only once,
+    /// and not the first time, comes after the loop.
+    fn loop_span(&self, id: LineId) -> Option<Range<u64>> {
+        let mut followers = BTreeMap::<LineId, (u64, u64)>::new();
+        let leaves = |from, to| {
+            from >= Some(id) && self.is_under(from, Some(id)) && !self.is_under(Some(to), Some(id))
+        };
+        for (&(from, to), &(count, first)) in self.moves.iter().filter(|((from, to), _)| leaves(*from, *to)) {
+            let Some(line) = self.tree.entered(from, to).last() else { continue };
+            let follower = followers.entry(line).or_insert((0, first));
+            *follower = (follower.0 + count, follower.1.min(first));
+        }
+        let earliest = followers.values().map(|(_, first)| *first).min()?;
+        let body = followers.iter().filter(|(_, (count, first))| *count > 1 || *first == earliest);
+        Some(body.fold(self.times[&id].span.clone(), |span, (line, _)| hull(&span, &self.times[line].span)))
+    }
+
+    /// Whether a better line feeds the same model: one of a higher rank, or of the same rank and nearer to it.
+    fn is_outranked(&self, one: &Candidate, all: &[Candidate]) -> bool {
+        let beats = |other: &Candidate| {
+            let (inner, outer) = (self.is_under(other.home, one.home), self.is_under(one.home, other.home));
+            let nearer = match one.sign {
+                // What waited before the last such line only set the loop up.
+                Sign::FirstWait => (other.span.start, other.id) > (one.span.start, one.id),
+                _ => !outer,
+            };
+            (inner || outer) && (other.sign.rank(), nearer) > (one.sign.rank(), false)
+        };
+        match one.sign {
+            Sign::Named | Sign::Rule => false,
+            Sign::Getter => all.iter().any(|other| other.sign == Sign::Named),
+            // The probe or a rule has found the loader, although no line may show it.
+            _ if self.seen.takes_batches && (one.sign < Sign::Iterator || !self.is_users(one.id)) => true,
+            _ => all.iter().any(beats),
+        }
+    }
+
+    /// A function of the user's that gets batches at one of the `chosen` lines does so wherever it is called.
+    fn add_other_call_sites(&self, chosen: &mut Vec<Candidate>, arguments: &BTreeSet<Call>) {
+        let mut calls = BTreeMap::<Call, f64>::new();
+        for (&id, time) in self.times.iter().filter(|(id, _)| self.is_users(**id)) {
+            *calls.entry(self.call(id)).or_default() += time.total;
+        }
+        let mut getters = BTreeMap::<FunctionId, Sign>::new();
+        // A line inside such a function gives way to the lines that call it.
+        chosen.retain(|one| {
+            let is_inside = arguments.contains(&self.call(one.id))
+                || self.tags.frames[self.tree.line(one.id).frame].getter;
+            let is_most = |((caller, _), time): &(&Call, &f64)| {
+                *caller == Some(one.id) && **time >= MOST * self.times[&one.id].total
+            };
+            let call = if is_inside {
+                Some(self.call(one.id))
+            } else {
+                calls.iter().find(is_most).map(|(call, _)| *call)
+            };
+            getters.extend(call.filter(|_| one.sign != Sign::Rule).map(|(_, function)| (function, one.sign)));
+            !is_inside || one.sign >= Sign::Rule
+        });
+        for &(caller, function) in calls.keys() {
+            let Some((id, &sign)) = caller.zip(getters.get(&function)) else { continue };
+            if !chosen.iter().any(|one| self.is_under(Some(id), Some(one.id))) {
+                let getter = self.runs_model(id).then_some(function);
+                chosen.push(Candidate { id, sign, getter, home: None, span: self.times[&id].span.clone() });
+            }
+        }
+    }
+
+    /// Of nested loops this is the outer one, since it has more time.
+    fn longest_loop(&self) -> Option<FunctionId> {
+        let mut calls = BTreeMap::<Call, f64>::new();
+        for (&id, time) in self.times.iter().filter(|(id, time)| time.visits >= OFTEN && self.is_users(**id))
+        {
+            *calls.entry(self.call(id)).or_default() += time.total;
+        }
+        let longest = calls.into_iter().rev().max_by(|a, b| a.1.total_cmp(&b.1));
+        longest.filter(|(_, time)| *time >= LOOP_SHARE * self.seen.total).map(|((_, function), _)| function)
+    }
+}

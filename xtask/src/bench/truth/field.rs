@@ -35,6 +35,9 @@ struct Entry {
     starved: bool,
     #[serde(default)]
     marks: Marks,
+    /// Whether the job's clock leaves its evaluation out.
+    #[serde(default)]
+    times_only_training: bool,
     #[serde(flatten)]
     job: Job,
 }
@@ -69,7 +72,8 @@ fn judge(lab: &Lab, entry: &Entry) -> Result<Vec<Cell>> {
     let (truth, report) = (&run.truth, lab.ask("report", &run, &[])?);
     ensure!(report.is_object(), "there is no report");
     let probed = !truth.recorded_with.iter().any(|option| option == "--no-probe");
-    let (marks, loader) = (if probed { entry.marks } else { Marks::Nothing }, &report["loader"]);
+    let marks = if probed { entry.marks } else { Marks::Nothing };
+    let loader = if entry.times_only_training { &report["loaders"][0] } else { &report["loader"] };
     let evidence = loader["evidence"].as_str().unwrap_or("none");
     let cells = [
         Some(Cell::plain(format!("`{}`", entry.name))),
@@ -92,7 +96,7 @@ fn judge(lab: &Lab, entry: &Entry) -> Result<Vec<Cell>> {
 
 fn lost(loader: &Value, truth: &Truth, marks: Marks) -> Cell {
     let timed = marks == Marks::Batches && truth.synchronous == Some(true);
-    Cell::error(points_off(loader, truth), if timed { 1.0 } else { 5.0 }, "")
+    Cell::error(points_off(loader, truth, false), if timed { 1.0 } else { 5.0 }, "")
 }
 
 /// Without marks, a report may say that it does not know.

@@ -32,6 +32,9 @@ struct Entry {
     title: String,
     starved: bool,
     verdict: Option<Withheld>,
+    /// Whether the job's clock takes preprocessing in its loop for waiting.
+    #[serde(default)]
+    times_its_loop: bool,
     #[serde(flatten)]
     job: Job,
 }
@@ -65,11 +68,15 @@ fn judge(lab: &Lab, entry: &Entry) -> Result<Vec<Cell>> {
         report = lab.ask("report", &run, &[format!("--next-batch={}", line[0])])?;
     }
     let loader = &report["loader"];
-    let rate = |key: &str, real| Cell::error(percent_off(loader[key].as_f64(), real), 2.0, "%");
+    // Samples alone count no batches, and the report must then say that it does not know.
+    let rate = |key: &str, real| match loader[key].as_f64() {
+        None if loader["evidence"] == "sampled" => Cell::judged("null", true),
+        found => Cell::error(percent_off(found, real), 2.0, "%"),
+    };
     let cells = [
         Some(Cell::plain(format!("`{}`", entry.name))),
         truth.lost.map(|lost| Cell::plain(format!("{:.0}%", 100.0 * lost))),
-        truth.lost.map(|_| Cell::error(points_off(loader, truth), 3.0, "")),
+        truth.lost.map(|_| Cell::error(points_off(loader, truth, entry.times_its_loop), 3.0, "")),
         truth.batches_per_second.map(|real| rate("batches_per_second", real)),
         truth.items_per_second.map(|real| rate("items_per_second", real)),
         truth.costly.as_ref().map(|costly| first_row(&report, costly)),
@@ -88,9 +95,9 @@ pub fn first_row(report: &Value, costly: &str) -> Cell {
     Cell::compared(format!("`{first}`"), format!("`{costly}`"))
 }
 
-pub fn points_off(loader: &Value, truth: &Truth) -> Option<f64> {
-    // A job's own clock cannot tell preprocessing in its loop from waiting.
-    let lost = loader["lost_share"].as_f64()? + loader["in_loop_share"].as_f64().unwrap_or(0.0);
+pub fn points_off(loader: &Value, truth: &Truth, with_loop: bool) -> Option<f64> {
+    let in_loop = loader["in_loop_share"].as_f64().filter(|_| with_loop);
+    let lost = loader["lost_share"].as_f64()? + in_loop.unwrap_or(0.0);
     Some(100.0 * (lost - truth.lost?))
 }
 
@@ -119,10 +126,10 @@ fn each_loader(report: &Value, truths: &[Truth]) -> Cell {
     }
     let mut cells = Vec::new();
     for truth in truths {
-        let distance = |loader: &Value| points_off(loader, truth).map_or(f64::INFINITY, f64::abs);
+        let distance = |loader: &Value| points_off(loader, truth, false).map_or(f64::INFINITY, f64::abs);
         left.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
         let loader = left.remove(0);
-        cells.push(Cell::error(points_off(loader, truth), 3.0, " points"));
+        cells.push(Cell::error(points_off(loader, truth, false), 3.0, " points"));
         cells.extend(truth.workers.map(|real| Cell::compared(&loader["workers"], real)));
     }
     let text: Vec<_> = cells.iter().map(|cell| cell.text.as_str()).collect();

@@ -165,9 +165,15 @@ impl Lines<'_> {
         leads: &dyn Fn(LineId) -> bool,
     ) -> Vec<Candidate> {
         let mut found = BTreeMap::<LineId, Candidate>::new();
+        let other_work = self.times.iter().filter(|(_, time)| time.data < DATA_SIGN * time.total);
+        let with_a_step: BTreeSet<_> = other_work.map(|(&id, _)| self.call(id)).collect();
         // Callers come first.
         for &id in self.times.keys() {
             let Some(sign) = self.sign(id, leads(id), !models.is_empty()) else { continue };
+            // A function that only handles data is a transform or a worker, and no trainer's loop.
+            if sign == Sign::Data && models.is_empty() && !with_a_step.contains(&self.call(id)) {
+                continue;
+            }
             let covers = |outer: &Candidate| outer.sign >= Sign::Iterator || outer.sign >= sign;
             if sign != Sign::Named && self.tree.outwards(id).any(|line| found.get(&line).is_some_and(covers))
             {

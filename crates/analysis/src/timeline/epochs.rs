@@ -1,16 +1,17 @@
 //! Cuts a trainer's steps into epochs and turns, and finds the run: the time in which it trains or evaluates.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use feedscope_attribute::{Attribution, Purpose, RowId};
 
 use super::{Call, Epoch, Evidence, NO_TURN, Timeline};
 use crate::thresholds::{FEW, PEEK, WARM_UP};
-use crate::{hull, ratio, sum};
+use crate::{common, hull, ratio, sum};
 
 impl Timeline {
-    /// Gives nothing if no loader ever gave a batch.
-    pub(crate) fn cut_into_epochs(&mut self) -> Option<()> {
+    /// Gives nothing if no loader ever gave a batch. `window` is the selected time.
+    pub(crate) fn cut_into_epochs(&mut self, window: &Range<u64>) -> Option<()> {
         let mut found = BTreeMap::<(usize, usize), (Epoch, bool)>::new();
         for step in self.steps.iter().filter(|step| step.call != Call::Part) {
             let (epoch, has_batch) = found.entry((step.loader, step.epoch)).or_default();
@@ -24,7 +25,12 @@ impl Timeline {
         let found = found.into_iter().filter(|(_, (_, has_batch))| *has_batch);
         let mut epochs: Vec<_> = found.map(|((loader, _), (epoch, _))| (loader, epoch)).collect();
         epochs.sort_by_key(|(_, epoch)| epoch.steady.start);
-        let kept = self.feeding_the_model(&epochs);
+        let mut kept = self.feeding_the_model(&epochs);
+        // A pass that would be left out is judged if nothing else was selected.
+        let is_selected = |(_, epoch): &(usize, Epoch)| !common(&epoch.steady, window).is_empty();
+        if !epochs[kept.clone()].iter().any(is_selected) && epochs.iter().any(is_selected) {
+            kept = 0..epochs.len();
+        }
         self.run = epochs[kept.clone()]
             .iter()
             .map(|(_, epoch)| epoch.steady.clone())
@@ -70,7 +76,7 @@ impl Timeline {
 
     /// Which of `epochs` are left without those at either end that fed no model: a framework's look at a batch, or a
     /// pass that fills a cache.
-    fn feeding_the_model(&self, epochs: &[(usize, Epoch)]) -> std::ops::Range<usize> {
+    fn feeding_the_model(&self, epochs: &[(usize, Epoch)]) -> Range<usize> {
         let sampled = self
             .own
             .iter()

@@ -218,7 +218,7 @@ impl Timeline {
         self.borrow_counts(subject, &behind, &counts.iterators);
         self.add_workers(&counts.iterators);
         self.add_device(subject);
-        self.cut_into_epochs()?;
+        self.cut_into_epochs(window)?;
         self.follow_the_device(attribution);
         self.leave_out_compiling(attribution);
         self.find_purposes(attribution);

@@ -91,7 +91,9 @@ fn top_shows_a_stall_while_it_lasts() {
     let shown =
         text(&succeed(&mut scratch.feedscope(&["top", "-p", &job.pid(), "-d", "9", "--window", "3"])).stdout);
     let last = shown.rsplit("The trainer").next().unwrap();
-    assert!(last.starts_with(" lost 100%") && last.contains("fetch_remote"), "{shown}");
+    // The loader wakes every five seconds to check on its worker.
+    let lost_all = [" lost 100%", " lost over 99%"].iter().any(|start| last.starts_with(start));
+    assert!(lost_all && last.contains("fetch_remote"), "{shown}");
     assert!(!last.contains("too-few-workers"), "{last}");
 }
 

@@ -9,7 +9,7 @@ use crate::thresholds::{
 };
 use crate::timeline::Activity;
 use crate::usage::{Entry, Slot};
-use crate::{Diagnosis, Limit, Loader, Trainer, ratio};
+use crate::{Diagnosis, Limit, Loader, Trainer, length, ratio};
 
 /// A change that a user asks about.
 #[derive(Debug, Clone, Default)]
@@ -120,9 +120,15 @@ impl Diagnosis {
     pub(crate) fn modelled(&self, name: Option<&str>) -> Result<&Loader, Refusal> {
         let loader = self.loader(name)?;
         let (times, unexplained) = (&loader.times, loader.times.unexplained_share.unwrap_or(0.0));
+        // Without a count, one wait that takes most of the run would pass for the cost of many batches.
+        let longest = self.trainers[0].stalls.first().map_or(0.0, |stall| length(&stall.span));
+        let is_stuck = times.batches.is_none() && longest > MOST * self.trainers[0].times.run_seconds;
         match () {
             _ if loader.usage.0.iter().all(|(entry, _)| entry.stack.is_none()) => Err(Refusal::NoCosts),
-            _ if times.run_seconds < SHORTEST_RUN || loader.fit.model.steps() + 1.0 < FEW as f64 => {
+            _ if is_stuck
+                || times.run_seconds < SHORTEST_RUN
+                || loader.fit.model.steps() + 1.0 < FEW as f64 =>
+            {
                 Err(Refusal::TooShort(times.run_seconds))
             }
             _ if loader.fit.misfit.abs().max(unexplained) > MISFIT => {

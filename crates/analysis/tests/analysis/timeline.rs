@@ -440,3 +440,15 @@ fn a_model_that_predict_refuses_gives_no_finding_a_gain() {
     assert!(diagnosis.predict(&WhatIf::default()).is_err() && !diagnosis.findings.is_empty());
     assert!(diagnosis.findings.iter().all(|finding| finding.speedup.is_none() && finding.max_gain.is_none()));
 }
+
+#[test]
+fn a_job_that_hangs_is_promised_no_gain() {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    let worker = job.process(Some(trainer));
+    job.wait(trainer, 3000, Wait::Peer, NEXT);
+    job.wait(worker, 3000, Wait::Sleep, &format!("{FETCH};fetch@mine.py"));
+    let diagnosis = job.diagnose();
+    assert_near(diagnosis.times.lost_share, 1.0, 0.01);
+    assert!(diagnosis.findings.iter().all(|finding| finding.speedup.is_none()), "{:?}", diagnosis.findings);
+}

@@ -20,7 +20,7 @@ macro_rules! libraries {
         fn $name() {
             let (python, scratch) = (torch!(), Scratch::default());
             let recording = scratch.record(&FAST, &[&python, "attribution/libraries.py", stringify!($name)]);
-            assert_true(&scratch, &recording.report(&[]));
+            assert_true(&scratch, &recording.report(&["--from", "0"]));
         }
     )*};
 }

@@ -5,7 +5,8 @@ import sys
 
 
 def expect(marks, **settings):
-    print("expect", json.dumps({"marks": marks, "settings": settings}), flush=True)
+    # In one write, since ranks share their output.
+    print(f"expect {json.dumps({'marks': marks, 'settings': settings})}\n", end="", flush=True)
 
 
 def drain(loader, epochs=1):

@@ -90,9 +90,9 @@ fn top_shows_a_stall_while_it_lasts() {
     let job = Job::ready(&mut scratch.command(&[&python, "record/stuck.py"]));
     let shown =
         text(&succeed(&mut scratch.feedscope(&["top", "-p", &job.pid(), "-d", "9", "--window", "3"])).stdout);
-    let last = shown.rsplit("The trainer").next().unwrap();
+    let last = shown.rsplit("The trainer lost").next().unwrap();
     // The loader wakes every five seconds to check on its worker.
-    let lost_all = [" lost 100%", " lost over 99%"].iter().any(|start| last.starts_with(start));
+    let lost_all = [" 100%", " over 99%"].iter().any(|start| last.starts_with(start));
     assert!(lost_all && last.contains("fetch_remote"), "{shown}");
     assert!(!last.contains("too-few-workers"), "{last}");
 }

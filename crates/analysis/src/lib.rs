@@ -32,7 +32,7 @@ mod workers;
 
 use std::ops::Range;
 
-use feedscope_attribute::Attribution;
+use feedscope_attribute::{Attribution, hull};
 use feedscope_profile::{EventKind, Profile, Sample, Table, ThreadId};
 
 pub use budget::{Place, Spent, Undecided};
@@ -88,11 +88,6 @@ fn extent(profile: &Profile, sample: &Sample) -> Option<Range<u64>> {
 fn common(one: &Range<u64>, other: &Range<u64>) -> Range<u64> {
     let start = one.start.max(other.start);
     start..one.end.min(other.end).max(start)
-}
-
-/// The shortest range that holds both.
-fn hull(one: &Range<u64>, other: &Range<u64>) -> Range<u64> {
-    one.start.min(other.start)..one.end.max(other.end)
 }
 
 /// The seconds in the union of `spans`, each of which is filled to the given part. Where they overlap, the fullest counts.

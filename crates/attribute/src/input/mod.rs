@@ -12,6 +12,7 @@ use feedscope_profile::{FunctionId, Profile, StackId, Table, ThreadId};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::tree::CallTree;
+pub use self::tree::hull;
 use crate::context::Context;
 use crate::roles::Seen;
 use crate::tags::Tags;

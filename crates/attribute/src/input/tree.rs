@@ -119,7 +119,7 @@ pub(crate) struct Visits {
 }
 
 /// The shortest range that holds both.
-pub(crate) fn hull(one: &Range<u64>, other: &Range<u64>) -> Range<u64> {
+pub fn hull(one: &Range<u64>, other: &Range<u64>) -> Range<u64> {
     one.start.min(other.start)..one.end.max(other.end)
 }
 

@@ -125,7 +125,6 @@ pub(crate) fn of_threads(subject: Subject<'_>) -> impl Iterator<Item = Slice> {
         let is_summed = exact[profile.process_of(sample.thread).run]
             && activity != Activity::Running
             && sample.weight < EXACT_WAIT;
-        let is_stale = is_summed && matches!(activity, Activity::Core | Activity::Gil);
         // Native frames may tell where Python's were missed.
         let is_matched = label.basis == Basis::Inferred && sample.end != WalkEnd::NotWalked;
         let is_placed =
@@ -140,7 +139,7 @@ pub(crate) fn of_threads(subject: Subject<'_>) -> impl Iterator<Item = Slice> {
             is_seen: has_frames && !is_summed,
             is_sum: sample.extra > 0,
             on_device: attribution.is_device_work(sample, label),
-            input: (is_placed && !is_stale).then_some(f64::from(u8::from(asks))),
+            input: is_placed.then_some(f64::from(u8::from(asks))),
             loader: 0,
         })
     })

@@ -36,7 +36,7 @@ pub struct MergedStack {
 impl Stack {
     /// The stack of a thread that was not walked.
     pub fn unwalked(python: Option<PythonStack>) -> Self {
-        python.map_or(Self::Unseen, Self::Python)
+        python.filter(|frames| !frames.is_empty()).map_or(Self::Unseen, Self::Python)
     }
 
     pub fn native(&self) -> Option<&NativeStack> {

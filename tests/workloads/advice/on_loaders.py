@@ -178,6 +178,24 @@ def processes(code):
         same([prepare(choice) for choice in choices(rank, epoch)], list(batches))
 
 
+@check("use_operators", unsafe={0: "dataset = dataset.take(8).cache().repeat(3)"})
+def operators(code):
+    import tensorflow as tf
+
+    calls = []
+
+    def double(number):
+        calls.append(number)
+        return np.full(3, 2 * number, np.int16)
+
+    mapped = tf.data.Dataset.range(24).map(lambda number: tf.numpy_function(double, [number], tf.int16), 2)
+    before = list(mapped.as_numpy_iterator())
+    for _ in range(2):
+        stored = run(code[0], dataset=mapped, path="results", tf=tf)["dataset"]
+        same(before, list(stored.as_numpy_iterator()))
+    require(len(calls) == 48, "the function ran again")
+
+
 @check("move_to_workers", unsafe={0: "collate_fn=lambda items: collate([work(item) for item in items])"})
 def moving(code):
     def work(batch):

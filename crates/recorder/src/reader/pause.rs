@@ -4,7 +4,7 @@ use feedscope_profile::Wait;
 use feedscope_sampler::proc::{Activity, Blocked};
 
 use crate::item::{Capture, Item, What};
-use crate::python::Reading;
+use crate::python::{PythonStack, Reading};
 use crate::shared::Shared;
 
 /// How much of each end of the kernel's copy is compared with the live stack.
@@ -56,10 +56,22 @@ pub fn wait_of(shared: &Shared, pid: u32, activity: Activity) -> Wait {
     }
 }
 
+/// What is recorded of a blocked thread. A library's thread that is about to call Python has no frames yet, but its
+/// wait for the GIL counts.
+pub fn blocked_in(wait: Wait, reading: Reading) -> Option<(Wait, PythonStack)> {
+    match reading {
+        Reading::Frames(python) => Some((wait, python)),
+        Reading::NoFrames if wait == Wait::Gil => Some((wait, PythonStack::default())),
+        _ => None,
+    }
+}
+
 /// Looks at a thread that is thought to be blocked. The tracker checks that it was.
 pub fn look_at_blocked(shared: &Shared, pid: u32, tid: u32) -> Option<Item> {
     let since = shared.host.now();
-    let Reading::Frames(python) = shared.interpreters.read(pid, tid) else { return None };
-    let wait = wait_of(shared, pid, shared.host.activity(tid)?);
+    let reading @ (Reading::Frames(_) | Reading::NoFrames) = shared.interpreters.read(pid, tid) else {
+        return None;
+    };
+    let (wait, python) = blocked_in(wait_of(shared, pid, shared.host.activity(tid)?), reading)?;
     Some(Item { time: shared.host.now(), pid, tid, what: What::Off { since, wait, python } })
 }

@@ -187,7 +187,7 @@ impl Case<'_> {
                     "{} waited for the GIL {percent} of their working time. Most of their work is under {place}.",
                     counted(clock.workers, "worker thread")
                 ),
-                loader_advice::processes(clock.workers),
+                loader_advice::escape_the_gil(self.loader),
             ),
             Topic::WorkerRestarts => (
                 format!(

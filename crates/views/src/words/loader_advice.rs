@@ -125,6 +125,15 @@ pub(super) fn processes(count: usize) -> Advice {
     ADVICE.prefetch_in_processes.with(&[("count", &count.to_string())]).then(ADVICE.renew_in_workers.text())
 }
 
+/// How to keep `loader`'s worker threads from queueing for the GIL.
+pub(super) fn escape_the_gil(loader: &Loader) -> Advice {
+    if kind(loader) == Some("tf.data") {
+        ADVICE.use_operators.text()
+    } else {
+        processes(loader.times.workers)
+    }
+}
+
 /// How to let `loader`'s workers outlive an epoch.
 pub(crate) fn keep_workers(loader: &Loader) -> Advice {
     let persistent = loader.settings.as_ref().and_then(|settings| settings.persistent_workers);

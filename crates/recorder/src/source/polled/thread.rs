@@ -186,8 +186,10 @@ impl Watched {
         self.exact = None;
         let activity = round.shared.host.activity(self.tid).filter(|it| *it != Activity::Runnable);
         let what = match (self.frames_at_rest(round.shared), activity) {
-            (Reading::Frames(stack), Some(it)) => Some((pause::wait_of(round.shared, self.pid, it), stack)),
-            (Reading::NoFrames, _) => None,
+            (reading @ (Reading::Frames(_) | Reading::NoFrames), Some(it)) => {
+                pause::blocked_in(pause::wait_of(round.shared, self.pid, it), reading)
+            }
+            (Reading::NoFrames, None) => None,
             // The next round tries again.
             _ => return,
         };

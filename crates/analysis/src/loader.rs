@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use feedscope_attribute::{Attribution, Framework, LoaderKind, RowId, Sign};
 
 use crate::model::{Fit, Observed, fit};
-use crate::thresholds::{HAS_DATA, MOST_WORKERS};
+use crate::thresholds::{HAS_DATA, MOST, MOST_WORKERS};
 use crate::timeline::{Activity, Call};
 use crate::usage::{Booking, Entry, Slot, Usage};
-use crate::{Contents, Cpus, Settings, Site, Times, common, heaviest, length, ratio};
+use crate::workers::{Part, is_making};
+use crate::{Contents, Cpus, Settings, Site, Times, common, heaviest, length, overlap, ratio};
 
 /// What a loader's workers did while the trainer waited or stepped.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -103,6 +104,7 @@ impl Loader {
             seconds: times.run_seconds,
             device: timeline.times_of(source.turn).iter().map(|span| timeline.device_work(span)).sum(),
             lost: times.lost_seconds,
+            ahead: made_ahead(booking),
             epochs: times.epochs,
             batches: times
                 .batches_per_second
@@ -113,7 +115,7 @@ impl Loader {
             drained: 2 * epochs.filter(|epoch| epoch.drained && epoch.steady.end <= run.end).count()
                 >= times.epochs,
         });
-        times.limit = Some(fit.model.limit_of(&times));
+        times.limit = Some(fit.limit(&times));
         let own = threads.main.as_ref().map_or(&[][..], |stage| &stage.threads);
         Self {
             room: crate::Room::new(subject.profile, own, workers, cpus.sharing_machine),
@@ -169,6 +171,26 @@ fn framework(booking: &Booking) -> Option<&'static Framework> {
     Framework::of(&timeline.loaders[booking.loader].kind.as_ref()?.name, &files)
 }
 
+fn made_ahead(&Booking { subject, timeline, workers, .. }: &Booking) -> f64 {
+    let waits = timeline.steps.iter().filter(|step| step.waited > MOST * length(&step.span));
+    let waits: Vec<_> = waits.map(|step| step.span.clone()).collect();
+    let (mut ahead, mut all) = (0.0, 0.0);
+    for slice in timeline.others.iter().filter(|slice| timeline.run.contains(&slice.time())) {
+        if workers.part_of(slice) == Some(Part::Worker) && is_making(subject.attribution, slice) {
+            // A sample of running time shows only the moment at which it was taken.
+            let seen = if slice.activity.is_runnable() {
+                slice.span.end.saturating_sub(1)
+            } else {
+                slice.span.start
+            };
+            let awaited = ratio(overlap(&waits, &(seen..slice.span.end)), length(&(seen..slice.span.end)));
+            ahead += (1.0 - awaited).max(0.0) * length(&slice.span);
+            all += length(&slice.span);
+        }
+    }
+    ratio(ahead, all)
+}
+
 /// Whether `entry` is the trainer transforming data in its own step.
 pub(crate) fn is_in_loop(attribution: &Attribution, entry: &Entry) -> bool {
     let stack = entry.python_stack().filter(|&stack| attribution.asking_part(stack).is_none());
@@ -200,7 +222,7 @@ fn count_workers(booking: &Booking) -> (usize, usize, usize) {
     let set = set.map(|count| count.min(MOST_WORKERS));
     // A loader with one worker, or none, may make its batches in the trainer.
     let Some(stage) = &booking.workers.main else {
-        let makes = |slice: &_| crate::workers::is_making(booking.subject.attribution, slice);
+        let makes = |slice: &_| is_making(booking.subject.attribution, slice);
         let unseen = set.filter(|&count| count != 1 || !booking.timeline.own.iter().any(makes)).unwrap_or(0);
         return (unseen, unseen, 1);
     };

@@ -172,6 +172,22 @@ fn counts_that_go_unread_give_no_wrong_rate() {
     }
 }
 
+/// Workers may idle while the trainer waits, for the GIL or for a scheduler, and still work ahead.
+#[test]
+fn only_workers_that_rest_during_the_step_are_told_to_prefetch() {
+    for (run, is_told) in
+        [("loaders/thread-pool", true), ("loaders/ray", false), ("field/shape-python-in-tf-data", false)]
+    {
+        let findings = ask("report", run, &[])["findings"].as_array().unwrap().clone();
+        assert_eq!(findings.iter().any(|finding| finding["id"] == "no-prefetch"), is_told, "{run}");
+    }
+}
+
+#[test]
+fn epochs_are_the_limit_also_where_they_are_too_short_to_count_their_batches() {
+    assert_eq!(ask("report", "unread/new-iterator-persistent", &[])["loader"]["limit"], "epochs");
+}
+
 /// The window lies inside one stall.
 #[test]
 fn a_window_without_a_batch_gets_no_prediction() {

@@ -163,7 +163,7 @@ fn attach(subject: Subject, loader: &mut Loader, idle: Idle) {
         let full_queue = if idle.busy >= FULL_QUEUE { in_call(GpuCall::Launch) } else { 0.0 };
         model.shorten_step(((copying - idle.for_copies).max(0.0) + full_queue) * step);
     }
-    times.limit = Some(model.limit_of(times));
+    times.limit = Some(loader.fit.limit(times));
     loader.gpu = Some(idle);
 }
 

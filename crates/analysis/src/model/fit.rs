@@ -7,9 +7,9 @@ use feedscope_attribute::{Attribution, Row, TimeKind};
 
 use super::{Costs, Gil, Model};
 use crate::thresholds::{
-    ALWAYS_WAITS, CROWDED, DEEPEST, EVEN, GIL_BEYOND_BYTECODE, GIL_QUEUE, HANDING_OUT, IDLE_IN_STEP,
-    MANY_CORES, MOST, MOST_TIMED, NOTABLE, SIBLING_YIELD, TIMED_BATCHES, UNCOUNTED_BATCHES, UNEVENNESS,
-    WAITS_AT_ALL, WORK_FACTOR,
+    ALWAYS_WAITS, CROWDED, DEEPEST, EVEN, GIL_BEYOND_BYTECODE, GIL_QUEUE, HANDING_OUT, MANY_CORES, MOST,
+    MOST_TIMED, NOTABLE, SIBLING_YIELD, TIMED_BATCHES, UNCOUNTED_BATCHES, UNEVENNESS, WAITS_AT_ALL,
+    WORK_FACTOR,
 };
 use crate::timeline::Activity;
 use crate::usage::{Entry, Slot, Usage};
@@ -30,6 +30,8 @@ pub(crate) struct Observed<'a> {
     /// The parts of it in which threads that it hands its steps to worked, and that it lost to input.
     pub device: f64,
     pub lost: f64,
+    /// The part of the workers' work that they did while the trainer was not waiting for it.
+    pub ahead: f64,
     pub epochs: usize,
     /// In all epochs, if they could be counted.
     pub batches: Option<f64>,
@@ -50,6 +52,8 @@ pub(crate) struct Fit {
     pub made: f64,
     /// The part of the job's time by which the model is still off.
     pub misfit: f64,
+    /// The share of their time within epochs for which the workers really had work.
+    pub busy: f64,
 }
 
 /// Costs that spread by `deviation` around 1, log-normally, in an order that is always the same.
@@ -104,10 +108,8 @@ pub(crate) fn fit(seen: &Observed) -> Fit {
     if starved && !model.in_turn {
         let on_demand = Model { prefetch: 0, ..model.clone() };
         let off = |model: &Model| (model.solve().total - seen.seconds).abs();
-        let idle =
-            ratio(seen.usage.total(|entry| entry.slot == Slot::Rest), seen.seconds * model.workers as f64);
-        let stepping = ratio(totals.step_cpu + totals.step_blocked, seen.seconds);
-        if off(&on_demand) < off(&model) && idle >= IDLE_IN_STEP * stepping {
+        // Workers that fetch ahead, and cannot keep up, do as large a part of their work in the step as it has of the time.
+        if off(&on_demand) < off(&model) && seen.ahead < MOST * (1.0 - ratio(seen.lost, seen.seconds)) {
             model = on_demand;
         }
     }
@@ -134,7 +136,7 @@ pub(crate) fn fit(seen: &Observed) -> Fit {
         "fitted {:?} with unevenness {unevenness:?}, off by {misfit:.3}",
         Model { sizes: Vec::new(), ..model.clone() }
     );
-    Fit { model, per_second, unevenness, made, misfit }
+    Fit { model, per_second, unevenness, made, misfit, busy: 1.0 - seen.idle_share() }
 }
 
 impl Observed<'_> {

@@ -11,7 +11,7 @@ use serde::Serialize;
 pub(crate) use self::change::Change;
 pub(crate) use self::fit::{Fit, Observed, fit, spread_sizes};
 pub(crate) use self::gpu::GpuLoad;
-use crate::thresholds::{BURST, FULL, IDLE_WORKERS, MOST, STARVED};
+use crate::thresholds::{BURST, FULL, IDLE_WORKERS, MISFIT, MOST, STARVED};
 use crate::timeline::Activity;
 use crate::usage::{Entry, Slot};
 use crate::{Times, ratio};
@@ -218,6 +218,31 @@ pub enum Limit {
     Unexplained,
 }
 
+impl Fit {
+    /// What limits the job whose measured figures are `times`.
+    pub fn limit(&self, times: &Times) -> Limit {
+        let lost = times.starved_share();
+        let limit = match times.held_share() >= STARVED && lost < STARVED {
+            true if times.contention_share >= Some(lost) => Limit::Contention,
+            true => self.model.cause(lost),
+            false => self.model.limit(Some(lost)),
+        };
+        match limit {
+            // Where batches were not counted, the model's epochs are long, whatever the job's are.
+            Limit::Workers | Limit::Cores | Limit::Ordering
+                if times.between_seconds() > times.wait_seconds =>
+            {
+                Limit::Epochs
+            }
+            // A model that misses the job's time may take workers for busy that were not.
+            Limit::Workers | Limit::Cores if self.misfit.abs() > MISFIT && self.busy < IDLE_WORKERS => {
+                Limit::Unexplained
+            }
+            limit => limit,
+        }
+    }
+}
+
 impl Model {
     /// How many steps lie between the first batch and the last.
     pub fn steps(&self) -> f64 {
@@ -233,15 +258,6 @@ impl Model {
             self.solve().total,
         ))
         .clamp(0.0, 1.0)
-    }
-
-    /// What limits the job whose measured figures are `times`.
-    pub fn limit_of(&self, times: &Times) -> Limit {
-        match times.held_share() >= STARVED && times.starved_share() < STARVED {
-            true if times.contention_share >= Some(times.starved_share()) => Limit::Contention,
-            true => self.cause(times.starved_share()),
-            false => self.limit(Some(times.starved_share())),
-        }
     }
 
     /// The resource that limits the job. `lost_share` is the measured one, where there is one.

@@ -15,7 +15,7 @@ pub const SHORTEST_RUN: f64 = 0.5;
 
 // The timeline
 
-/// What ends within so many nanoseconds of a wait is mostly the rest of the same call.
+/// A system call within so many nanoseconds of a wait is mostly part of the same call.
 pub const SOON: u64 = 2_500_000;
 /// The end of a wait is known to within so many nanoseconds.
 pub const WAKING: u64 = 200_000;
@@ -27,6 +27,8 @@ pub const OFTEN_SEEN: usize = 20;
 pub const PEEK: u64 = 2;
 /// Compiling within so many first steps is start-up. Later it is part of the run.
 pub const WARM_UP: usize = 3;
+/// A model's first steps take up to this many times as long as later ones. Before them it may have run on other data.
+pub const FIRST_STEPS: f64 = 2.0;
 /// Samples in a loader may exceed its marks by this share of the run through their own error.
 pub const UNMARKED: f64 = 0.03;
 /// A device with no sample for this many nanoseconds has run out of work, even at the lowest rate of sampling.
@@ -139,8 +141,6 @@ pub const FORKING: f64 = 0.02;
 pub const LAUNCH: f64 = 0.02;
 /// Only a trainer that waits for this share of its time shows how fast its workers can go.
 pub const WAITS_AT_ALL: f64 = 0.05;
-/// Workers that idle for this part of the step's time or more may have nothing to do ahead.
-pub const IDLE_IN_STEP: f64 = 0.6;
 /// The range in which the spread of batches' costs is fitted. At its end one batch in a hundred costs ten times the mean.
 pub const UNEVENNESS: (f64, f64) = (0.0, 3.0);
 /// The range in which the workers' measured cost may be corrected. Beyond it the model is wrong, not the samples.

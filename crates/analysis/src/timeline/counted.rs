@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use feedscope_attribute::Purpose;
+use feedscope_attribute::{Attribution, Purpose, RowId};
 use feedscope_profile::keys::number;
 use feedscope_profile::{Mark, MarkKind, Profile, ThreadId};
 
 use super::sampled::{Instances, site_of};
 use super::{Call, Evidence, Settings, Slice, Source, Step, Timeline, marked};
-use crate::thresholds::{QUEUE_FILLING, READS_IN_AN_EPOCH, SELDOM_READ, UNREAD};
-use crate::{Subject, heaviest, length, ratio, sum};
+use crate::thresholds::{FIRST_STEPS, MOST, PEEK, QUEUE_FILLING, READS_IN_AN_EPOCH, SELDOM_READ, UNREAD};
+use crate::{Subject, common, heaviest, length, ratio, sum};
 
 /// One iterator of a loader.
 #[derive(Debug, Clone, Default)]
@@ -99,20 +99,6 @@ fn are_complete(steps: &[&Step]) -> bool {
             || (reads >= READS_IN_AN_EPOCH * epochs.len() as f64 && unread <= UNREAD * batches))
 }
 
-/// An iterator that was found in mid-epoch has been in use since its loop began, or since its count did at its pace.
-fn reach_back(steps: &mut Vec<Step>, loop_start: u64) {
-    let Some(found) = steps.first().filter(|step| step.call == Call::Batch).cloned() else { return };
-    let later = steps.iter().skip(1).filter(|step| (step.loader, step.epoch) == (found.loader, found.epoch));
-    let (batches, end) =
-        later.fold((0.0, found.span.end), |(sum, _), step| (sum + step.batches as f64, step.span.end));
-    let pace = ratio((end - found.span.end) as f64, batches);
-    let before =
-        ratio(found.span.end.saturating_sub(loop_start) as f64, pace).floor().min(found.batches as f64 - 1.0);
-    let start = found.span.end.saturating_sub((before * pace) as u64);
-    steps[0].batches = before as u64;
-    steps.insert(0, Step { span: start..start, batches: 0, ..found });
-}
-
 impl Timeline {
     /// Adds the loaders whose counts the trainer itself raised.
     pub(super) fn add_counts(&mut self, subject: Subject, iterators: &[Iterator]) -> Instances {
@@ -151,15 +137,58 @@ impl Timeline {
             });
             steps.extend(iterator.steps(loader, epochs.entry(loader).or_default()));
         }
-        let inputs = &subject.attribution.loops[self.thread].inputs;
         steps.sort_by_key(|step| step.span.end);
-        reach_back(&mut steps, inputs.iter().map(|input| input.span.start).min().unwrap_or(u64::MAX));
+        self.reach_back(subject.attribution, &mut steps);
         for (index, loader) in self.loaders.iter_mut().enumerate() {
             loader.is_counted =
                 are_complete(&steps.iter().filter(|step| step.loader == index).collect::<Vec<_>>());
         }
         self.add(steps);
         instances
+    }
+
+    /// A trainer that never waits may be far into its first epoch before its iterator is found. This adds the batches
+    /// before that, as far as they lie in the recording.
+    fn reach_back(&self, attribution: &Attribution, steps: &mut Vec<Step>) -> Option<()> {
+        let mut totals = BTreeMap::<_, f64>::new();
+        steps
+            .iter()
+            .for_each(|step| *totals.entry((step.loader, step.epoch)).or_default() += step.batches as f64);
+        let at = steps
+            .iter()
+            .position(|step| step.batches > 0 && totals[&(step.loader, step.epoch)] > PEEK as f64)?;
+        let found = Some(steps[at].clone()).filter(|found| found.batches > 1)?;
+        let is_same = |step: &Step| (step.loader, step.epoch) == (found.loader, found.epoch);
+        let (read, end) = (found.span.end, steps.iter().rfind(|step| is_same(step))?.span.end);
+        let (earlier, later) =
+            (found.batches as f64 - 1.0, totals[&(found.loader, found.epoch)] - found.batches as f64);
+
+        let before = || self.own.iter().filter(|slice| slice.is_seen && slice.time() < read);
+        let loop_start = attribution.loops[self.thread].inputs.iter().map(|input| input.span.start).min();
+        let compiled =
+            before().rfind(|slice| attribution.is_compiling(slice.stack)).map(|slice| slice.time());
+        let peeked = steps[..at].iter().rfind(|step| !is_same(step)).map(|step| step.span.end);
+        let in_model = |slice: &&Slice| slice.label.row == RowId::MODEL;
+        let first_step = before().filter(in_model).find(|slice| Some(slice.time()) > compiled.max(peeked));
+        let since =
+            first_step.map(|slice| slice.span.start).or(loop_start).unwrap_or(read).max(peeked.unwrap_or(0));
+        // All of them came since then if start-up was recorded, and the model had the time for them. A job that
+        // resumes from a checkpoint starts at a high count.
+        let model_time = |span| -> f64 {
+            self.own.iter().filter(in_model).map(|slice| length(&common(&slice.span, &span))).sum()
+        };
+        let has_all = before().any(|slice| slice.label.row == RowId::START_UP && slice.time() <= since)
+            && model_time(since..read) * later > MOST * earlier * model_time(read..end);
+        let (pace, elapsed) = (ratio((end - read) as f64, later), read.saturating_sub(since) as f64);
+        let (batches, slower) =
+            if has_all { (earlier, FIRST_STEPS) } else { (ratio(elapsed, pace).floor().min(earlier), 1.0) };
+        let start = read - (batches * pace * slower).min(elapsed) as u64;
+        steps[at].batches = batches as u64;
+        let starts = steps.iter_mut().filter(|step| is_same(step) && step.call == Call::Start);
+        starts.for_each(|step| step.span = start.min(step.span.end)..start.min(step.span.end));
+        steps.insert(at, Step { span: start..start, batches: has_all.into(), ..found });
+        steps.sort_by_key(|step| step.span.end);
+        Some(())
     }
 
     /// Gives a trainer's only loader the count and the settings of one that feeds it through another thread.

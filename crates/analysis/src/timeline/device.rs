@@ -59,19 +59,21 @@ impl Timeline {
             worked += during(&self.device, &step.span);
             step.lost = step.waited - take(&mut worked, step.waited);
         }
-        let waits = |slice: &Slice| matches!(slice.activity, Activity::Lock | Activity::Idle);
         let cores = Cpus::new(profile, &(self.thread, 0..0), &[], &[]).usable();
         let (mut made, spare_cores) = (0.0, cores.map_or(0.0, |cores| (cores - 1.0).max(0.0)));
         worked = 0.0;
-        let in_step = |slice: &Slice| slice.is_own_work() && slice.input < Some(MOST);
-        for slice in self.own.iter_mut().filter(|slice| waits(slice) && in_step(slice)) {
+        let waits = |slice: &Slice| match slice.activity {
+            Activity::Lock | Activity::Idle => slice.is_own_work(),
+            activity => activity == Activity::Gil,
+        };
+        for slice in self.own.iter_mut().filter(|slice| waits(slice) && slice.input < Some(MOST)) {
             let (span, loader, time) = (slice.span.clone(), slice.loader, length(&slice.span));
-            // While the trainer waits for it, a device may idle for a batch that its graph gets, or because workers have
-            // every core. The rest of its idling is its own.
-            let in_graph = attribution.is_in_graph(slice.stack);
-            let lost = if in_graph || slice.label.row == RowId::MODEL {
+            // While the trainer waits, a device may idle for a batch that its graph gets, or because workers have the GIL
+            // or every core. The rest of its idling is its own.
+            let for_workers = attribution.is_in_graph(slice.stack) || slice.activity == Activity::Gil;
+            let lost = if for_workers || slice.label.row == RowId::MODEL {
                 worked += during(&self.device, &span);
-                made += match in_graph {
+                made += match for_workers {
                     true => during(&at_work, &span),
                     false => (during(&runnable, &span) - spare_cores * time).max(0.0),
                 };

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use feedscope_attribute::{Attribution, Purpose, RowId};
 
-use super::{Call, Epoch, Evidence, NO_TURN, Timeline};
-use crate::thresholds::{FEW, PEEK, SHORTEST_RUN, WARM_UP};
+use super::{Call, Epoch, Evidence, NO_TURN, Stretch, Timeline};
+use crate::thresholds::{FEW, PEEK, SHORTEST_RUN, SHORTEST_STALL, STALL_STEPS, WARM_UP};
 use crate::{common, hull, length, overlap, ratio, sum};
 
 impl Timeline {
@@ -177,7 +177,17 @@ impl Timeline {
         times.windows(2).max_by_key(|pair| pair[0] - pair[1]).map(|pair| pair[1])
     }
 
-    /// Starts the run after those of its first steps in which the model was built or compiled.
+    /// A moment in the first step, if that stands out among the steps as a stall does among waits. Libraries then load
+    /// their code and try out kernels, which no stack shows.
+    fn slow_first_step(&self, arrivals: &[u64]) -> Option<u64> {
+        let &[first, second, ..] = arrivals else { return None };
+        let own = |part: &Stretch| ratio(part.run_seconds - part.lost_seconds, part.batches as f64);
+        let parts = self.between(&[first, second, self.run.end]);
+        let is_slow = own(&parts[0]) > SHORTEST_STALL + STALL_STEPS * own(&parts[1]);
+        (is_slow && parts[1].batches >= FEW as i64).then(|| first.midpoint(second))
+    }
+
+    /// Starts the run after those of its first steps in which the model was built, compiled or warmed up.
     pub(super) fn leave_out_compiling(&mut self, attribution: &Attribution) {
         let is_counted = self.steps.iter().any(|step| step.call == Call::Batch && step.batches > 0);
         let mut arrivals: Vec<_> = if is_counted {
@@ -192,14 +202,16 @@ impl Timeline {
         arrivals.truncate(WARM_UP + 1);
         let early =
             self.own.iter().take_while(|slice| arrivals.last().is_some_and(|last| slice.time() < *last));
-        let compiled =
-            early.filter(|slice| attribution.is_compiling(slice.stack)).map(|slice| slice.time()).max();
+        let compiled = early
+            .filter(|slice| slice.is_seen && attribution.is_compiling(slice.stack))
+            .map(|slice| slice.time())
+            .max();
         // A job may take its first batch before it builds its model, as a prefetcher does.
         let built = self.signs_of_the_model().first().copied().filter(|first| {
             length(&(self.run.start..*first)) > SHORTEST_RUN
                 && arrivals.last().is_some_and(|last| first < last)
         });
-        let compiled = compiled.max(built);
+        let compiled = compiled.max(built).max(self.slow_first_step(&arrivals));
         if let Some(&start) =
             arrivals.iter().find(|&&arrival| Some(arrival) > compiled && compiled > Some(self.run.start))
         {

@@ -6,6 +6,7 @@ mod counted;
 mod device;
 mod epochs;
 mod marked;
+mod missed;
 mod progress;
 mod queries;
 mod sampled;

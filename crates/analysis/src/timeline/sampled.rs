@@ -7,8 +7,7 @@ use feedscope_attribute::{InputLine, Phase, Purpose, RowId, Sign};
 use feedscope_profile::{FrameKind, FunctionId, StackId};
 use rustc_hash::FxHashMap;
 
-use super::slices::estimate_missed;
-use super::{Activity, Call, Evidence, Slice, Source, Step, Timeline};
+use super::{Activity, Call, Evidence, Slice, Source, Step, Timeline, missed};
 use crate::thresholds::{FEW, OFTEN_SEEN, STARVED, UNMARKED};
 use crate::{Site, Subject, common, heaviest, hull, length, ratio};
 
@@ -89,7 +88,7 @@ impl Timeline {
         if is_marked {
             self.place_among_marks(inputs.is_empty(), &during);
         } else {
-            estimate_missed(&mut self.own, &during);
+            missed::estimate(&mut self.own, &during);
         }
         // A sample's time may be too rough to tell whether it lies in a mark, so its stack decides. But a framework
         // may also wait for its loader where the probe does not look, and then far more is sampled than marked.

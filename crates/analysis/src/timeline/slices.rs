@@ -7,8 +7,8 @@ use feedscope_attribute::{Attribution, Basis, EXACT_WAIT, Label, Phase, Role, Ro
 use feedscope_profile::keys::fact;
 use feedscope_profile::{EventKind, Sample, StackId, ThreadId, Wait, WalkEnd};
 
-use crate::thresholds::{SOON, WAKING};
-use crate::{Subject, extent, length, ratio};
+use crate::thresholds::WAKING;
+use crate::{Subject, extent};
 
 /// What a thread does with its time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -163,61 +163,4 @@ pub(super) fn of_trainers(subject: Subject) -> BTreeMap<ThreadId, (Vec<Slice>, V
         }
     }
     trainers
-}
-
-/// Estimates the input in each slice `during` the run whose stack was missed. Left out, they would make the trainer
-/// look better fed, since most stacks are missed just after a wait for a batch.
-///
-/// A long wait is like those of about its length. Any other slice is like those that were seen in the same place:
-/// after the same kind of long wait, and as soon after it or after a short one. Receiving a batch of many tensors is a
-/// row of short waits.
-pub(super) fn estimate_missed(slices: &mut [Slice], during: &Range<u64>) {
-    // Only a running thread is preempted, so a wait for a core was not where the thread is next seen to block.
-    for at in 1..slices.len() {
-        if slices[at - 1].activity == Activity::Core && !slices[at].activity.is_runnable() {
-            slices[at - 1].input = slices[at - 1].input.filter(|_| slices[at - 1].stack != slices[at].stack);
-        }
-    }
-    let mut last_wait: Option<(bool, u64)> = None;
-    let mut likenesses = |slice: &Slice| match slice.is_long_wait() {
-        true => {
-            last_wait = Some((slice.asks(), slice.span.end)).filter(|_| slice.is_seen).or(last_wait);
-            [Like::Length((slice.span.end - slice.span.start).ilog2()), Like::Blocked]
-        }
-        false if slice.activity.is_runnable() || slice.activity == Activity::Gil => {
-            [Like::After(last_wait.map(|(asked, end)| (asked, slice.span.end - end < SOON))), Like::Running]
-        }
-        false => {
-            last_wait = last_wait.map(|(asked, _)| (asked, slice.span.end));
-            [Like::Short, Like::Running]
-        }
-    };
-    let likenesses: Vec<_> = slices.iter().map(&mut likenesses).collect();
-    let mut seen = BTreeMap::<Like, (f64, f64)>::new();
-    // A wait for a core only borrows the stack of the next sample.
-    let tells = |slice: &Slice| during.contains(&slice.time()) && slice.activity != Activity::Core;
-    for (slice, likes) in slices.iter().zip(&likenesses).filter(|(slice, _)| tells(slice)) {
-        for (&like, input) in likes.iter().filter_map(|like| Some((like, slice.input?))) {
-            let sums = seen.entry(like).or_default();
-            *sums = (sums.0 + input * length(&slice.span), sums.1 + length(&slice.span));
-        }
-    }
-    for (slice, likes) in
-        slices.iter_mut().zip(&likenesses).filter(|(slice, _)| during.contains(&slice.time()))
-    {
-        let like = likes.iter().find_map(|like| seen.get(like));
-        slice.input = slice.input.or(like.map(|(input, all)| ratio(*input, *all)));
-    }
-}
-
-/// Ways in which slices are alike.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Like {
-    /// Long waits, by the logarithm of their length.
-    Length(u32),
-    Blocked,
-    /// Whether the last long wait was for a batch, and whether it has only just ended.
-    After(Option<(bool, bool)>),
-    Short,
-    Running,
 }

@@ -8,6 +8,7 @@ mod robustness;
 mod shared_cpus;
 mod statistics;
 mod timeline;
+mod unmarked;
 
 use feedscope_analysis::{Diagnosis, Subject, diagnose};
 use feedscope_written::Job;

@@ -139,6 +139,18 @@ fn building_the_model_after_the_first_batch_lies_outside_the_run() {
 }
 
 #[test]
+fn a_first_step_lies_outside_the_run_only_if_it_stands_out() {
+    for (first, rate) in [(3000, 25.0), (90, 99.0 / 4.02)] {
+        let mut run = Marked::new();
+        run.batches(1, 10, first, FORWARD);
+        run.batches(99, 10, 30, FORWARD);
+        let times = run.job.diagnose().times;
+        assert_eq!(times.batches, Some(100));
+        assert_near(times.batches_per_second, rate, 1e-6);
+    }
+}
+
+#[test]
 fn the_first_and_the_last_of_two_loaders_each_have_their_own_pace() {
     let mut run = Marked::new();
     run.epoch(10, 10, 90, FORWARD);

@@ -1,0 +1,74 @@
+//! Timelines without marks: counts that are found late, and samples without stacks.
+
+use feedscope_profile::keys::{fact, number};
+use feedscope_profile::{Class, Object, PythonRead, Reading, Wait, WalkEnd};
+use feedscope_written::{Job, MODEL, MS, NEXT};
+
+use crate::Diagnose;
+
+const IMPORT: &str = "<module>@train.py+1;_find_and_load@<frozen importlib._bootstrap>";
+
+/// The rate and the batches of a trainer that takes 20 batches from a full queue, and then waits for each of 80. Its
+/// count began at `resumed`, and is first read at the last of the 20.
+fn found_late(starts_up: bool, resumed: i64) -> (f64, u64) {
+    let mut job = Job::new();
+    let thread = job.process(None);
+    job.run(thread, if starts_up { 1000 } else { 1 }, if starts_up { IMPORT } else { MODEL });
+    let class = job.profile().classes.push(Class::default());
+    let object = job.profile().objects.push(Object { thread, class, ..Object::default() });
+    let name = job.profile().names.push(number::BATCHES.into());
+    for batch in 1..=100 {
+        if batch > 20 {
+            job.wait(thread, 40, Wait::Peer, NEXT);
+        }
+        let reading = Reading { time: job.now(thread) * MS, object, name, value: resumed + batch };
+        job.profile().readings.extend((batch >= 20).then_some(reading));
+        job.run(thread, 10, MODEL);
+    }
+    let times = job.diagnose().times;
+    (times.batches_per_second.unwrap(), times.batches.unwrap())
+}
+
+#[test]
+fn batches_before_the_first_read_count_if_they_all_lie_in_the_recording() {
+    let (rate, batches) = found_late(true, 0);
+    assert!(batches == 100 && (rate - 99.0 / 4.19).abs() < 1e-6, "{batches} at {rate}");
+    // After an attach or a checkpoint, the count says nothing of how many came in that time.
+    for (rate, batches) in [found_late(false, 0), found_late(true, 5000)] {
+        assert!(batches < 100 && (rate - 20.0).abs() < 1e-6, "{batches} at {rate}");
+    }
+}
+
+#[test]
+fn kernel_time_without_a_stack_goes_with_the_wait_beside_it() {
+    for (beside_the_wait, lost) in [(true, 0.6), (false, 0.5)] {
+        let mut job = Job::new();
+        let thread = job.process(None);
+        for _ in 0..200 {
+            job.wait(thread, 10, Wait::Peer, NEXT);
+            for is_missed in [beside_the_wait, false, !beside_the_wait, false, false] {
+                let sample = job.run(thread, 2, if is_missed { "k:[kernel]" } else { MODEL });
+                if is_missed {
+                    (sample.python, sample.end) = (PythonRead::Unverified, WalkEnd::NotWalked);
+                }
+            }
+        }
+        let found = job.diagnose().times.lost_share.unwrap();
+        assert!((found - lost).abs() < 0.01, "{found} is not {lost}");
+    }
+}
+
+#[test]
+fn short_waits_for_the_gil_after_a_step_are_not_input() {
+    let mut job = Job::new();
+    job.fact(fact::EXACT_WAITS, "true");
+    let thread = job.process(None);
+    for _ in 0..200 {
+        job.run(thread, 2, NEXT);
+        job.wait(thread, 8, Wait::Peer, NEXT);
+        job.wait(thread, 8, Wait::Sleep, "<module>@train.py+9");
+        (0..2).for_each(|_| job.wait(thread, 1, Wait::Gil, "<module>@train.py+9"));
+    }
+    let found = job.diagnose().times.lost_share.unwrap();
+    assert!((found - 0.5).abs() < 0.01, "{found}");
+}

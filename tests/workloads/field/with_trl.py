@@ -25,9 +25,14 @@ clock = WaitClock()
 class TimedTrainer(trl.SFTTrainer):
     """A callback could not time the waits: the Trainer has work of its own between two steps."""
 
+    is_waiting = False
+
     def get_batch_samples(self, *arguments):
-        clock.asked()
+        # At the end of a stream, it asks again for each step that was left. That is one wait.
+        if not self.is_waiting:
+            clock.asked()
         batches, items = super().get_batch_samples(*arguments)
+        self.is_waiting = not batches
         if batches:
             clock.arrived()
         return batches, items

@@ -6,13 +6,13 @@ use feedscope_attribute::{Role, RowId, TimeKind};
 
 use super::{Examination, Finding, Topic};
 use crate::model::Change;
-use crate::ratio;
 use crate::thresholds::{
     CLEARLY_MORE, DEEPER, LARGE, LEAST_GAIN, MOST, NOTABLE, ONE_BATCH, RECURRING, STRAY, UNEVEN,
     WORTH_PROCESSES,
 };
 use crate::timeline::Activity;
 use crate::usage::{Entry, Slot};
+use crate::{Limit, ratio};
 
 impl Examination<'_> {
     pub(super) fn in_the_structure(&self) -> Vec<Finding> {
@@ -46,7 +46,10 @@ impl Examination<'_> {
             }
         }
         // More workers that queue for a core would only take it from others.
-        if self.making(Activity::Core) >= LARGE || model.foreign > 0.0 {
+        if loader.times.limit == Some(Limit::Cores)
+            || self.making(Activity::Core) >= LARGE
+            || model.foreign > 0.0
+        {
             return None;
         }
         let (workers, _) = self.diagnosis.best_workers(&self.change());

@@ -49,11 +49,15 @@ impl Model {
         let under_gil =
             self.gil.map_or(0.0, |gil| gil.held * costs.make_cpu * workers / gil.locks.min(workers).max(1.0));
         let batch = |speed: f64| (in_line / speed + costs.make_blocked).max(under_gil / speed).max(1e-9);
-        // Threads that work on the model do so during the step, or all along if it is handed to them.
-        let step = (costs.step_cpu + costs.step_blocked).max(self.gpu.floor());
-        let beside = if trainer_runs || self.gpu.is_pool { ratio(costs.beside_cpu, step) } else { 0.0 };
+        let in_step = ratio(costs.beside_cpu, (costs.step_cpu + costs.step_blocked).max(self.gpu.floor()));
         let runnable = |speed: f64| {
-            workers * (costs.make_cpu + costs.help_cpu + costs.side_cpu) / speed / batch(speed)
+            let threads_for = |cpu: f64| workers * cpu / speed / batch(speed);
+            // Threads that work on the model do so during the step, or as batches come if it is handed to them.
+            let beside = match self.gpu.is_pool {
+                true => in_step.min(threads_for(costs.beside_cpu)),
+                false => in_step * f64::from(u8::from(trainer_runs)),
+            };
+            threads_for(costs.make_cpu + costs.help_cpu + costs.side_cpu)
                 + f64::from(u8::from(trainer_runs))
                 + beside
                 + self.foreign
@@ -102,7 +106,10 @@ impl Model {
             let (epochs, turns) = (self.epochs, self.epochs - 1.0);
             let step = (self.costs.step_cpu + self.costs.step_blocked).max(self.gpu.floor());
             let between = turns * (self.costs.turn_cpu + self.costs.turn_blocked + self.launch + first.time);
-            let slowest = (self.costs.relay / self.relays).max(self.gpu.floor()) * (self.batches - 1.0);
+            // The threads to which a step is handed are not played, but need their part of the cores.
+            let shared = if self.gpu.is_pool { self.costs.cpu() / self.capacity(self.cores) } else { 0.0 };
+            let slowest =
+                (self.costs.relay / self.relays).max(self.gpu.floor()).max(shared) * (self.batches - 1.0);
             mean.total += epochs * body(|mark| mark.time).max(slowest) + between + turns * step;
             mean.between += between;
             mean.fill += first.time;

@@ -53,8 +53,8 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
     let uncovered = ratio(selected - judged, selected.max(times.run_seconds));
     let is_short =
         times.run_seconds < SHORTEST_RUN || times.batches.is_some_and(|batches| batches < FEW as u64);
-    let evidence = [(is_short, Doubt::TooShort), (uncovered >= UNCOVERED, Doubt::Uncovered(uncovered))];
-    doubts.extend(evidence.into_iter().filter(|(holds, _)| *holds && lost < STARVED).map(|(_, doubt)| doubt));
+    doubts.extend((is_short && lost < STARVED).then_some(Doubt::TooShort));
+    doubts.extend((uncovered >= UNCOVERED).then_some(Doubt::Uncovered(uncovered)));
     doubts.extend((timeline.failed && timeline.extent.end <= subject.window.end).then_some(Doubt::Failed));
     doubts
 }

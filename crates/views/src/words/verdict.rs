@@ -93,7 +93,7 @@ fn doubt(doubt: &Doubt) -> String {
         Doubt::TooShort => "That run is too short to rule out the loader: record for longer.".into(),
         Doubt::Uncovered(part) => {
             format!(
-                "But {} of the model's time lies outside that run, with data from a loader that was not found.",
+                "But {} of the model's time lies outside that run. If it got batches then, their source was not found.",
                 share(*part)
             )
         }

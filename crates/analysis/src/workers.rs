@@ -7,8 +7,8 @@ use feedscope_attribute::{Attribution, Phase, Role, RowId};
 use feedscope_profile::{FunctionId, ProcessId, Profile, ThreadId};
 use rustc_hash::FxHashMap;
 
-use crate::thresholds::{BORN_BEFORE, KNOWN_WORKERS, MOST, STAGE_FULL, WORKING};
-use crate::timeline::{Activity, Slice, Timeline};
+use crate::thresholds::{BORN_BEFORE, KNOWN_WORKERS, MOST, STAGE_FULL, STARVED, WORKING};
+use crate::timeline::{Activity, Call, Slice, Timeline, at_work};
 use crate::{Subject, common, heaviest, length, overlap, ratio};
 
 /// A thread's part in its loader.
@@ -96,7 +96,7 @@ fn work_of_threads(subject: Subject, timeline: &Timeline) -> BTreeMap<ThreadId, 
                 own.map(|frame| profile.frames[frame].function)
                     .find(|&function| attribution.is_users(function))
             });
-            let loader = timeline.step_before(slice.span.end).map_or(0, |step| step.loader);
+            let loader = timeline.step_at(slice.span.end).map_or(0, |step| step.loader);
             let selected = common(&slice.span, &timeline.run);
             *work.by_loader.entry(loader).or_default() += length(&slice.span);
             *work.by_entry.entry(*entry).or_default() += length(&slice.span);
@@ -132,8 +132,14 @@ pub(crate) fn of_loaders(subject: Subject, timeline: &Timeline) -> Vec<Workers> 
         } else {
             by_process[&thread.process]
         };
-        let by_birth = || Some(timeline.step_before(thread.start.or(process.start)?)?.loader);
-        by_pid.get(&process.pid).copied().or(by_work.map(|(loader, _)| loader)).or_else(by_birth).unwrap_or(0)
+        let birth = if thread.process == home { thread.start } else { process.start };
+        let step = birth.and_then(|birth| timeline.step_at(birth));
+        // Loaders that are asked together work at the same times, but each starts its own workers.
+        let starter = step.filter(|step| {
+            step.call == Call::Start && !step.is_sampled() && step.span.contains(&birth.unwrap_or(0))
+        });
+        let known = starter.map(|step| step.loader).or(by_pid.get(&process.pid).copied());
+        known.or(by_work.map(|(loader, _)| loader)).or(step.map(|step| step.loader)).unwrap_or(0)
     };
 
     let mut loaders = vec![Workers::default(); timeline.loaders.len()];
@@ -173,8 +179,14 @@ pub(crate) fn of_loaders(subject: Subject, timeline: &Timeline) -> Vec<Workers> 
             ..Stage::new(profile, threads, &work, &timeline.run)
         });
         workers.choose(stages.filter(|stage| stage.alive > 0).collect(), &work, length(&timeline.run));
+        let seconds = timeline.times_of(source.turn).iter().map(length).sum();
+        let lost: f64 = timeline.steps.iter().filter(|step| step.loader == index).map(|step| step.lost).sum();
         if source.kind.as_ref().is_some_and(|kind| kind.stages) {
-            workers.split_by_rows(&work, timeline.times_of(source.turn).iter().map(length).sum());
+            workers.split_by_rows(&work, seconds);
+        } else if let Some(stage) =
+            workers.main.as_mut().filter(|stage| !stage.ruled && lost >= STARVED * seconds)
+        {
+            stage.count_as_one_if_serial(attribution, timeline, seconds);
         }
     }
     loaders
@@ -193,6 +205,17 @@ impl Stage {
         let (alive, processes, waves) = census(profile, &threads, run);
         let working = census(profile, &working, run).0.max(1);
         Self { threads, working, alive, busy: ratio(most, length(run)), processes, waves, ..Self::default() }
+    }
+
+    /// Threads that never work side by side, although the trainer starves, pass one task around, as TensorFlow's do
+    /// with a generator.
+    fn count_as_one_if_serial(&mut self, attribution: &Attribution, timeline: &Timeline, seconds: f64) {
+        let has_work = |slice: &&Slice| is_making(attribution, slice) || slice.activity == Activity::Gil;
+        let own = timeline.others.iter().filter(|slice| self.threads.binary_search(&slice.thread).is_ok());
+        let (any, each) = at_work(own.filter(has_work).filter(|slice| timeline.run.contains(&slice.time())));
+        if any >= STAGE_FULL * seconds && each < (1.0 + WORKING) * any {
+            (self.working, self.busy) = (1, ratio(each, seconds));
+        }
     }
 }
 

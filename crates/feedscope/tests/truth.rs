@@ -183,6 +183,13 @@ fn only_workers_that_rest_during_the_step_are_told_to_prefetch() {
     }
 }
 
+/// TensorFlow runs this job's one generator on two threads in turn.
+#[test]
+fn threads_that_pass_one_task_around_are_one_worker() {
+    assert_eq!(ask("report", "field/keras-tensorflow-starved", &[])["loader"]["workers"], 1);
+    assert_eq!(ask("predict", "field/keras-tensorflow-starved", &[])["workers"], 2);
+}
+
 #[test]
 fn epochs_are_the_limit_also_where_they_are_too_short_to_count_their_batches() {
     assert_eq!(ask("report", "unread/new-iterator-persistent", &[])["loader"]["limit"], "epochs");

@@ -241,12 +241,13 @@ impl Timeline {
         }
     }
 
-    /// Gives each loader the workers of the iterators whose counts rose while it was asked.
-    pub(super) fn add_workers(&mut self, iterators: &[Iterator]) {
+    /// Gives each loader the workers of its own iterators, or else of those whose counts rose while it was asked.
+    pub(super) fn add_workers(&mut self, iterators: &[Iterator], instances: &Instances) {
         for iterator in iterators {
+            let own = instances.get(&iterator.instance).copied().filter(|_| iterator.thread == self.thread);
             let rises = iterator.counts.iter().filter(|(_, count)| *count > 0);
-            let asked = rises.filter_map(|(time, _)| Some((self.step_before(*time)?.loader, 1.0)));
-            if let Some((loader, _)) = heaviest(asked) {
+            let asked = rises.filter_map(|(time, _)| Some((self.step_at(*time)?.loader, 1.0)));
+            if let Some(loader) = own.or_else(|| Some(heaviest(asked)?.0)) {
                 self.loaders[loader].worker_pids.extend(&iterator.worker_pids);
                 self.loaders[loader].active_workers.extend(&iterator.active_workers);
             }

@@ -8,7 +8,7 @@ use super::queries::during;
 use super::{Activity, Call, Slice, Step, Timeline};
 use crate::thresholds::{DEVICE_IDLE, MOST};
 use crate::workers::is_making;
-use crate::{Cpus, Subject, covered, length, ratio};
+use crate::{Cpus, Subject, length, ratio};
 
 /// Takes up to `most` seconds of `credit`. One sample stands for more time than a short wait has, so what is left
 /// goes to the next.
@@ -31,10 +31,8 @@ impl Timeline {
             return;
         }
         // Threads that work side by side keep one device busy.
-        works.sort_by_key(|slice| slice.thread);
-        let busy = |slices: &[&Slice]| covered(slices.iter().map(|slice| (slice.span.clone(), 1.0)));
-        let part =
-            ratio(busy(&works), works.chunk_by(|one, other| one.thread == other.thread).map(busy).sum());
+        let (any, each) = super::at_work(works.iter().copied());
+        let part = ratio(any, each);
         works.sort_by_key(|slice| slice.time());
         // Workers cannot have kept it from a core for longer than they ran.
         let makers = || self.others.iter().filter(|slice| is_making(attribution, slice));

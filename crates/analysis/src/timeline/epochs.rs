@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use feedscope_attribute::{Attribution, Purpose, RowId};
 
-use super::{Call, Epoch, Evidence, NO_TURN, Stretch, Timeline};
-use crate::thresholds::{FEW, PEEK, SHORTEST_RUN, SHORTEST_STALL, STALL_STEPS, WARM_UP};
-use crate::{common, hull, length, overlap, ratio, sum};
+use super::{Call, Epoch, Evidence, NO_TURN, Source, Stretch, Timeline};
+use crate::thresholds::{FEW, PEEK, SHORTEST_RUN, SHORTEST_STALL, STALL_STEPS, UNREAD, WARM_UP};
+use crate::{common, covered, hull, length, overlap, ratio, sum};
 
 impl Timeline {
     /// Gives nothing if no loader ever gave a batch. `window` is the selected time.
@@ -141,6 +141,16 @@ impl Timeline {
                 self.loaders[other].turn = self.loaders[one].turn;
             }
         }
+        // Counts tell loaders apart by their addresses, which Python reuses. So one that is built anew for each epoch
+        // may appear as several, of which none has all the batches of its turn.
+        let in_use = |loader: &Source| loader.epochs.iter().map(|epoch| length(&epoch.steady)).sum::<f64>();
+        for turn in 0..self.loaders.len() {
+            let sharing = || self.loaders.iter().filter(|loader| loader.turn == turn);
+            let epochs = sharing().flat_map(|loader| &loader.epochs).map(|epoch| (epoch.steady.clone(), 1.0));
+            let is_whole = sharing().map(in_use).fold(0.0, f64::max) >= (1.0 - UNREAD) * covered(epochs);
+            let counted = self.loaders.iter_mut().filter(|loader| loader.evidence == Evidence::Counted);
+            counted.filter(|loader| loader.turn == turn).for_each(|loader| loader.is_counted &= is_whole);
+        }
         let mut turns = Vec::<(u64, usize)>::new();
         // Something else than the loader counts at moments of its own.
         for (at, step) in
@@ -148,7 +158,7 @@ impl Timeline {
         {
             let (since, turn) = turns.last().map_or((0, None), |&(since, turn)| (since, Some(turn)));
             // A loader's old iterator may be dropped in another's turn.
-            let is_stray = step.call == Call::End && step.epoch == usize::MAX;
+            let is_stray = step.call == Call::End && step.is_sampled();
             if turn != Some(self.loaders[step.loader].turn) && !is_stray {
                 // From the model's last work until another loader is first started, the job only sets that one up.
                 let is_new = turns.iter().all(|(_, turn)| *turn != self.loaders[step.loader].turn);

@@ -22,7 +22,7 @@ use serde::Serialize;
 
 pub use self::progress::Arrival;
 pub use self::queries::Stretch;
-pub(crate) use self::slices::{Activity, Slice, of_threads};
+pub(crate) use self::slices::{Activity, Slice, at_work, of_threads};
 use crate::{Site, Subject, common};
 
 /// How a loader's batches are known, weakest first.
@@ -222,7 +222,7 @@ impl Timeline {
         self.add_samples(subject, &instances);
         self.count_passes(subject, &counts.marks);
         self.borrow_counts(subject, &behind, &counts.iterators);
-        self.add_workers(&counts.iterators);
+        self.add_workers(&counts.iterators, &instances);
         self.add_device(subject);
         self.cut_into_epochs(window)?;
         // The wait after the last batch is part of the run.

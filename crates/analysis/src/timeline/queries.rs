@@ -25,6 +25,14 @@ pub(super) fn during(samples: &[(u64, f64)], span: &Range<u64>) -> f64 {
 }
 
 impl Step {
+    /// The epoch of a step that is a single sample.
+    pub(super) const SAMPLED: usize = usize::MAX;
+
+    /// Whether it is a single sample, whose loader and epoch are less sure than a mark's or a count's.
+    pub(crate) fn is_sampled(&self) -> bool {
+        self.epoch == Self::SAMPLED
+    }
+
     /// The part of it that lies within `span`.
     pub(crate) fn part_in(&self, span: &Range<u64>) -> f64 {
         ratio(length(&common(&self.span, span)), length(&self.span))
@@ -46,6 +54,11 @@ impl Timeline {
     pub(super) fn step_around(&self, time: u64) -> Option<&Step> {
         let next = self.steps.get(self.steps.partition_point(|step| step.span.end < time));
         next.filter(|step| step.span.start < time)
+    }
+
+    /// The step that was going on at `time`, or else the last before it.
+    pub(crate) fn step_at(&self, time: u64) -> Option<&Step> {
+        self.step_around(time).or_else(|| self.step_before(time))
     }
 
     /// Whose turn it was just before `time`.

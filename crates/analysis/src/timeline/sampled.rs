@@ -118,7 +118,7 @@ impl Timeline {
             let (span, waited) = (slice.span.clone(), slice.input.unwrap_or(0.0) * length(&slice.span));
             Step {
                 loader: slice.loader,
-                epoch: usize::MAX,
+                epoch: Step::SAMPLED,
                 call,
                 span,
                 waited,

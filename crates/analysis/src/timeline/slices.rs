@@ -8,7 +8,7 @@ use feedscope_profile::keys::fact;
 use feedscope_profile::{EventKind, Sample, StackId, ThreadId, Wait, WalkEnd};
 
 use crate::thresholds::WAKING;
-use crate::{Subject, extent};
+use crate::{Subject, covered, extent};
 
 /// What a thread does with its time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -103,6 +103,14 @@ impl Slice {
     pub fn is_long_wait(&self) -> bool {
         !self.activity.is_runnable() && !self.is_sum && self.span.end - self.span.start >= EXACT_WAIT
     }
+}
+
+/// The seconds in which any thread has one of `slices`, and the sum of those in which each has.
+pub(crate) fn at_work<'a>(slices: impl Iterator<Item = &'a Slice>) -> (f64, f64) {
+    let mut slices: Vec<_> = slices.collect();
+    slices.sort_by_key(|slice| slice.thread);
+    let seconds = |slices: &[&Slice]| covered(slices.iter().map(|slice| (slice.span.clone(), 1.0)));
+    (seconds(&slices), slices.chunk_by(|one, other| one.thread == other.thread).map(seconds).sum())
 }
 
 /// The slices of all threads, in the recording's order.

@@ -252,14 +252,16 @@ fn clearing_the_loader_takes_positive_evidence() {
     };
     assert_eq!(doubts(&|run| run.epoch(50, 1, 50, FORWARD)), []);
     assert_eq!(doubts(&|run| run.epoch(8, 1, 10, FORWARD)), [Doubt::TooShort]);
-    let elsewhere = doubts(&|run| {
-        run.epoch(50, 1, 50, FORWARD);
-        (0..100).for_each(|_| _ = run.job.run(run.trainer, 50, &FORWARD.replace("+5", "+20")));
-    });
-    assert!(
-        matches!(elsewhere[..], [Doubt::Uncovered(share)] if (share - 2.0 / 3.0).abs() < 0.02),
-        "{elsewhere:?}"
-    );
+    for waiting in [1, 50] {
+        let elsewhere = doubts(&|run| {
+            run.epoch(50, waiting, 50, FORWARD);
+            (0..100).for_each(|_| _ = run.job.run(run.trainer, 50, &FORWARD.replace("+5", "+20")));
+        });
+        assert!(
+            matches!(elsewhere[..], [Doubt::Uncovered(share)] if (share - 2.0 / 3.0).abs() < 0.02),
+            "{elsewhere:?}"
+        );
+    }
     let failed = doubts(&|run| {
         run.batches(50, 1, 50, FORWARD);
         run.call(MarkKind::Failure, 10);
@@ -290,6 +292,34 @@ fn workers_that_take_the_steps_cores_keep_their_loader_from_being_cleared() {
     let diagnosis = run.job.diagnose();
     assert_near(diagnosis.times.contention_share, 19.0 / 60.0, 0.01);
     assert_eq!((diagnosis.clears_the_loader(), diagnosis.times.limit), (false, Some(Limit::Contention)));
+}
+
+#[test]
+fn loaders_that_are_asked_together_keep_the_workers_that_they_started() {
+    let mut run = Marked::new();
+    let (trainer, loaders) = (run.trainer, [run.loader, run.job.hooked(run.trainer, "DataLoader", &[])]);
+    for (loader, making) in loaders.into_iter().zip([40, 4]) {
+        let worker = run.job.process(Some(trainer));
+        let (process, born) = (run.job.process_of(worker), (run.job.now(trainer) + 5) * MS);
+        run.job.profile().processes[process].start = Some(born);
+        run.loader = loader;
+        run.call(MarkKind::EpochStart, 10);
+        for _ in 0..50 {
+            run.job.run(worker, making, &format!("{FETCH};{COMPOSE}"));
+            run.job.wait(worker, 41 - making, Wait::Peer, &format!("{WORKER};get@multiprocessing/queues.py"));
+        }
+    }
+    for _ in 0..50 {
+        run.loader = loaders[0];
+        run.call(MarkKind::Batch, 30);
+        run.loader = loaders[1];
+        run.batches(1, 1, 10, FORWARD);
+    }
+    let diagnosis = run.job.diagnose();
+    let [costly, cheap] = &diagnosis.trainers[0].loaders[..] else { panic!("not two loaders") };
+    assert_eq!((costly.times.workers, cheap.times.workers), (1, 1));
+    assert!(costly.worker_use.busy > 0.9 && cheap.worker_use.busy < 0.2);
+    assert_eq!(diagnosis.times.limit, Some(Limit::Workers));
 }
 
 #[test]

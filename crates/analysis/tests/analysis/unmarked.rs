@@ -40,6 +40,30 @@ fn batches_before_the_first_read_count_if_they_all_lie_in_the_recording() {
 }
 
 #[test]
+fn zipped_loaders_that_are_built_anew_give_the_right_rate_or_none() {
+    let rate = |instances: [[u16; 2]; 4]| {
+        let mut job = Job::new();
+        let (thread, class) = (job.process(None), job.profile().classes.push(Class::default()));
+        let name = job.profile().names.push(number::BATCHES.into());
+        for epoch in instances {
+            let objects = epoch.map(|instance| {
+                job.profile().objects.push(Object { thread, class, instance, ..Object::default() })
+            });
+            for value in 1..=30 {
+                job.wait(thread, 40, Wait::Peer, NEXT);
+                let time = job.now(thread) * MS;
+                job.profile().readings.extend(objects.map(|object| Reading { time, object, name, value }));
+                job.run(thread, 10, MODEL);
+            }
+        }
+        job.diagnose().times.batches_per_second.map(f64::round)
+    };
+    assert_eq!(rate([[0, 1], [2, 3], [4, 5], [6, 7]]), Some(20.0));
+    // Python has reused two addresses.
+    assert_eq!(rate([[0, 1], [2, 3], [4, 0], [2, 5]]), None);
+}
+
+#[test]
 fn kernel_time_without_a_stack_goes_with_the_wait_beside_it() {
     for (beside_the_wait, lost) in [(true, 0.6), (false, 0.5)] {
         let mut job = Job::new();

@@ -69,10 +69,14 @@ pub(crate) struct Seen {
     pub has_row: bool,
     /// Nanoseconds in which it decoded or transformed data.
     pub data: f64,
+    /// When it last did.
+    pub last_data: u64,
     /// Nanoseconds on a CPU, start-up and shutdown aside.
     pub running: f64,
     /// Nanoseconds in which it waited for another thread.
     pub paused: f64,
+    /// Nanoseconds in which it may have waited for another thread inside a known loader.
+    pub awaits: f64,
     /// All its nanoseconds, start-up and shutdown aside.
     pub total: f64,
     /// Whether any of its samples shows it at work rather than parked.
@@ -102,7 +106,12 @@ pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> 
         let part = |holds: bool| if holds { sample.weight as f64 } else { 0.0 };
         seen.total += part(true);
         seen.data += part(context.handles_data);
+        seen.last_data = seen.last_data.max(if context.handles_data { sample.time } else { 0 });
         seen.running += part(event == EventKind::Cpu);
+        seen.awaits += part(
+            context.phase == Phase::Batch
+                && matches!(event, EventKind::Wait(Wait::Lock | Wait::Peer | Wait::Unknown)),
+        );
         seen.paused += part(context.waiting.is_some());
         if context.waiting.is_none() && !matches!(event, EventKind::Wait(Wait::Unknown | Wait::Lock)) {
             seen.last_busy = seen.last_busy.max(sample.time);

@@ -239,9 +239,28 @@ impl Threads<'_> {
         let waits = |trainer: ThreadId| self.waits(trainer) || self.seen[trainer].marked;
         let mut fed = self.profile.threads.map(|_| false);
         let mut ruled = self.profile.threads.map(|_| false);
-        for (id, seen) in self.seen.iter() {
+        for (id, _) in self.seen.iter().filter(|(_, seen)| seen.role == Some(Duty::Worker)) {
+            serves[id].inspect(|&trainer| ruled[trainer] = true);
+        }
+        // Where the trainer makes a known loader's batches itself, or gets them from that loader's workers, another of
+        // its Python threads may handle data for other ends, such as a log.
+        let is_aside = |id: ThreadId, trainer: ThreadId| {
+            let (own, trainers) = (&self.seen[id], &self.seen[trainer]);
+            let takes_part = own.runs_tasks || own.hands_over || own.takes_batches || own.role.is_some();
+            own.runs_python
+                && !takes_part
+                && self.profile.threads[id].process == self.profile.threads[trainer].process
+                && trainers.takes_batches
+                && (ruled[trainer] || trainers.awaits < WORKER_DATA * trainers.total)
+        };
+        let candidates =
+            || self.seen.iter().filter(|(id, _)| !serves[*id].is_some_and(|trainer| is_aside(*id, trainer)));
+        for (id, seen) in candidates() {
             let elsewhere = !is_main(self.profile, id) || self.profile.process_of(id).parent.is_some();
-            let sure = seen.data > WORKER_DATA * seen.running
+            // A main thread may prepare the data, start the trainer, and from then on only watch it.
+            let born =
+                serves[id].filter(|_| !elsewhere).and_then(|trainer| self.profile.threads[trainer].start);
+            let sure = (seen.data > WORKER_DATA * seen.running && Some(seen.last_data) >= born)
                 || seen.takes_batches
                 || (seen.hands_over && seen.running > 0.0);
             let wanted = serves[id].is_some_and(waits) || (elsewhere && seen.has_row && !seen.runs_model);
@@ -250,13 +269,12 @@ impl Threads<'_> {
             }
             if let Some(trainer) = serves[id].filter(|_| roles[id] == Role::Worker) {
                 fed[trainer] = true;
-                ruled[trainer] |= seen.role.is_some();
             }
         }
         // What these do is unknown, so they count only for a trainer that waits for something else than
         // the workers of a known loader.
         let sure = fed.clone();
-        for (id, seen) in self.seen.iter() {
+        for (id, seen) in candidates() {
             let Some(trainer) = serves[id].filter(|&trainer| waits(trainer) && roles[id] == Role::Other)
             else {
                 continue;

@@ -44,6 +44,7 @@ impl Activity {
             // Queues that are written in C leave no frame, and native workers have none to show.
             Wait::Lock | Wait::Unknown if !attribution.runs_python(sample.thread) => Self::Idle,
             Wait::Lock | Wait::Peer if label.phase == Phase::Batch && !has_row => Self::Idle,
+            Wait::Lock if label.phase == Phase::Fetch && !has_row => Self::Idle,
             Wait::Io | Wait::Peer => Self::Io,
             Wait::Lock => Self::Lock,
             Wait::Sleep | Wait::Unknown => Self::Asleep,

@@ -234,3 +234,39 @@ fn long_pauses_between_epochs_do_not_hide_the_cause() {
     assert_eq!(job.diagnose().times.limit, Some(Limit::Workers));
     assert_eq!(ids(&job), ["decoding", "too-few-workers"]);
 }
+
+#[test]
+fn a_thread_pool_that_waits_for_tasks_in_a_queue_without_frames_is_idle() {
+    let mut job = Job::new();
+    let (trainer, pool) = (job.process(None), "run@threading.py;worker@multiprocessing/pool.py");
+    let workers = [job.thread(trainer), job.thread(trainer)];
+    for _ in 0..50 {
+        job.wait(trainer, 40, Wait::Sleep, "<module>@train.py+4;_retrieve@joblib/parallel.py");
+        job.run(trainer, 60, &MODEL.replace("train.py", "train.py+5"));
+        for worker in workers {
+            job.run(worker, 40, &format!("{pool};read@train.py+1;load@PIL/ImageFile.py;decode!_imaging.so"));
+            job.wait(worker, 60, Wait::Lock, pool);
+        }
+    }
+    let diagnosis = job.diagnose();
+    assert!((diagnosis.trainers[0].loaders[0].worker_use.busy - 0.4).abs() < 0.02);
+    assert_eq!(diagnosis.times.limit, Some(Limit::NoPrefetch));
+}
+
+#[test]
+fn a_main_thread_that_prepares_data_and_then_watches_the_trainer_is_no_worker() {
+    let mut job = Job::new();
+    let main = job.process(None);
+    job.run(main, 500, "<module>@serve.py+1;prepare@serve.py;load@PIL/ImageFile.py");
+    job.wait(main, 5000, Wait::Sleep, "<module>@serve.py+3");
+    let (trainer, reader) = (job.thread(main), job.thread(main));
+    job.profile().threads[trainer].start = Some(501 * MS);
+    job.wait(trainer, 501, Wait::Unknown, "run@threading.py");
+    for _ in 0..50 {
+        job.wait(trainer, 70, Wait::Lock, "run@threading.py;train@serve.py+7;get@queue.py");
+        job.run(trainer, 30, "run@threading.py;train@serve.py+8;backward@torch/autograd/__init__.py");
+        job.run(reader, 110, "run@threading.py;read@serve.py+9;load@PIL/ImageFile.py;decode!_imaging.so");
+    }
+    let threads: Vec<_> = job.diagnose().threads.iter().map(|time| time.thread).collect();
+    assert_eq!(threads, [trainer, reader]);
+}

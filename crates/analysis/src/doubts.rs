@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use feedscope_attribute::RowId;
+use feedscope_profile::Frame;
 
 use crate::thresholds::{FEW, FULL, MENTIONED, SHORTEST_RUN, STARVED, UNCOVERED};
 use crate::timeline::{Activity, Timeline};
@@ -63,22 +64,25 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
 fn suspects(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> Option<(f64, Site)> {
     let Subject { profile, attribution, .. } = subject;
     let lines = &attribution.loops[timeline.thread].suspects;
-    // A thread that sleeps makes no data, but it may be polling workers that cannot keep up.
+    // A pause in the loop itself makes no data, unless it polls workers that cannot keep up. A function that the loop
+    // calls before the model may be polling for anything.
     let may_poll = loaders.iter().any(|Loader { usage, times, .. }| {
         let running = usage.total(|entry| entry.slot == Slot::Make && entry.activity.is_runnable());
         times.workers > 0 && running >= FULL * times.workers as f64 * times.run_seconds
     });
-    let mut stacks = BTreeMap::new();
+    let has_model = timeline.own.iter().any(|slice| slice.label.row == RowId::MODEL);
+    let (mut stacks, place) = (BTreeMap::new(), |frame: Frame| (frame.function, frame.line));
     for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| slice.is_own_work()) {
         let is_known = attribution.gpu_call(slice.stack).is_some() || attribution.handles_data(slice.stack);
-        if !is_known && slice.label.row != RowId::MODEL && (may_poll || slice.activity != Activity::Asleep) {
+        let own_line = attribution.python_frame(slice.stack).map(|frame| place(profile.frames[frame]));
+        let pauses = slice.activity == Activity::Asleep
+            && (!has_model || own_line.is_none_or(|line| lines.contains(&line)));
+        if !is_known && slice.label.row != RowId::MODEL && (may_poll || !pauses) {
             *stacks.entry(slice.stack).or_insert(0.0) += seconds;
         }
     }
     let line_of = |stack| {
-        let mut frames =
-            profile.walk(stack).map(|frame| (profile.frames[frame].function, profile.frames[frame].line));
-        frames.find(|line| lines.contains(line))
+        profile.walk(stack).map(|frame| place(profile.frames[frame])).find(|line| lines.contains(line))
     };
     let times: Vec<_> =
         stacks.into_iter().filter_map(|(stack, seconds)| Some((line_of(stack)?, seconds))).collect();

@@ -109,6 +109,8 @@ fn misses(recording: &Path, job: &Value, truth: &Value, has_marks: bool) -> Vec<
         .iter()
         .find(|point| point["low"] == point["high"])
         .map_or(1.0, |now| number(now, "lost_share"));
+    // Fewer workers may turn time that they took from the step into waiting.
+    let now = now + loader["contention_share"].as_f64().unwrap_or(0.0);
     let mut faster = points.iter().filter(|point| number(point, "speedup") > 1.0);
     check(
         "curve",

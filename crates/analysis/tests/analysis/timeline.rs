@@ -295,6 +295,49 @@ fn workers_that_take_the_steps_cores_keep_their_loader_from_being_cleared() {
 }
 
 #[test]
+fn a_function_that_sleeps_before_the_model_keeps_the_loader_from_being_cleared() {
+    for (stack, is_cleared) in
+        [("<module>@train.py+4", true), ("<module>@train.py+4;download@train.py+1", false)]
+    {
+        let mut run = Marked::new();
+        for _ in 0..50 {
+            run.call(MarkKind::Batch, 1);
+            run.job.wait(run.trainer, 30, Wait::Sleep, stack);
+            run.job.run(run.trainer, 10, FORWARD);
+        }
+        assert_eq!(run.job.diagnose().clears_the_loader(), is_cleared, "{stack}");
+    }
+}
+
+#[test]
+fn a_thread_that_logs_pictures_is_no_part_of_the_loader() {
+    for (workers, limit) in [(0, Limit::NoWorkers), (1, Limit::Workers)] {
+        let mut run = Marked::new();
+        let (trainer, logger) = (run.trainer, run.job.thread(run.trainer));
+        let worker = (workers > 0).then(|| run.job.process(Some(trainer)));
+        for _ in 0..50 {
+            run.job.run(logger, 10, "run@threading.py;log@train.py+1;load@PIL/ImageFile.py");
+            run.job.wait(logger, 90, Wait::Sleep, "run@threading.py;log@train.py+2");
+            run.job.mark(trainer, run.loader, MarkKind::Batch, |job| match worker {
+                Some(_) => job.wait(trainer, 70, Wait::Peer, NEXT),
+                None => {
+                    _ = job.run(
+                        trainer,
+                        70,
+                        &format!("{NEXT};fetch@torch/utils/data/_utils/fetch.py;{COMPOSE}"),
+                    )
+                }
+            });
+            run.job.run(trainer, 30, FORWARD);
+            worker.map(|worker| run.job.run(worker, 100, &format!("{FETCH};{COMPOSE}")));
+        }
+        let diagnosis = run.job.diagnose();
+        assert_eq!((diagnosis.times.workers, diagnosis.times.limit), (workers, Some(limit)));
+        assert!(diagnosis.threads.iter().all(|time| time.thread != logger));
+    }
+}
+
+#[test]
 fn loaders_that_are_asked_together_keep_the_workers_that_they_started() {
     let mut run = Marked::new();
     let (trainer, loaders) = (run.trainer, [run.loader, run.job.hooked(run.trainer, "DataLoader", &[])]);

@@ -99,12 +99,12 @@ impl Timeline {
         let sampled = self
             .own
             .iter()
-            .filter(|slice| slice.asks() && in_loader(slice) && during.contains(&slice.time()));
+            .filter(|slice| slice.mostly_asks() && in_loader(slice) && during.contains(&slice.time()));
         let unseen = sampled.map(|slice| length(&slice.span)).sum::<f64>()
             - self.steps.iter().map(|step| step.waited).sum::<f64>();
         let is_in_a_mark = |slice: &Slice| {
             let in_mark = self.step_around(slice.time()).is_some_and(|step| step.batches <= 1);
-            let is_timed = slice.activity == Activity::Running || slice.asks();
+            let is_timed = slice.activity == Activity::Running || slice.mostly_asks();
             let covered = in_mark || !is_timed || (in_loader(slice) && unseen < UNMARKED * length(&during));
             self.loaders[slice.loader].evidence == Evidence::Marked && covered && slice.span.start < last_mark
         };
@@ -307,7 +307,8 @@ impl Timeline {
                 let part = |step: &Step| (step.loader, ratio(step.waited, length(&step.span)).min(1.0));
                 let runs =
                     slice.activity == Activity::Running && !slice.is_seen && during.contains(&slice.time());
-                let outside = if runs { slice.input.unwrap_or(ratio(asks, all)) } else { 0.0 };
+                let outside =
+                    if runs { slice.input.unwrap_or(ratio(asks, all)) } else { slice.mostly_asks().into() };
                 let (loader, input) = self.step_around(slice.time()).map_or((slice.loader, outside), part);
                 (self.own[at].loader, self.own[at].input) = (loader, Some(input));
             }

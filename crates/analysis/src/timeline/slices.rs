@@ -95,6 +95,12 @@ impl Slice {
         self.is_seen && !matches!(self.label.phase, Phase::None | Phase::Fetch)
     }
 
+    /// The same, or it is a sum of short waits of which the last that was seen was for a loader.
+    pub fn mostly_asks(&self) -> bool {
+        (self.is_seen || !self.activity.is_runnable())
+            && !matches!(self.label.phase, Phase::None | Phase::Fetch)
+    }
+
     /// Whether a trainer was seen at its own work, start-up and shutdown aside.
     pub fn is_own_work(&self) -> bool {
         self.is_seen && !self.asks() && ![RowId::START_UP, RowId::SHUTDOWN].contains(&self.label.row)

@@ -63,6 +63,9 @@ pub struct Times {
     /// batch and the step on it. That evens out over a trainer's loaders.
     #[serde(skip)]
     pub odd_part: f64,
+    /// Whether these batches go into the same steps as another loader's, so that a sum leaves them out.
+    #[serde(skip)]
+    pub joins: bool,
 }
 
 impl Times {
@@ -95,6 +98,7 @@ impl Times {
             epochs: selected().count(),
             evidence: Some(source.evidence),
             purpose: source.purpose,
+            joins: source.joins,
             ..Self::default()
         };
         let steps: Vec<_> = timeline.steps.iter().filter(|step| step.loader == loader).collect();
@@ -199,16 +203,16 @@ impl Times {
     }
 
     /// The figures of `all` that do not depend on whether they ran one after another or side by side. `turns` are
-    /// those that share no time and no batches.
+    /// those that share no time.
     fn sum(all: &[&Self], turns: &[&Self]) -> Self {
         let total = |part: fn(&Self) -> f64| all.iter().map(|times| part(times)).sum::<f64>();
+        let delivering: Vec<_> = all.iter().copied().filter(|times| !times.joins).collect();
         let count = |part: fn(&Self) -> Option<u64>| {
-            turns.iter().try_fold(0, |sum: u64, times| Some(sum.saturating_add(part(times)?)))
+            delivering.iter().try_fold(0, |sum: u64, times| Some(sum.saturating_add(part(times)?)))
         };
         let run_seconds = turns.iter().map(|times| times.run_seconds).sum();
-        let mean = |part: fn(&Self) -> Option<f64>| {
-            turns
-                .iter()
+        let mean = |of: &[&Self], part: fn(&Self) -> Option<f64>| {
+            of.iter()
                 .map(|times| Some(ratio(part(times)? * times.run_seconds, run_seconds)))
                 .sum::<Option<f64>>()
         };
@@ -224,13 +228,13 @@ impl Times {
             workers: all.iter().map(|times| times.workers).max().unwrap_or(0),
             lost_seconds: total(|times| times.lost_seconds),
             run_seconds,
-            unexplained_share: mean(|times| times.unexplained_share),
-            in_loop_share: mean(|times| times.in_loop_share),
-            batches_per_second: mean(|times| times.in_whole_batches(times.batches_per_second)),
-            items_per_second: mean(|times| times.in_whole_batches(times.items_per_second)),
+            unexplained_share: mean(turns, |times| times.unexplained_share),
+            in_loop_share: mean(turns, |times| times.in_loop_share),
+            batches_per_second: mean(&delivering, |times| times.in_whole_batches(times.batches_per_second)),
+            items_per_second: mean(&delivering, |times| times.in_whole_batches(times.items_per_second)),
             hidden_share: hidden.map(|seconds| ratio(seconds, run_seconds)),
-            contention_share: mean(|times| times.contention_share),
-            updates_per_second: mean(|times| times.updates_per_second),
+            contention_share: mean(turns, |times| times.contention_share),
+            updates_per_second: mean(turns, |times| times.updates_per_second),
             batches: count(|times| times.batches),
             items: count(|times| times.items),
             evidence: all.iter().filter_map(|times| times.evidence).min(),

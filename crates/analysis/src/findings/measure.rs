@@ -3,7 +3,7 @@
 use feedscope_attribute::TimeKind;
 use feedscope_profile::{FrameKind, FunctionId, StackId};
 
-use super::{Examination, Finding, Site, Topic};
+use super::{Examination, Finding, Needless, Site, Topic};
 use crate::model::Change;
 use crate::thresholds::{MOST, STRAY};
 use crate::timeline::Activity;
@@ -47,9 +47,11 @@ impl Examination<'_> {
     /// A finding whose cure leaves `remains` of the time that passes `test`.
     pub(super) fn cost(&self, topic: Topic, test: Test, remains: f64) -> Finding {
         let (usage, time) = (&self.loader.usage, self.loader.usage.total(test));
+        // Loaders that run the same code are cured together, but only some have items that can be kept.
+        let cuts_one = matches!(topic, Topic::Needless(Needless::Repeats { .. }));
         let gain = |left: f64| {
             let cut = |entry: &Entry| if test(entry) { 1.0 - left } else { 0.0 };
-            self.diagnosis.speedup(&Change { cut: Some(&cut), ..self.change() })
+            self.diagnosis.speedup(&Change { cut: Some(&cut), cuts_one, ..self.change() })
         };
         let in_step = usage.total(|entry| test(entry) && entry.slot == Slot::Step) > MOST * time;
         let whole = if in_step { self.loader.times.run_seconds } else { usage.total(Entry::is_loading) };

@@ -16,6 +16,8 @@ pub(crate) struct Change<'a> {
     pub workers: Option<usize>,
     pub cores: Option<f64>,
     pub cut: Option<Cut<'a>>,
+    /// The cut is that loader's alone.
+    pub cuts_one: bool,
     /// What is cut from the step goes to the workers instead.
     pub moves_to_workers: bool,
     pub persistent: bool,
@@ -37,7 +39,7 @@ impl Change<'_> {
     /// `base` after the change. `doubt` multiplies what had to be assumed rather than measured.
     pub fn apply(&self, loader: &Loader, base: &Model, doubt: f64) -> Model {
         let mut model = base.clone();
-        if let Some(cut) = self.cut {
+        if let Some(cut) = self.cut.filter(|_| !self.cuts_one || loader.index == self.loader) {
             let entries = loader.usage.select(|_| true).map(|(entry, time)| (entry, time * cut(entry)));
             let removed = Costs::of(entries).zip(loader.fit.per_second, |total, each| total * each);
             model.costs = model.costs.zip(removed, |cost, removed| (cost - removed).max(0.0));

@@ -1,13 +1,13 @@
-//! Cuts a trainer's steps into epochs and turns, and finds the run: the time in which it trains or evaluates.
+//! Cuts a trainer's steps into epochs, and finds the run: the time in which it trains or evaluates.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use feedscope_attribute::{Attribution, Purpose, RowId};
+use feedscope_attribute::{Attribution, RowId};
 
-use super::{Call, Epoch, Evidence, NO_TURN, Source, Stretch, Timeline};
-use crate::thresholds::{FEW, PEEK, SHORTEST_RUN, SHORTEST_STALL, STALL_STEPS, UNREAD, WARM_UP};
-use crate::{common, covered, hull, length, overlap, ratio, sum};
+use super::{Call, Epoch, NO_TURN, Stretch, Timeline};
+use crate::thresholds::{FEW, PEEK, SHORTEST_RUN, SHORTEST_STALL, STALL_STEPS, WARM_UP};
+use crate::{common, hull, length, overlap, ratio, sum};
 
 impl Timeline {
     /// Gives nothing if no loader ever gave a batch. `window` is the selected time.
@@ -123,70 +123,6 @@ impl Timeline {
         first..epochs.iter().rposition(is_kept).map_or(epochs.len(), |last| last + 1)
     }
 
-    /// Says which loaders alternate from one batch to the next, and when the trainer went from one turn to another.
-    fn find_turns(&mut self) {
-        let counted = || self.steps.iter().filter(|step| step.call == Call::Batch && step.batches > 0);
-        let (mut asks, mut switches) = (vec![0_usize; self.loaders.len()], BTreeMap::<_, usize>::new());
-        counted().for_each(|step| asks[step.loader] += 1);
-        for (one, other) in counted().zip(counted().skip(1)).filter(|(one, other)| one.loader != other.loader)
-        {
-            *switches.entry((one.loader.min(other.loader), one.loader.max(other.loader))).or_default() += 1;
-        }
-        (0..).zip(&mut self.loaders).for_each(|(index, loader)| loader.turn = index);
-        for ((one, other), count) in switches {
-            // Going from one loader's epoch to the other's and back is no alternation.
-            let epochs = [one, other].map(|loader| self.loaders[loader].epochs.len());
-            if count.saturating_sub(2 * epochs[0].min(epochs[1])) >= (asks[one].min(asks[other]) / 2).max(FEW)
-            {
-                self.loaders[other].turn = self.loaders[one].turn;
-            }
-        }
-        // Counts tell loaders apart by their addresses, which Python reuses. So one that is built anew for each epoch
-        // may appear as several, of which none has all the batches of its turn.
-        let in_use = |loader: &Source| loader.epochs.iter().map(|epoch| length(&epoch.steady)).sum::<f64>();
-        for turn in 0..self.loaders.len() {
-            let sharing = || self.loaders.iter().filter(|loader| loader.turn == turn);
-            let epochs = sharing().flat_map(|loader| &loader.epochs).map(|epoch| (epoch.steady.clone(), 1.0));
-            let is_whole = sharing().map(in_use).fold(0.0, f64::max) >= (1.0 - UNREAD) * covered(epochs);
-            let counted = self.loaders.iter_mut().filter(|loader| loader.evidence == Evidence::Counted);
-            counted.filter(|loader| loader.turn == turn).for_each(|loader| loader.is_counted &= is_whole);
-        }
-        let mut turns = Vec::<(u64, usize)>::new();
-        // Something else than the loader counts at moments of its own.
-        for (at, step) in
-            self.steps.iter().enumerate().filter(|(_, step)| step.call != Call::Part || step.waited > 0.0)
-        {
-            let (since, turn) = turns.last().map_or((0, None), |&(since, turn)| (since, Some(turn)));
-            // A loader's old iterator may be dropped in another's turn.
-            let is_stray = step.call == Call::End && step.is_sampled();
-            if turn != Some(self.loaders[step.loader].turn) && !is_stray {
-                // From the model's last work until another loader is first started, the job only sets that one up.
-                let is_new = turns.iter().all(|(_, turn)| *turn != self.loaders[step.loader].turn);
-                let is_started = self.loaders[step.loader].epochs.first().is_some_and(|epoch| epoch.started);
-                if is_new && is_started && turn.is_some() {
-                    let asked = self.steps[..at].iter().rfind(|step| step.call != Call::Part);
-                    let asked = asked.map_or(0, |step| step.span.end).max(since);
-                    turns.extend(
-                        self.last_work(asked..step.span.start.max(since)).map(|time| (time, NO_TURN)),
-                    );
-                }
-                turns.push((turn.map_or(0, |_| step.span.start.max(since)), self.loaders[step.loader].turn));
-            }
-        }
-        self.turns = turns;
-    }
-
-    /// When the model's longest rest within `span` began, if the model has run by its end. Later work may be the
-    /// step on a batch whose coming was not seen.
-    fn last_work(&self, span: Range<u64>) -> Option<u64> {
-        let earlier = self.own[..self.own.partition_point(|slice| slice.span.end <= span.end)].iter().rev();
-        let mut worked = earlier.filter(|slice| slice.is_seen && slice.label.row == RowId::MODEL).peekable();
-        worked.peek()?;
-        let within = worked.map(|slice| slice.span.end).take_while(|end| *end > span.start);
-        let times: Vec<_> = [span.end].into_iter().chain(within).chain([span.start.min(span.end)]).collect();
-        times.windows(2).max_by_key(|pair| pair[0] - pair[1]).map(|pair| pair[1])
-    }
-
     /// A moment in the first step, if that stands out among the steps as a stall does among waits. Libraries then load
     /// their code and try out kernels, which no stack shows.
     fn slow_first_step(&self, arrivals: &[u64]) -> Option<u64> {
@@ -226,40 +162,6 @@ impl Timeline {
             arrivals.iter().find(|&&arrival| Some(arrival) > compiled && compiled > Some(self.run.start))
         {
             self.run.start = if start < self.run.end { start } else { self.run.start };
-        }
-    }
-
-    /// A loader is for training if weights are updated in its turn, and for evaluation if they are only in another's.
-    /// Where they never are, the names of the functions that use it may tell.
-    pub(super) fn find_purposes(&mut self, attribution: &Attribution) {
-        let mut signs = BTreeMap::<(usize, Option<Purpose>), f64>::new();
-        let sampled = self
-            .own
-            .iter()
-            .filter(|slice| slice.is_seen && (slice.activity.is_runnable() || slice.is_long_wait()));
-        let sampled = sampled.map(|slice| (slice.time(), attribution.purpose(slice.stack)));
-        for (time, purpose) in
-            sampled.chain(self.updates.iter().map(|(time, _)| (*time, Some(Purpose::Training))))
-        {
-            if let Some(turn) = self.turn_at(time).filter(|_| self.extent.contains(&time)) {
-                *signs.entry((turn, purpose)).or_default() += 1.0;
-            }
-        }
-        let of = |turn, purpose| signs.get(&(turn, purpose)).copied().unwrap_or(0.0);
-        let is_named = |turn| of(turn, Some(Purpose::Evaluation)) > of(turn, None);
-        let trains = signs.keys().any(|(_, purpose)| *purpose == Some(Purpose::Training));
-        // A name that several loaders share tells none from another.
-        let names_tell =
-            self.turns.len() == 1 || !self.turns.iter().all(|(_, turn)| *turn == NO_TURN || is_named(*turn));
-        for loader in &mut self.loaders {
-            let [training, evaluation] =
-                [Purpose::Training, Purpose::Evaluation].map(|purpose| of(loader.turn, Some(purpose)));
-            // Where only samples tell turns apart, a few fall into the wrong one.
-            loader.purpose =
-                match training > 0.0 && (loader.evidence == Evidence::Marked || training >= evaluation) {
-                    true => Some(Purpose::Training),
-                    false => (trains || (names_tell && is_named(loader.turn))).then_some(Purpose::Evaluation),
-                };
         }
     }
 }

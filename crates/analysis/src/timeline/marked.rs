@@ -149,9 +149,11 @@ impl Timeline {
         }
         // Several backward passes for one update may each have a batch of their own, or share one. The places in
         // that cycle at which the trainer is seen to ask tell which.
-        let cycle = (passes.iter().map(|pass| f64::from(pass.calls)).sum::<f64>() / updates).round().max(1.0)
-            as usize;
-        if cycle > 1 && passes.iter().any(|pass| pass.calls > 1) {
+        let each = passes.iter().map(|pass| f64::from(pass.calls)).sum::<f64>() / updates;
+        let cycle = each.round().max(1.0) as usize;
+        // The last update's passes may be cut short. An optimizer that searches along a line has no cycle at all.
+        let is_regular = (each / cycle as f64 - 1.0).abs() <= UNREAD.max(1.0 / updates);
+        if !is_regular || (cycle > 1 && passes.iter().any(|pass| pass.calls > 1)) {
             return;
         }
         let mut asking = vec![0.0; cycle];

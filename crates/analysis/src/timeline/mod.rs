@@ -11,6 +11,7 @@ mod progress;
 mod queries;
 mod sampled;
 mod slices;
+mod turns;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -137,6 +138,8 @@ pub(crate) struct Source {
     pub epochs: Vec<Epoch>,
     /// Loaders that are asked in the same iterations, as with `zip`, have the same turn.
     pub turn: usize,
+    /// Whether its batches go into the same steps as another loader's of its turn, and so add none to the trainer's.
+    pub joins: bool,
     pub worker_pids: Vec<u32>,
     /// When the number of workers that still have data changed, and to what.
     pub active_workers: Vec<(u64, i64)>,

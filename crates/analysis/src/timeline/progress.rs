@@ -2,7 +2,7 @@
 
 use feedscope_attribute::Purpose;
 
-use super::{Call, Evidence, Step, Stretch, Timeline};
+use super::{Call, Evidence, Stretch, Timeline};
 
 /// The moment at which a batch came.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -16,11 +16,6 @@ pub struct Arrival {
 }
 
 impl Timeline {
-    /// Whether `step` brought batches. Loaders that are asked together give one batch between them.
-    fn delivers(&self, step: &Step) -> bool {
-        step.batches > 0 && self.loaders[step.loader].turn == step.loader
-    }
-
     /// The time between each of the rising `edges` and the next. Added up, these give the length, the time lost and
     /// the batches that [`Times`](crate::Times) has for the same time.
     pub fn progress(&self, edges: &[u64]) -> Vec<Stretch> {

@@ -61,6 +61,11 @@ impl Timeline {
         self.step_around(time).or_else(|| self.step_before(time))
     }
 
+    /// Whether `step` brought the trainer batches.
+    pub(super) fn delivers(&self, step: &Step) -> bool {
+        step.batches > 0 && !self.loaders[step.loader].joins
+    }
+
     /// Whose turn it was just before `time`.
     pub(crate) fn turn_at(&self, time: u64) -> Option<usize> {
         self.turns
@@ -98,8 +103,7 @@ impl Timeline {
             for at in index(step.span.start)..stretches.len().min(index(step.span.end) + 1) {
                 stretches[at].lost_seconds += step.lost * step.part_in(&span(at));
             }
-            // Loaders that are asked together give one batch between them.
-            let counts = self.loaders[step.loader].turn == step.loader && self.run.start < step.span.end;
+            let counts = self.delivers(step) && self.run.start < step.span.end;
             let stretch = stretches.get_mut(index(step.span.end.saturating_sub(1)));
             if let Some(stretch) = stretch.filter(|_| counts && step.span.end <= self.run.end) {
                 stretch.batches = stretch.batches.saturating_add_unsigned(step.batches);

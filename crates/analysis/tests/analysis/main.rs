@@ -3,8 +3,10 @@
 mod diagnosis;
 mod events;
 mod gpu;
+mod marked;
 mod predictions;
 mod robustness;
+mod several_loaders;
 mod shared_cpus;
 mod statistics;
 mod timeline;

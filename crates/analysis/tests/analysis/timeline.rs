@@ -1,56 +1,12 @@
 //! Timelines that are written by hand: what the run is, where its seconds go, and what clears a loader.
 
 use feedscope_analysis::{Diagnosis, Doubt, Evidence, Limit, Place, Topic, WhatIf};
-use feedscope_attribute::Purpose;
-use feedscope_profile::keys::{fact, number, process};
-use feedscope_profile::{MarkKind, MarkedId, RunId, ThreadId, Wait};
+use feedscope_profile::keys::{fact, process};
+use feedscope_profile::{MarkKind, RunId, Wait};
 use feedscope_written::{COMPOSE, FETCH, Job, MS, NEXT, WORKER};
 
 use crate::Diagnose;
-
-const FORWARD: &str = "<module>@train.py+5;_call_impl@torch/nn/modules/module.py=mine.Net";
-const BACKWARD: &str = "<module>@train.py+6;backward@torch/autograd/__init__.py";
-
-/// A trainer with a loader that the probe marks.
-struct Marked {
-    job: Job,
-    trainer: ThreadId,
-    loader: MarkedId,
-}
-
-impl Marked {
-    fn new() -> Self {
-        let mut job = Job::new();
-        job.fact(fact::CPUS, "64");
-        let trainer = job.process(None);
-        let loader = job.hooked(trainer, "DataLoader", &[(number::BATCH_SIZE, 4)]);
-        Self { job, trainer, loader }
-    }
-
-    fn call(&mut self, kind: MarkKind, waiting: u64) {
-        let trainer = self.trainer;
-        self.job.mark(trainer, self.loader, kind, |job| job.wait(trainer, waiting, Wait::Peer, NEXT));
-    }
-
-    /// So many batches, each waited for and then worked on in `stack` for so many milliseconds.
-    fn batches(&mut self, count: usize, waiting: u64, working: u64, stack: &str) {
-        for _ in 0..count {
-            self.call(MarkKind::Batch, waiting);
-            self.job.run(self.trainer, working, stack);
-        }
-    }
-
-    fn epoch(&mut self, count: usize, waiting: u64, working: u64, stack: &str) {
-        self.call(MarkKind::EpochStart, 0);
-        self.batches(count, waiting, working, stack);
-        self.call(MarkKind::EpochEnd, 0);
-    }
-}
-
-#[track_caller]
-fn assert_near(found: Option<f64>, real: f64, tolerance: f64) {
-    assert!(found.is_some_and(|found| (found - real).abs() <= tolerance), "{found:?} is not {real}");
-}
+use crate::marked::{BACKWARD, FORWARD, Marked, assert_near};
 
 fn spent(diagnosis: &Diagnosis, place: Place) -> Option<f64> {
     let seconds = |wanted: Option<Place>| -> f64 {
@@ -102,6 +58,19 @@ fn a_wait_for_the_loader_that_no_mark_covers_is_lost_too() {
 }
 
 #[test]
+fn so_is_a_row_of_short_waits() {
+    let mut run = Marked::new();
+    run.job.fact(fact::EXACT_WAITS, "true");
+    let stack = "<module>@train.py+1;get_next_as_optional@tensorflow/python/data/ops/iterator_ops.py";
+    for _ in 0..51 {
+        run.call(MarkKind::Batch, 0);
+        (0..40).for_each(|_| run.job.wait(run.trainer, 1, Wait::Lock, stack));
+        run.job.run(run.trainer, 10, FORWARD);
+    }
+    assert_near(run.job.diagnose().times.lost_share, 0.8, 0.001);
+}
+
+#[test]
 fn a_gap_in_the_recording_is_not_judged() {
     let mut run = Marked::new();
     run.epoch(300, 30, 10, FORWARD);
@@ -147,32 +116,6 @@ fn a_first_step_lies_outside_the_run_only_if_it_stands_out() {
         let times = run.job.diagnose().times;
         assert_eq!(times.batches, Some(100));
         assert_near(times.batches_per_second, rate, 1e-6);
-    }
-}
-
-#[test]
-fn the_first_and_the_last_of_two_loaders_each_have_their_own_pace() {
-    let mut run = Marked::new();
-    run.epoch(10, 10, 90, FORWARD);
-    run.loader = run.job.hooked(run.trainer, "DataLoader", &[(number::BATCH_SIZE, 16)]);
-    run.epoch(10, 20, 30, FORWARD);
-    run.job.run(run.trainer, 10, "<module>@train.py+9");
-    let diagnosis = run.job.diagnose();
-    for (loader, rate) in diagnosis.trainers[0].loaders.iter().zip([10.0, 20.0]) {
-        assert_near(loader.times.batches_per_second, rate, 0.005 * rate);
-    }
-    assert_near(diagnosis.times.batches_per_second, 19.0 / 1.46, 1e-6);
-}
-
-#[test]
-fn building_a_second_dataset_on_the_line_of_its_loop_is_not_lost_by_the_first() {
-    let mut run = Marked::new();
-    run.epoch(40, 20, 80, FORWARD);
-    (0..200).for_each(|_| _ = run.job.run(run.trainer, 10, "<module>@train.py;__init__@mine.py"));
-    run.loader = run.job.hooked(run.trainer, "DataLoader", &[(number::BATCH_SIZE, 16)]);
-    run.epoch(40, 20, 80, FORWARD);
-    for loader in &run.job.diagnose().trainers[0].loaders {
-        assert_near(loader.times.lost_share, 0.2, 0.01);
     }
 }
 
@@ -337,61 +280,6 @@ fn a_thread_that_logs_pictures_is_no_part_of_the_loader() {
     }
 }
 
-#[test]
-fn loaders_that_are_asked_together_keep_the_workers_that_they_started() {
-    let mut run = Marked::new();
-    let (trainer, loaders) = (run.trainer, [run.loader, run.job.hooked(run.trainer, "DataLoader", &[])]);
-    for (loader, making) in loaders.into_iter().zip([40, 4]) {
-        let worker = run.job.process(Some(trainer));
-        let (process, born) = (run.job.process_of(worker), (run.job.now(trainer) + 5) * MS);
-        run.job.profile().processes[process].start = Some(born);
-        run.loader = loader;
-        run.call(MarkKind::EpochStart, 10);
-        for _ in 0..50 {
-            run.job.run(worker, making, &format!("{FETCH};{COMPOSE}"));
-            run.job.wait(worker, 41 - making, Wait::Peer, &format!("{WORKER};get@multiprocessing/queues.py"));
-        }
-    }
-    for _ in 0..50 {
-        run.loader = loaders[0];
-        run.call(MarkKind::Batch, 30);
-        run.loader = loaders[1];
-        run.batches(1, 1, 10, FORWARD);
-    }
-    let diagnosis = run.job.diagnose();
-    let [costly, cheap] = &diagnosis.trainers[0].loaders[..] else { panic!("not two loaders") };
-    assert_eq!((costly.times.workers, cheap.times.workers), (1, 1));
-    assert!(costly.worker_use.busy > 0.9 && cheap.worker_use.busy < 0.2);
-    assert_eq!(diagnosis.times.limit, Some(Limit::Workers));
-}
-
-#[test]
-fn training_is_told_from_evaluation_and_a_loader_that_is_built_anew_stays_one() {
-    let mut run = Marked::new();
-    let (training, optimizer) = (run.loader, run.job.hooked(run.trainer, "SGD", &[]));
-    for _ in 0..3 {
-        run.loader = training;
-        run.call(MarkKind::EpochStart, 0);
-        for _ in 0..20 {
-            run.batches(1, 2, 48, FORWARD);
-            run.job.mark(run.trainer, optimizer, MarkKind::Optimizer, |_| {});
-        }
-        run.loader = run.job.hooked(run.trainer, "DataLoader", &[(number::BATCH_SIZE, 16)]);
-        run.epoch(10, 40, 10, FORWARD);
-    }
-    let diagnosis = run.job.diagnose();
-    let [training, evaluation] = &diagnosis.trainers[0].loaders[..] else { panic!("{diagnosis:?}") };
-    for (loader, purpose, batches, lost) in
-        [(training, Purpose::Training, 60, 0.04), (evaluation, Purpose::Evaluation, 30, 0.8)]
-    {
-        assert_eq!(
-            (loader.times.purpose, loader.times.epochs, loader.times.batches),
-            (Some(purpose), 3, Some(batches))
-        );
-        assert_near(loader.times.lost_share, lost, 0.01);
-    }
-}
-
 /// Four ranks, of which each step's `slow` ones wait 30 ms for a batch. `in_step` says that all then wait for those.
 fn ranks(slow: impl Fn(usize, usize) -> bool, in_step: bool) -> Job {
     let mut job = Job::new();
@@ -459,6 +347,23 @@ fn backward_passes_count_batches_only_where_each_batch_is_known_to_have_one() {
         assert_eq!(times.batches_per_second.map(|rate| (10.0 * rate).round() / 10.0), rate, "{lines:?}");
     }
     assert!(without_a_loader_object([None; 2]).clears_the_loader());
+}
+
+#[test]
+fn backward_passes_without_a_cycle_count_no_batches() {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    let [optimizer, autograd] = ["LBFGS", "autograd"].map(|kind| job.hooked(trainer, kind, &[]));
+    for step in 0..50 {
+        job.run(trainer, 20, "<module>@train.py+2;crop_windows@train.py+40");
+        for _ in 0..if step % 5 == 0 { 2 } else { 1 } {
+            job.mark(trainer, autograd, MarkKind::Backward, |job| _ = job.run(trainer, 25, BACKWARD));
+        }
+        job.mark(trainer, optimizer, MarkKind::Optimizer, |_| {});
+    }
+    let times = job.diagnose().times;
+    assert_eq!(times.batches_per_second, None);
+    assert_near(times.updates_per_second, 20.0, 0.5);
 }
 
 #[test]

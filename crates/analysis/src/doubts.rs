@@ -33,8 +33,9 @@ pub enum Doubt {
 }
 
 pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: &[Loader]) -> Vec<Doubt> {
-    let shares = [times.in_loop_share, times.unexplained_share, times.contention_share]
+    let mut shares = [times.in_loop_share, times.unexplained_share, times.contention_share]
         .map(|share| share.unwrap_or(0.0));
+    shares[1] += in_graph(subject, timeline, loaders);
     let kinds = [Doubt::InLoop, Doubt::Unexplained, Doubt::Contention];
     let mut room: Vec<_> = shares.into_iter().zip(kinds).map(|(share, kind)| (share, kind(share))).collect();
     let suspects = suspects(subject, timeline, loaders).filter(|_| times.starved_share() < STARVED);
@@ -58,6 +59,19 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
     doubts.extend((uncovered >= UNCOVERED).then_some(Doubt::Uncovered(uncovered)));
     doubts.extend((timeline.failed && timeline.extent.end <= subject.window.end).then_some(Doubt::Failed));
     doubts
+}
+
+/// The share of the run in which a graph may have kept its GPU waiting for batches: no more than the trainer waited
+/// for the graph, the GPU idled, and workers worked.
+fn in_graph(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> f64 {
+    let waits = timeline
+        .waits_in_a_graph(subject.attribution)
+        .map(|slice| length(&common(&slice.span, &timeline.run)));
+    let room = |loader: &Loader| {
+        let making = loader.usage.total(|entry| entry.slot == Slot::Make);
+        Some(making.min((1.0 - loader.gpu?.busy) * loader.times.run_seconds))
+    };
+    ratio(waits.sum::<f64>().min(loaders.iter().filter_map(room).sum()), length(&timeline.run))
 }
 
 /// The share of the run at lines that could be making the model's data, and the costliest of them.

@@ -105,6 +105,7 @@ impl Loader {
             device: timeline.times_of(source.turn).iter().map(|span| timeline.device_work(span)).sum(),
             lost: times.lost_seconds,
             ahead: made_ahead(booking),
+            wait_share: times.wait_share.unwrap_or(0.0),
             epochs: times.epochs,
             batches: times
                 .batches_per_second

@@ -69,6 +69,8 @@ struct Work {
     in_epochs: f64,
     /// The part of it that is a wait on a lock, which any thread may be in.
     locked: f64,
+    /// When it last worked.
+    last: u64,
 }
 
 /// Whether a thread that serves a trainer is making batches in `slice`.
@@ -101,7 +103,7 @@ fn work_of_threads(subject: Subject, timeline: &Timeline) -> BTreeMap<ThreadId, 
             *work.by_loader.entry(loader).or_default() += length(&slice.span);
             *work.by_entry.entry(*entry).or_default() += length(&slice.span);
             *work.by_row.entry(slice.label.row).or_default() += length(&selected);
-            work.selected += length(&selected);
+            (work.selected, work.last) = (work.selected + length(&selected), work.last.max(slice.span.end));
             work.locked += if slice.activity == Activity::Lock { length(&selected) } else { 0.0 };
             work.in_epochs += overlap(&epochs[loader], &selected);
         }
@@ -173,10 +175,9 @@ pub(crate) fn of_loaders(subject: Subject, timeline: &Timeline) -> Vec<Workers> 
         });
         let source = &timeline.loaders[index];
         let stages = groups.into_iter().map(|((ruled, pins, in_trainer, ..), threads)| Stage {
-            ruled,
             pins,
             in_trainer,
-            ..Stage::new(profile, threads, &work, &timeline.run)
+            ..Stage::new(profile, threads, ruled, &work, &timeline.run)
         });
         workers.choose(stages.filter(|stage| stage.alive > 0).collect(), &work, length(&timeline.run));
         let seconds = timeline.times_of(source.turn).iter().map(length).sum();
@@ -196,15 +197,27 @@ impl Stage {
     fn new(
         profile: &Profile,
         threads: Vec<ThreadId>,
+        ruled: bool,
         work: &BTreeMap<ThreadId, Work>,
         run: &Range<u64>,
     ) -> Self {
         let most = threads.iter().map(|id| work[id].selected).fold(0.0, f64::max);
         let working: Vec<_> =
             threads.iter().copied().filter(|id| work[id].selected > WORKING * most).collect();
-        let (alive, processes, waves) = census(profile, &threads, run);
-        let working = census(profile, &working, run).0.max(1);
-        Self { threads, working, alive, busy: ratio(most, length(run)), processes, waves, ..Self::default() }
+        let (alive, processes, waves) = census(profile, &threads, run, |_| u64::MAX);
+        // A library may start the next epoch's threads before it ends the last one's.
+        let working =
+            census(profile, &working, run, |id| if ruled { u64::MAX } else { work[&id].last }).0.max(1);
+        Self {
+            threads,
+            working,
+            alive,
+            busy: ratio(most, length(run)),
+            processes,
+            waves,
+            ruled,
+            ..Self::default()
+        }
     }
 
     /// Threads that never work side by side, although the trainer starves, pass one task around, as TensorFlow's do
@@ -273,13 +286,18 @@ impl Workers {
 }
 
 /// Of the `threads` that lived `during` some time: the most alive at once, the most processes that those
-/// were in, and the number of waves in which they came.
-fn census(profile: &Profile, threads: &[ThreadId], during: &Range<u64>) -> (usize, usize, usize) {
+/// were in, and the number of waves in which they came. Each counts only `until` some time.
+fn census(
+    profile: &Profile,
+    threads: &[ThreadId],
+    during: &Range<u64>,
+    until: impl Fn(ThreadId) -> u64,
+) -> (usize, usize, usize) {
     let mut changes = BTreeSet::new();
     for &id in threads {
         let (thread, process) = (&profile.threads[id], profile.process_of(id));
-        let life =
-            thread.start.or(process.start).unwrap_or(0)..thread.end.or(process.end).unwrap_or(u64::MAX);
+        let life = thread.start.or(process.start).unwrap_or(0)
+            ..thread.end.or(process.end).unwrap_or(u64::MAX).min(until(id));
         let born_just_before = life.start < during.start && during.start - life.start < BORN_BEFORE;
         if !life.is_empty() && life.start < during.end && (during.start < life.end || born_just_before) {
             changes.extend([(life.start, true, id), (life.end, false, id)]);

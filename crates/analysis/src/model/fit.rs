@@ -7,8 +7,8 @@ use feedscope_attribute::{Attribution, Row, TimeKind};
 
 use super::{Costs, Gil, Model};
 use crate::thresholds::{
-    ALWAYS_WAITS, CROWDED, DEEPEST, EVEN, GIL_BEYOND_BYTECODE, GIL_QUEUE, HANDING_OUT, MANY_CORES, MOST,
-    MOST_TIMED, NOTABLE, SIBLING_YIELD, TIMED_BATCHES, UNCOUNTED_BATCHES, UNEVENNESS, WAITS_AT_ALL,
+    ALWAYS_WAITS, CROWDED, DEEPEST, EVEN, GIL_BEYOND_BYTECODE, GIL_QUEUE, HANDING_OUT, LARGE, MANY_CORES,
+    MOST, MOST_TIMED, NOTABLE, SIBLING_YIELD, TIMED_BATCHES, UNCOUNTED_BATCHES, UNEVENNESS, WAITS_AT_ALL,
     WORK_FACTOR,
 };
 use crate::timeline::Activity;
@@ -32,6 +32,7 @@ pub(crate) struct Observed<'a> {
     pub lost: f64,
     /// The part of the workers' work that they did while the trainer was not waiting for it.
     pub ahead: f64,
+    pub wait_share: f64,
     pub epochs: usize,
     /// In all epochs, if they could be counted.
     pub batches: Option<f64>,
@@ -108,8 +109,8 @@ pub(crate) fn fit(seen: &Observed) -> Fit {
     if starved && !model.in_turn {
         let on_demand = Model { prefetch: 0, ..model.clone() };
         let off = |model: &Model| (model.solve().total - seen.seconds).abs();
-        // Workers that fetch ahead, and cannot keep up, do as large a part of their work in the step as it has of the time.
-        if off(&on_demand) < off(&model) && seen.ahead < MOST * (1.0 - ratio(seen.lost, seen.seconds)) {
+        // Workers that fetch ahead, and cannot keep up, do as large a part of their work in the step as it has of an epoch.
+        if off(&on_demand) < off(&model) && seen.ahead < LARGE * (1.0 - seen.wait_share) {
             model = on_demand;
         }
     }

@@ -19,6 +19,13 @@ fn take(credit: &mut f64, most: f64) -> f64 {
 }
 
 impl Timeline {
+    /// The trainer's waits for a graph, which may be getting its own batches.
+    pub(crate) fn waits_in_a_graph(&self, attribution: &Attribution) -> impl Iterator<Item = &Slice> {
+        self.own
+            .iter()
+            .filter(|slice| slice.activity == Activity::Lock && attribution.is_in_graph(slice.stack))
+    }
+
     pub(super) fn add_device(&mut self, subject: Subject) {
         let Subject { profile, attribution, .. } = subject;
         let works = self.others.iter().filter(|slice| slice.on_device && slice.label.kind != TimeKind::Spin);
@@ -27,7 +34,10 @@ impl Timeline {
         let home = profile.threads[self.thread].process;
         let has_gpu = profile.gpus.values().any(|gpu| gpu.processes.contains(&home))
             || works.iter().any(|slice| attribution.gpu_call(slice.stack).is_some());
-        if works.is_empty() || has_gpu || self.loaders.is_empty() {
+        if (works.is_empty() && self.waits_in_a_graph(attribution).next().is_none())
+            || has_gpu
+            || self.loaders.is_empty()
+        {
             return;
         }
         // Threads that work side by side keep one device busy.

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use feedscope_attribute::{Attribution, RowId};
+use feedscope_attribute::{Attribution, Purpose, RowId};
 
 use super::{Call, Epoch, NO_TURN, Stretch, Timeline};
 use crate::thresholds::{FEW, PEEK, SHORTEST_RUN, SHORTEST_STALL, STALL_STEPS, WARM_UP};
-use crate::{common, hull, length, overlap, ratio, sum};
+use crate::{Subject, common, hull, length, overlap, ratio, sum};
 
 impl Timeline {
-    /// Gives nothing if no loader ever gave a batch. `window` is the selected time.
-    pub(crate) fn cut_into_epochs(&mut self, window: &Range<u64>) -> Option<()> {
+    /// Gives nothing if no loader ever gave a batch.
+    pub(super) fn cut_into_epochs(&mut self, Subject { attribution, window, .. }: Subject) -> Option<()> {
         let mut found = BTreeMap::<(usize, usize), (Epoch, bool)>::new();
         for step in self.steps.iter().filter(|step| step.call != Call::Part) {
             let (epoch, has_batch) = found.entry((step.loader, step.epoch)).or_default();
@@ -25,7 +25,7 @@ impl Timeline {
         let found = found.into_iter().filter(|(_, (_, has_batch))| *has_batch);
         let mut epochs: Vec<_> = found.map(|((loader, _), (epoch, _))| (loader, epoch)).collect();
         epochs.sort_by_key(|(_, epoch)| epoch.steady.start);
-        let mut kept = self.feeding_the_model(&epochs);
+        let mut kept = self.feeding_the_model(attribution, &epochs);
         // A pass that would be left out is judged if nothing else was selected.
         let is_selected = |(_, epoch): &(usize, Epoch)| !common(&epoch.steady, window).is_empty();
         if !epochs[kept.clone()].iter().any(is_selected) && epochs.iter().any(is_selected) {
@@ -98,8 +98,12 @@ impl Timeline {
 
     /// Which of `epochs` are left without those at either end that fed no model: a framework's look at a batch, or a
     /// pass that fills a cache.
-    fn feeding_the_model(&self, epochs: &[(usize, Epoch)]) -> Range<usize> {
+    fn feeding_the_model(&self, attribution: &Attribution, epochs: &[(usize, Epoch)]) -> Range<usize> {
         let signs = self.signs_of_the_model();
+        // A forward pass alone may be too quick to be sampled. But it has its name, or lies amid the training.
+        let named =
+            self.own.iter().filter(|slice| attribution.purpose(slice.stack) == Some(Purpose::Evaluation));
+        let last_named = named.filter(|slice| slice.is_seen).map(|slice| slice.time()).next_back();
         let signs_in = |epoch: &Epoch| {
             signs.partition_point(|&time| time <= epoch.steady.end)
                 - signs.partition_point(|&time| time < epoch.steady.start)
@@ -107,6 +111,8 @@ impl Timeline {
         let fed = || epochs.iter().map(|(_, epoch)| epoch).filter(|epoch| signs_in(epoch) > 0);
         let per_batch =
             ratio(fed().map(signs_in).sum::<usize>() as f64, sum(fed().map(|epoch| epoch.batches)) as f64);
+        let first_fed = fed().next().map(|epoch| epoch.steady.start);
+        let last_fed = fed().map(|epoch| epoch.steady.end).max().max(last_named);
         let longest = epochs.iter().map(|(_, epoch)| epoch.batches).max().unwrap_or(0);
         let is_kept = |(loader, epoch): &(usize, Epoch)| {
             let is_counted = self.loaders[*loader].is_counted;
@@ -114,7 +120,9 @@ impl Timeline {
                 (1..=PEEK).contains(&epoch.batches) && !epoch.drained && longest > PEEK && is_counted;
             let is_last = epochs.last().is_some_and(|(_, last)| last == epoch);
             // Too few signs may have been due for their absence to mean anything.
-            let is_idle = signs_in(epoch) == 0 && per_batch * (epoch.batches as f64 - 1.0) >= FEW as f64;
+            let is_amid = (first_fed..=last_fed).contains(&Some(epoch.steady.start));
+            let is_idle =
+                !is_amid && signs_in(epoch) == 0 && per_batch * (epoch.batches as f64 - 1.0) >= FEW as f64;
             // A job that stops after so many steps cuts its last epoch short.
             let cut_short = is_last && epochs.iter().filter(|(other, _)| other == loader).nth(1).is_some();
             (cut_short || !is_peek) && !is_idle
@@ -139,9 +147,12 @@ impl Timeline {
         let mut arrivals: Vec<_> = if is_counted {
             self.steps.iter().filter(|step| step.batches > 0).map(|step| step.span.end).collect()
         } else {
-            // A batch has come when the trainer is next seen to do something else than ask for it.
+            // A batch has come when the trainer is next seen to do something else than ask for it, or a graph returns.
             let seen = self.own.iter().filter(|slice| slice.is_seen);
-            let ends = seen.clone().zip(seen.skip(1)).filter(|(slice, next)| slice.asks() && !next.asks());
+            let ends = seen.clone().zip(seen.skip(1)).filter(|(slice, next)| {
+                (slice.asks() && !next.asks())
+                    || (slice.is_long_wait() && attribution.is_in_graph(slice.stack))
+            });
             ends.map(|(slice, _)| slice.span.end).collect()
         };
         arrivals.retain(|arrival| *arrival >= self.run.start);

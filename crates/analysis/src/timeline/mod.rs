@@ -227,7 +227,7 @@ impl Timeline {
         self.borrow_counts(subject, &behind, &counts.iterators);
         self.add_workers(&counts.iterators, &instances);
         self.add_device(subject);
-        self.cut_into_epochs(window)?;
+        self.cut_into_epochs(subject)?;
         // The wait after the last batch is part of the run.
         if let Some(end) = crate::incidents::hung_until(subject) {
             let end = end.min(profile.threads[self.thread].end.unwrap_or(end));

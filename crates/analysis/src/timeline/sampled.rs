@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Activity, Call, Evidence, Slice, Source, Step, Timeline, missed};
 use crate::thresholds::{FEW, OFTEN_SEEN, STARVED, UNMARKED};
+use crate::workers::is_making;
 use crate::{Site, Subject, common, heaviest, hull, length, ratio};
 
 /// The loader that each of a process's numbered iterators belongs to.
@@ -213,17 +214,18 @@ impl Timeline {
             .iter()
             .take_while(|slice| !is_ours(slice))
             .any(|slice| slice.label.row == RowId::START_UP);
-        let (mut steps, mut epoch) = (Vec::new(), 0);
+        let (mut steps, mut epoch, mut is_open) = (Vec::new(), 0, false);
         let mut push =
             |epoch, call, time| steps.push(Step { loader, epoch, call, span: time..time, ..Step::default() });
         for (at, ask) in asks.iter().enumerate() {
             let restart = ask.iter().rposition(|slice| slice.label.phase == Phase::Starting);
             let stop = ask.iter().position(|slice| slice.label.phase == Phase::Stopping);
-            if stop.is_some() {
-                // A loader that is seldom seen has been in use until it stopped.
-                is_rare.then(|| push(epoch, Call::Batch, ask[0].span.start));
-                push(epoch, Call::End, ask[0].span.start);
+            // A loader that is seldom seen has been in use until it stopped, or started again.
+            if is_rare && (stop.is_some() || (restart.is_some() && is_open)) {
+                push(epoch, Call::Batch, ask[0].span.start);
             }
+            stop.inspect(|_| push(epoch, Call::End, ask[0].span.start));
+            is_open = stop.is_none() || stop < restart;
             let begins = restart.is_some() || (at == 0 && starts_up && span.start >= ask[0].span.start);
             if begins {
                 epoch += 1;
@@ -240,7 +242,7 @@ impl Timeline {
             if begins && is_rare && (waits.len() > FEW || asks.len() < FEW) {
                 push(epoch, Call::Batch, waits.first().map_or(rest[0].span.end, |wait| wait.span.end));
             }
-            if stop.is_none() || stop < restart {
+            if is_open {
                 push(epoch, Call::Batch, rest[rest.len() - 1].span.end);
             }
         }
@@ -257,9 +259,12 @@ impl Timeline {
             slices.map(|slice| slice.span.clone()).reduce(|all, span| hull(&all, &span))
         };
         let line = subject.attribution.loops[self.thread].inputs.first();
-        let served = whole(
-            &mut self.others.iter().filter(|slice| subject.attribution.is_loaders_worker(slice.thread)),
-        );
+        let in_graph = self.waits_in_a_graph(subject.attribution).next().is_some();
+        let serves = |slice: &&Slice| {
+            subject.attribution.is_loaders_worker(slice.thread)
+                || (in_graph && is_making(subject.attribution, slice))
+        };
+        let served = whole(&mut self.others.iter().filter(serves));
         // A loop that trains gets its batches somewhere. Where the model leaves no room, the line does not matter.
         let trains = |slice: &&Slice| subject.attribution.purpose(slice.stack) == Some(Purpose::Training);
         let updated = self.updates.first().zip(self.updates.last()).map(|(first, last)| first.0..last.0);

@@ -7,6 +7,7 @@ use feedscope_profile::{Gpu, GpuActivity, GpuId, RunId, ThreadId, Wait};
 use feedscope_written::{FETCH, Job, MODEL, MS, NEXT, rows};
 
 use crate::Diagnose;
+use crate::marked::{DECODING_OP, GRAPH};
 
 const STEPS: u64 = 100;
 const SYNC: &str = "cudaStreamSynchronize!libcudart.so.13;libcuda.so.1+0x1f00!libcuda.so.1";
@@ -332,4 +333,20 @@ fn the_one_thread_that_pins_can_be_the_limit() {
     let diagnosis = job.diagnose();
     assert_eq!((diagnosis.times.limit, ids(&diagnosis)), (Some(Limit::PinMemory), vec!["pin-memory"]));
     assert_near(with_workers(&diagnosis, 16), 1.0);
+}
+
+#[test]
+fn a_graph_whose_gpu_idles_while_workers_work_does_not_clear_its_loader() {
+    for (busy, is_cleared) in [(0.2, false), (0.98, true)] {
+        let mut job = machine();
+        let trainer = job.process(None);
+        let worker = job.thread(trainer);
+        for _ in 0..STEPS {
+            job.wait(trainer, 98, Wait::Lock, GRAPH);
+            job.run(trainer, 2, GRAPH);
+            job.run(worker, 100, DECODING_OP);
+        }
+        gpu(&mut job, trainer, busy, 10);
+        assert_eq!(job.diagnose().clears_the_loader(), is_cleared, "{busy}");
+    }
 }

@@ -7,6 +7,10 @@ use feedscope_written::{Job, NEXT};
 pub const FORWARD: &str = "<module>@train.py+5;_call_impl@torch/nn/modules/module.py=mine.Net";
 pub const BACKWARD: &str = "<module>@train.py+6;backward@torch/autograd/__init__.py";
 
+pub const GRAPH: &str =
+    "<module>@train.py+5;call_flat@tensorflow/python/eager/polymorphic_function/atomic_function.py";
+pub const DECODING_OP: &str = "tensorflow::DecodeImageV2Op::Compute!libtensorflow_cc.so";
+
 /// A trainer with a loader that the probe marks.
 pub struct Marked {
     pub job: Job,

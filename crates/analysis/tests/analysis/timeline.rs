@@ -6,7 +6,7 @@ use feedscope_profile::{MarkKind, RunId, Wait};
 use feedscope_written::{COMPOSE, FETCH, Job, MS, NEXT, WORKER};
 
 use crate::Diagnose;
-use crate::marked::{BACKWARD, FORWARD, Marked, assert_near};
+use crate::marked::{BACKWARD, DECODING_OP, FORWARD, GRAPH, Marked, assert_near};
 
 fn spent(diagnosis: &Diagnosis, place: Place) -> Option<f64> {
     let seconds = |wanted: Option<Place>| -> f64 {
@@ -405,6 +405,19 @@ fn getting_a_batch_costs_nothing_while_the_device_has_work() {
         assert_near(diagnosis.times.lost_share, lost, 1e-6);
         assert_near(spent(&diagnosis, Place::Model), 1.0 - lost, 1e-6);
     }
+}
+
+#[test]
+fn a_graph_that_gets_its_own_batches_loses_the_time_in_which_only_workers_work() {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    let worker = job.thread(trainer);
+    for _ in 0..10 {
+        job.wait(trainer, 490, Wait::Lock, GRAPH);
+        job.run(trainer, 10, GRAPH);
+        (0..50).for_each(|_| _ = job.run(worker, 10, DECODING_OP));
+    }
+    assert_near(job.diagnose().times.lost_share, 0.98, 0.01);
 }
 
 #[test]

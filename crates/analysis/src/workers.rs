@@ -140,7 +140,7 @@ pub(crate) fn of_loaders(subject: Subject, timeline: &Timeline) -> Vec<Workers> 
         let starter = step.filter(|step| {
             step.call == Call::Start && !step.is_sampled() && step.span.contains(&birth.unwrap_or(0))
         });
-        let known = starter.map(|step| step.loader).or(by_pid.get(&process.pid).copied());
+        let known = by_pid.get(&process.pid).copied().or(starter.map(|step| step.loader));
         known.or(by_work.map(|(loader, _)| loader)).or(step.map(|step| step.loader)).unwrap_or(0)
     };
 

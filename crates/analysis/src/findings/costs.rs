@@ -207,7 +207,10 @@ impl Examination<'_> {
             true => passing,
             false => Finding { topic: Topic::CostlyStep, ..passing },
         };
-        let best = if passing.speedup > making.speedup { passing } else { making };
+        // A model that does not fit may blame the little overhead that was seen for workers that were not.
+        let is_sure = self.diagnosis.modelled(Some(&self.loader.name)).is_ok()
+            || usage.total(overhead) >= MOST * self.loader.times.lost_seconds;
+        let best = if is_sure && passing.speedup > making.speedup { passing } else { making };
         // Were the wait itself halved, the job would gain this. Work that gives little of it is not its cause.
         let (lost, halved) = (self.lost_share(), 1.0 / (1.0 - HALF * self.lost_share()));
         if best.speedup >= Some(1.0 + NOTABLE * (halved - 1.0)) {

@@ -7,7 +7,7 @@ use feedscope_profile::{FunctionId, ThreadId};
 use serde::Serialize;
 
 use crate::timeline::{self, Activity, Slice, Timeline};
-use crate::{Site, Subject, common, heaviest, hull, length, ratio};
+use crate::{Site, Subject, common, heaviest, length, ratio};
 
 /// Where a trainer's time can go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -124,7 +124,7 @@ pub(crate) fn without_a_loader(subject: Subject) -> Option<(Vec<Spent>, Option<U
     let (thread, _) = heaviest(running.map(|slice| (slice.thread, length(&slice.span))))?;
     let whole = |test: fn(&Slice) -> bool| {
         let own = at_work().filter(|slice| slice.thread == thread && test(slice));
-        own.map(|slice| slice.span.clone()).reduce(|all, span| hull(&all, &span))
+        crate::whole(own.map(|slice| slice.span.clone()))
     };
     let run = common(&whole(|slice| slice.label.row == RowId::MODEL).or_else(|| whole(|_| true))?, window);
     let own =

@@ -14,7 +14,7 @@ use crate::timeline::{self, Timeline};
 use crate::usage::Booking;
 use crate::{
     Cpus, Device, Doubt, Finding, GpuUse, Loader, Memory, PoolUse, Rank, RowTime, Site, Spent, Straggler,
-    Subject, ThreadTime, Times, Undecided, budget, doubts, findings, gpu, hull, memory, ranks, ratio, wall,
+    Subject, ThreadTime, Times, Undecided, budget, doubts, findings, gpu, memory, ranks, ratio, wall, whole,
     workers,
 };
 
@@ -120,7 +120,7 @@ pub fn run_extent(subject: Subject) -> Option<Range<u64>> {
     // Where the trainer was never seen at work, its batches are not known to be the job's training.
     let is_seen = |timeline: &Timeline| timeline.own.iter().any(|slice| slice.is_own_work());
     let timelines = timeline::of_trainers(subject).into_iter().filter(is_seen);
-    timelines.map(|timeline| timeline.extent).reduce(|all, one| hull(&all, &one))
+    whole(timelines.map(|timeline| timeline.extent))
 }
 
 /// Diagnoses the selected time and trainers.
@@ -132,7 +132,7 @@ pub fn diagnose(subject: Subject) -> Diagnosis {
         selected.filter_map(|timeline| Trainer::new(subject, timeline, &runs)).collect();
     trainers.sort_by(|a, b| b.times.held_share().total_cmp(&a.times.held_share()));
     gpu::compare_ranks(&mut trainers);
-    let judged = trainers.iter().map(|trainer| trainer.timeline.run()).reduce(|all, run| hull(&all, &run));
+    let judged = whole(trainers.iter().map(|trainer| trainer.timeline.run()));
     let (threads, transforms, pools) = wall::split(subject, judged.as_ref().unwrap_or(subject.window));
     let (budget, undecided) = match trainers.first() {
         Some(worst) => (worst.budget.clone(), None),

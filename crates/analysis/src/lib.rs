@@ -95,6 +95,11 @@ fn common(one: &Range<u64>, other: &Range<u64>) -> Range<u64> {
     start..one.end.min(other.end).max(start)
 }
 
+/// The shortest range that holds all of `spans`.
+fn whole(spans: impl Iterator<Item = Range<u64>>) -> Option<Range<u64>> {
+    spans.reduce(|all, span| hull(&all, &span))
+}
+
 /// The seconds in the union of `spans`, each of which is filled to the given part. Where they overlap, the fullest counts.
 fn covered(spans: impl Iterator<Item = (Range<u64>, f64)>) -> f64 {
     // Floats that are not negative are in the order of their bits.

@@ -94,6 +94,8 @@ impl Loader {
         let intervals: Option<Vec<_>> = usual
             .map(|pair| (pair[1].batches == 1).then(|| length(&(pair[0].span.end..pair[1].span.end))))
             .collect();
+        let (ahead, awaited) = beside_waits(booking);
+        let waited = usage.total(|entry| matches!(entry.slot, Slot::Wait | Slot::Fill));
         let fit = fit(&Observed {
             attribution: subject.attribution,
             usage: &usage,
@@ -104,7 +106,8 @@ impl Loader {
             seconds: times.run_seconds,
             device: timeline.times_of(source.turn).iter().map(|span| timeline.device_work(span)).sum(),
             lost: times.lost_seconds,
-            ahead: made_ahead(booking),
+            ahead,
+            busy: ratio(awaited, waited * (working * threads_each) as f64),
             wait_share: times.wait_share.unwrap_or(0.0),
             epochs: times.epochs,
             batches: times
@@ -172,12 +175,17 @@ fn framework(booking: &Booking) -> Option<&'static Framework> {
     Framework::of(&timeline.loaders[booking.loader].kind.as_ref()?.name, &files)
 }
 
-fn made_ahead(&Booking { subject, timeline, workers, .. }: &Booking) -> f64 {
-    let waits = timeline.steps.iter().filter(|step| step.waited > MOST * length(&step.span));
+/// The part of the workers' work that they did while the trainer was not waiting for it, and the seconds
+/// of the rest.
+fn beside_waits(&Booking { subject, timeline, workers, loader, .. }: &Booking) -> (f64, f64) {
+    let waits =
+        timeline.steps.iter().filter(|step| step.loader == loader && step.waited > MOST * length(&step.span));
     let waits: Vec<_> = waits.map(|step| step.span.clone()).collect();
     let (mut ahead, mut all) = (0.0, 0.0);
     for slice in timeline.others.iter().filter(|slice| timeline.run.contains(&slice.time())) {
-        if workers.part_of(slice) == Some(Part::Worker) && is_making(subject.attribution, slice) {
+        if matches!(workers.part_of(slice), Some(Part::Worker | Part::Helper))
+            && is_making(subject.attribution, slice)
+        {
             // A sample of running time shows only the moment at which it was taken.
             let seen = if slice.activity.is_runnable() {
                 slice.span.end.saturating_sub(1)
@@ -189,7 +197,7 @@ fn made_ahead(&Booking { subject, timeline, workers, .. }: &Booking) -> f64 {
             all += length(&slice.span);
         }
     }
-    ratio(ahead, all)
+    (ratio(ahead, all), all - ahead)
 }
 
 /// Whether `entry` is the trainer transforming data in its own step.

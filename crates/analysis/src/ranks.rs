@@ -81,8 +81,9 @@ pub(crate) fn together(trainers: &mut [Trainer]) -> Times {
         trainer.times.starved_share() + ratio(synchronising(trainer), trainer.times.run_seconds)
     };
     let worst = trainers.iter().map(|trainer| trainer.times.starved_share()).fold(0.0, f64::max);
-    let union =
-        trainers.iter().map(bound).fold(ratio(covered(waits), times.run_seconds), f64::min).max(worst);
+    // One rank may go on to evaluate after the others' last batch.
+    let run = trainers.iter().map(|trainer| trainer.times.run_seconds).fold(0.0, f64::max);
+    let union = trainers.iter().map(bound).fold(ratio(covered(waits), run), f64::min).max(worst);
     for loader in trainers.iter_mut().flat_map(|trainer| &mut trainer.loaders) {
         let lost = loader.times.starved_share();
         if loader.times.limit == Some(Limit::Trainer) && lost * ratio(union, worst) >= STARVED {

@@ -66,7 +66,7 @@ fn native_keys(profile: &Profile) -> Table<StackId, u64> {
 
 /// The innermost node of `stack` that is not in the kernel.
 fn user_part(profile: &Profile, stack: StackId) -> Option<StackId> {
-    std::iter::successors(Some(stack), |&id| profile.stacks[id].parent).find(|&id| !in_kernel(profile, id))
+    profile.nodes(stack).find(|&id| !in_kernel(profile, id))
 }
 
 /// A hash of two values that is never zero.

@@ -157,7 +157,8 @@ fn telling_frames(
     attribution: &Attribution,
     stack: StackId,
 ) -> Vec<(StackId, FunctionId)> {
-    let mut frames: Vec<_> = std::iter::successors(Some(stack), |&id| profile.stacks[id].parent)
+    let mut frames: Vec<_> = profile
+        .nodes(stack)
         .map(|id| (id, profile.stacks[id].frame))
         .take_while(|&(_, frame)| profile.function_of(frame).kind != FrameKind::Python)
         .filter(|&(_, frame)| profile.function_of(frame).kind == FrameKind::Native)
@@ -223,7 +224,7 @@ fn keys_of(
             add(chain(&frames[at..]), parent);
         }
     }
-    let mut nodes = std::iter::successors(Some(stack), |&id| profile.stacks[id].parent);
+    let mut nodes = profile.nodes(stack);
     let python = nodes.find(|&id| profile.function_of(profile.stacks[id].frame).kind == FrameKind::Python);
     add(ANYTHING, python.unwrap_or(stack));
     if attribution.contexts[stack].row != RowId::OTHER {

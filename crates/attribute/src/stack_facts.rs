@@ -118,7 +118,7 @@ impl Attribution {
 
     /// The known causes that `stack` shows, strongest rule first, each with its frame's node.
     pub fn causes(&self, profile: &Profile, stack: StackId) -> Vec<(&Cause, StackId)> {
-        let nodes = std::iter::successors(Some(stack), |&id| profile.stacks[id].parent);
+        let nodes = profile.nodes(stack);
         let own = nodes.take_while(|&id| self.contexts[id].depth > self.contexts[stack].own);
         let mut found: Vec<_> = own.filter_map(|id| Some((self.contexts[id].cause?, id))).collect();
         found.sort_unstable();

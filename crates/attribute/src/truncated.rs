@@ -17,13 +17,8 @@ struct Line {
     started: Option<(RowId, StackId, u64)>,
 }
 
-fn outwards(profile: &Profile, stack: StackId) -> impl Iterator<Item = StackId> {
-    std::iter::successors(Some(stack), |&id| profile.stacks[id].parent)
-}
-
 fn innermost_python(profile: &Profile, stack: StackId) -> Option<StackId> {
-    outwards(profile, stack)
-        .find(|&id| profile.function_of(profile.stacks[id].frame).kind == FrameKind::Python)
+    profile.nodes(stack).find(|&id| profile.function_of(profile.stacks[id].frame).kind == FrameKind::Python)
 }
 
 pub(crate) fn mend(profile: &Profile, attribution: &mut Attribution) {
@@ -47,7 +42,8 @@ pub(crate) fn mend(profile: &Profile, attribution: &mut Attribution) {
         match &mut line.started {
             Some((row, _, samples)) => *samples += u64::from(*row == context.row),
             None if context.native_row => {
-                let entry = outwards(profile, sample.stack)
+                let entry = profile
+                    .nodes(sample.stack)
                     .find(|&id| attribution.contexts[id].depth <= context.entry.saturating_add(1));
                 line.started = entry.map(|entry| (context.row, entry, 1));
             }

@@ -90,9 +90,14 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// `stack` and the stacks that lead to it, innermost first.
+    pub fn nodes(&self, stack: StackId) -> impl Iterator<Item = StackId> + '_ {
+        std::iter::successors(Some(stack), |&id| self.stacks[id].parent)
+    }
+
     /// The frames of `stack`, innermost first.
     pub fn walk(&self, stack: StackId) -> impl Iterator<Item = FrameId> + '_ {
-        std::iter::successors(Some(stack), |&id| self.stacks[id].parent).map(|id| self.stacks[id].frame)
+        self.nodes(stack).map(|id| self.stacks[id].frame)
     }
 
     /// The frames of `stack`, outermost first.

@@ -9,13 +9,13 @@ use super::measure::{Test, most};
 use super::{Examination, Finding, Passing, Topic};
 use crate::loader::is_in_loop;
 use crate::model::Change;
-use crate::ratio;
 use crate::thresholds::{
     A_QUARTER, A_TENTH, COPYING, DOMINANT, FEW_TENSORS, HALF, LARGE, LITTLE, MOST, NOTABLE, ONE_BATCH,
     SAMPLERS_TURN, SMALL_TENSOR,
 };
 use crate::timeline::Activity;
 use crate::usage::{Entry, Slot};
+use crate::{Limit, ratio};
 
 /// Looks for one cost after another, each in the time that none before it has explained.
 pub(super) struct Search<'a> {
@@ -208,13 +208,16 @@ impl Examination<'_> {
             false => Finding { topic: Topic::CostlyStep, ..passing },
         };
         // A model that does not fit may blame the little overhead that was seen for workers that were not.
-        let is_sure = self.diagnosis.modelled(Some(&self.loader.name)).is_ok()
-            || usage.total(overhead) >= MOST * self.loader.times.lost_seconds;
+        let is_modelled = self.diagnosis.modelled(Some(&self.loader.name)).is_ok();
+        let is_sure = is_modelled || usage.total(overhead) >= MOST * self.loader.times.lost_seconds;
         let best = if is_sure && passing.speedup > making.speedup { passing } else { making };
         // Were the wait itself halved, the job would gain this. Work that gives little of it is not its cause.
         let (lost, halved) = (self.lost_share(), 1.0 / (1.0 - HALF * self.lost_share()));
         if best.speedup >= Some(1.0 + NOTABLE * (halved - 1.0)) {
             return best;
+        }
+        if !is_modelled && self.loader.times.limit == Some(Limit::Workers) {
+            return Finding { speedup: Some(halved), ..best };
         }
         let unexplained = self.worth(Topic::UnexplainedWait, lost, halved);
         Finding { max_gain: Some(lost), lines: self.loading_lines(), ..unexplained }

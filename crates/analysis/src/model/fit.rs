@@ -32,6 +32,8 @@ pub(crate) struct Observed<'a> {
     pub lost: f64,
     /// The part of the workers' work that they did while the trainer was not waiting for it.
     pub ahead: f64,
+    /// The share of them that worked while it was.
+    pub busy: f64,
     pub wait_share: f64,
     pub epochs: usize,
     /// In all epochs, if they could be counted.
@@ -53,7 +55,7 @@ pub(crate) struct Fit {
     pub made: f64,
     /// The part of the job's time by which the model is still off.
     pub misfit: f64,
-    /// The share of their time within epochs for which the workers really had work.
+    /// The share of the workers that really worked while the trainer waited.
     pub busy: f64,
 }
 
@@ -137,7 +139,7 @@ pub(crate) fn fit(seen: &Observed) -> Fit {
         "fitted {:?} with unevenness {unevenness:?}, off by {misfit:.3}",
         Model { sizes: Vec::new(), ..model.clone() }
     );
-    Fit { model, per_second, unevenness, made, misfit, busy: 1.0 - seen.idle_share() }
+    Fit { model, per_second, unevenness, made, misfit, busy: seen.busy }
 }
 
 impl Observed<'_> {

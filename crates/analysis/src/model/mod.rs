@@ -227,6 +227,7 @@ impl Fit {
             true => self.model.cause(lost),
             false => self.model.limit(Some(lost)),
         };
+        let is_off = self.misfit.abs() > MISFIT;
         match limit {
             // Where batches were not counted, the model's epochs are long, whatever the job's are.
             Limit::Workers | Limit::Cores | Limit::Ordering
@@ -234,10 +235,9 @@ impl Fit {
             {
                 Limit::Epochs
             }
-            // A model that misses the job's time may take workers for busy that were not.
-            Limit::Workers | Limit::Cores if self.misfit.abs() > MISFIT && self.busy < IDLE_WORKERS => {
-                Limit::Unexplained
-            }
+            // A model that misses the job's time, as where its speed changes, is no judge of whether workers were busy.
+            Limit::Workers | Limit::Cores if is_off && self.busy < IDLE_WORKERS => Limit::Unexplained,
+            Limit::Unexplained if is_off && self.busy >= IDLE_WORKERS => Limit::Workers,
             limit => limit,
         }
     }

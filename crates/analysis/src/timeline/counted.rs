@@ -243,10 +243,14 @@ impl Timeline {
 
     /// Gives each loader the workers of the iterators that are known to be its own, or that fit no other's settings.
     pub(super) fn add_workers(&mut self, iterators: &[Iterator], instances: &Instances) {
-        let is_alike = |one: &Settings, other: &Settings| (one.num_workers, &one.dataset) == (other.num_workers, &other.dataset);
+        let is_alike = |one: &Settings, other: &Settings| {
+            (one.num_workers, &one.dataset) == (other.num_workers, &other.dataset)
+        };
         for iterator in iterators {
             let own = instances.get(&iterator.instance).copied().filter(|_| iterator.thread == self.thread);
-            let fits = |at: &usize| self.loaders[*at].settings.as_ref().is_none_or(|own| is_alike(own, &iterator.settings));
+            let fits = |at: &usize| {
+                self.loaders[*at].settings.as_ref().is_none_or(|own| is_alike(own, &iterator.settings))
+            };
             let mut fitting = (0..self.loaders.len()).filter(fits);
             let own = own.or(fitting.next().filter(|_| fitting.next().is_none()));
             own.inspect(|&loader| self.loaders[loader].worker_pids.extend(&iterator.worker_pids));

@@ -1,13 +1,13 @@
 //! Cuts a trainer's steps into epochs, and finds the run: the time in which it trains or evaluates.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use feedscope_attribute::{Attribution, Purpose, RowId};
 
 use super::{Call, Epoch, NO_TURN, Stretch, Timeline};
 use crate::thresholds::{FEW, PEEK, SHORTEST_RUN, SHORTEST_STALL, STALL_STEPS, WARM_UP};
-use crate::{Subject, common, hull, length, overlap, ratio, sum};
+use crate::{Subject, common, length, overlap, ratio, sum, whole};
 
 impl Timeline {
     /// Gives nothing if no loader ever gave a batch.
@@ -31,10 +31,7 @@ impl Timeline {
         if !epochs[kept.clone()].iter().any(is_selected) && epochs.iter().any(is_selected) {
             kept = 0..epochs.len();
         }
-        self.run = epochs[kept.clone()]
-            .iter()
-            .map(|(_, epoch)| epoch.steady.clone())
-            .reduce(|all, one| hull(&all, &one))?;
+        self.run = whole(epochs[kept.clone()].iter().map(|(_, epoch)| epoch.steady.clone()))?;
 
         let since = epochs[..kept.start]
             .iter()
@@ -100,7 +97,8 @@ impl Timeline {
     /// pass that fills a cache.
     fn feeding_the_model(&self, attribution: &Attribution, epochs: &[(usize, Epoch)]) -> Range<usize> {
         let signs = self.signs_of_the_model();
-        // A forward pass alone may be too quick to be sampled. But it has its name, or lies amid the training.
+        // A forward pass alone may be too quick to be sampled. But it has its name, or its loader is used amid
+        // the training.
         let named =
             self.own.iter().filter(|slice| attribution.purpose(slice.stack) == Some(Purpose::Evaluation));
         let last_named = named.filter(|slice| slice.is_seen).map(|slice| slice.time()).next_back();
@@ -113,6 +111,10 @@ impl Timeline {
             ratio(fed().map(signs_in).sum::<usize>() as f64, sum(fed().map(|epoch| epoch.batches)) as f64);
         let first_fed = fed().next().map(|epoch| epoch.steady.start);
         let last_fed = fed().map(|epoch| epoch.steady.end).max().max(last_named);
+        let trains = epochs.iter().find(|(_, epoch)| signs_in(epoch) > 0).map(|(loader, _)| *loader);
+        let is_amid = |epoch: &Epoch| (first_fed..=last_fed).contains(&Some(epoch.steady.start));
+        let amid = epochs.iter().filter(|(loader, epoch)| is_amid(epoch) && Some(*loader) != trains);
+        let evaluators: BTreeSet<_> = amid.map(|(loader, _)| *loader).collect();
         let longest = epochs.iter().map(|(_, epoch)| epoch.batches).max().unwrap_or(0);
         let is_kept = |(loader, epoch): &(usize, Epoch)| {
             let is_counted = self.loaders[*loader].is_counted;
@@ -120,9 +122,9 @@ impl Timeline {
                 (1..=PEEK).contains(&epoch.batches) && !epoch.drained && longest > PEEK && is_counted;
             let is_last = epochs.last().is_some_and(|(_, last)| last == epoch);
             // Too few signs may have been due for their absence to mean anything.
-            let is_amid = (first_fed..=last_fed).contains(&Some(epoch.steady.start));
+            let evaluates = evaluators.contains(loader) && Some(epoch.steady.start) > first_fed;
             let is_idle =
-                !is_amid && signs_in(epoch) == 0 && per_batch * (epoch.batches as f64 - 1.0) >= FEW as f64;
+                !evaluates && signs_in(epoch) == 0 && per_batch * (epoch.batches as f64 - 1.0) >= FEW as f64;
             // A job that stops after so many steps cuts its last epoch short.
             let cut_short = is_last && epochs.iter().filter(|(other, _)| other == loader).nth(1).is_some();
             (cut_short || !is_peek) && !is_idle

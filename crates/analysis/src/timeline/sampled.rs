@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::{Activity, Call, Evidence, Slice, Source, Step, Timeline, missed};
 use crate::thresholds::{FEW, OFTEN_SEEN, STARVED, UNMARKED};
 use crate::workers::is_making;
-use crate::{Site, Subject, common, heaviest, hull, length, ratio};
+use crate::{Site, Subject, common, heaviest, hull, length, ratio, whole};
 
 /// The loader that each of a process's numbered iterators belongs to.
 pub(super) type Instances = BTreeMap<u16, usize>;
@@ -85,7 +85,7 @@ impl Timeline {
         }
         let arrivals =
             self.steps.iter().filter(|step| step.call == Call::Batch).map(|step| step.span.clone());
-        let Some(during) = arrivals.reduce(|all, span| hull(&all, &span)) else { return };
+        let Some(during) = whole(arrivals) else { return };
         if is_marked {
             self.place_among_marks(inputs.is_empty(), &during);
         } else {
@@ -255,25 +255,24 @@ impl Timeline {
     /// A loader that is too cheap to be sampled is in use for as long as its loop runs, its workers live, or weights
     /// are updated.
     fn unseen_loader(&mut self, subject: Subject) -> Vec<Step> {
-        let whole = |slices: &mut dyn Iterator<Item = &Slice>| {
-            slices.map(|slice| slice.span.clone()).reduce(|all, span| hull(&all, &span))
-        };
+        let span_of =
+            |slices: &mut dyn Iterator<Item = &Slice>| whole(slices.map(|slice| slice.span.clone()));
         let line = subject.attribution.loops[self.thread].inputs.first();
         let in_graph = self.waits_in_a_graph(subject.attribution).next().is_some();
         let serves = |slice: &&Slice| {
             subject.attribution.is_loaders_worker(slice.thread)
                 || (in_graph && is_making(subject.attribution, slice))
         };
-        let served = whole(&mut self.others.iter().filter(serves));
+        let served = span_of(&mut self.others.iter().filter(serves));
         // A loop that trains gets its batches somewhere. Where the model leaves no room, the line does not matter.
         let trains = |slice: &&Slice| subject.attribution.purpose(slice.stack) == Some(Purpose::Training);
         let updated = self.updates.first().zip(self.updates.last()).map(|(first, last)| first.0..last.0);
-        let trained = updated.or(whole(&mut self.own.iter().filter(trains))).filter(|span| {
+        let trained = updated.or(span_of(&mut self.own.iter().filter(trains))).filter(|span| {
             let in_model = self.own.iter().filter(|slice| slice.label.row == RowId::MODEL);
             in_model.map(|slice| length(&common(&slice.span, span))).sum::<f64>()
                 > (1.0 - STARVED) * length(span)
         });
-        let working = whole(&mut self.own.iter().filter(|slice| slice.is_own_work()));
+        let working = span_of(&mut self.own.iter().filter(|slice| slice.is_own_work()));
         let Some(span) = line
             .map(|input| input.span.clone())
             .or(served)

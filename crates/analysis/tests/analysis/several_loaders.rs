@@ -138,12 +138,12 @@ fn keeping_one_loaders_items_gains_nothing_in_another() {
 
 #[test]
 fn an_evaluation_whose_model_is_never_sampled_is_part_of_the_run_if_it_is_named_or_amid_the_training() {
-    for (function, last_counts) in [("evaluate", true), ("count_words", false)] {
+    for (function, rounds, batches) in [("evaluate", 1, 30), ("count_words", 1, 20), ("count_words", 3, 90)] {
         let mut run = Marked::new();
         let (trainer, training) = (run.trainer, run.loader);
         let other = run.job.hooked(trainer, "DataLoader", &[]);
         let asking = NEXT.replace(';', &format!("+9;{function}@train.py+1;"));
-        for _ in 0..3 {
+        for _ in 0..rounds {
             run.loader = training;
             run.batches(20, 10, 40, BACKWARD);
             run.job.mark(trainer, other, MarkKind::EpochStart, |_| {});
@@ -152,6 +152,6 @@ fn an_evaluation_whose_model_is_never_sampled_is_part_of_the_run_if_it_is_named_
                     .mark(trainer, other, MarkKind::Batch, |job| job.wait(trainer, 30, Wait::Peer, &asking));
             }
         }
-        assert_eq!(run.job.diagnose().times.batches, Some(if last_counts { 90 } else { 80 }), "{function}");
+        assert_eq!(run.job.diagnose().times.batches, Some(batches), "{function}");
     }
 }

@@ -434,6 +434,28 @@ fn a_wait_inside_a_mark_is_input_whatever_its_stack_says() {
 }
 
 #[test]
+fn a_worker_that_is_busy_whenever_the_trainer_waits_is_the_limit_though_no_model_fits() {
+    let mut run = Marked::new();
+    let worker = run.job.process(Some(run.trainer));
+    for (batches, making) in [(600, 1), (100, 50)] {
+        for _ in 0..batches {
+            run.job.wait_until(
+                worker,
+                run.job.now(run.trainer),
+                &format!("{WORKER};get@multiprocessing/queues.py"),
+            );
+            run.batches(1, making.max(10) - 10, 10, FORWARD);
+            (0..making).for_each(|_| _ = run.job.run(worker, 1, &format!("{FETCH};{COMPOSE};blur@mine.py")));
+        }
+    }
+    let diagnosis = run.job.diagnose();
+    assert!(diagnosis.predict(&WhatIf::default()).is_err());
+    assert_eq!(diagnosis.times.limit, Some(Limit::Workers));
+    let findings: Vec<_> = diagnosis.findings.iter().map(|finding| (finding.id(), finding.speedup)).collect();
+    assert_eq!(findings, [("costly-transform", None)]);
+}
+
+#[test]
 fn halving_a_single_stall_gains_half_of_it() {
     let mut run = Marked::new();
     let worker = run.job.process(Some(run.trainer));

@@ -77,6 +77,8 @@ pub(crate) struct Seen {
     pub paused: f64,
     /// Nanoseconds in which it may have waited for another thread inside a known loader.
     pub awaits: f64,
+    /// Nanoseconds in which it was blocked in the model's code, as when it waits for a step's results.
+    pub awaits_model: f64,
     /// All its nanoseconds, start-up and shutdown aside.
     pub total: f64,
     /// Whether any of its samples shows it at work rather than parked.
@@ -108,10 +110,9 @@ pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> 
         seen.data += part(context.handles_data);
         seen.last_data = seen.last_data.max(if context.handles_data { sample.time } else { 0 });
         seen.running += part(event == EventKind::Cpu);
-        seen.awaits += part(
-            context.phase == Phase::Batch
-                && matches!(event, EventKind::Wait(Wait::Lock | Wait::Peer | Wait::Unknown)),
-        );
+        let blocked = matches!(event, EventKind::Wait(Wait::Lock | Wait::Peer | Wait::Unknown));
+        seen.awaits += part(blocked && context.phase == Phase::Batch);
+        seen.awaits_model += part(blocked && context.row == RowId::MODEL);
         seen.paused += part(context.waiting.is_some());
         if context.waiting.is_none() && !matches!(event, EventKind::Wait(Wait::Unknown | Wait::Lock)) {
             seen.last_busy = seen.last_busy.max(sample.time);

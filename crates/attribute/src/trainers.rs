@@ -283,8 +283,10 @@ impl Threads<'_> {
                 .is_some_and(|main| self.seen[main].role.is_some());
             let lasts = seen.last_busy >= self.seen[trainer].last_busy / 2;
             let busy = seen.runs_python && seen.total - seen.paused >= WORKER_BUSY * self.seen[trainer].total;
+            // Tasks that mostly wait for the model's results, as those of a progress bar do, make no batches.
+            let follows_model = seen.awaits_model > (seen.total - seen.paused) / 2.0;
             let works = match seen.runs_tasks {
-                true => seen.works && (in_worker || !ruled[trainer]),
+                true => seen.works && !follows_model && (in_worker || !ruled[trainer]),
                 false => {
                     let runs = seen.running >= WORKER_BUSY * seen.total || seen.hands_over;
                     !sure[trainer] && busy && lasts && runs

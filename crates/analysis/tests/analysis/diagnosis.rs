@@ -270,3 +270,26 @@ fn a_main_thread_that_prepares_data_and_then_watches_the_trainer_is_no_worker() 
     let threads: Vec<_> = job.diagnose().threads.iter().map(|time| time.thread).collect();
     assert_eq!(threads, [trainer, reader]);
 }
+
+#[test]
+fn a_pool_thread_whose_tasks_wait_for_the_models_results_is_no_worker() {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    let (reader, reporter) = (job.thread(trainer), job.thread(trainer));
+    let task = "run@threading.py;run@concurrent/futures/thread.py";
+    let report = format!("{task};show@train.py+2");
+    for _ in 0..50 {
+        job.wait(trainer, 70, Wait::Lock, "<module>@train.py+7;get@queue.py");
+        job.run(trainer, 30, "<module>@train.py+8;backward@torch/autograd/__init__.py");
+        job.run(reader, 100, &format!("{task};read@train.py+9;load@PIL/ImageFile.py;decode!_imaging.so"));
+        job.wait(
+            reporter,
+            99,
+            Wait::Lock,
+            &format!("{report};pythonify_logs@keras/src/utils/python_utils.py"),
+        );
+        job.run(reporter, 1, &report);
+    }
+    let threads: Vec<_> = job.diagnose().threads.iter().map(|time| time.thread).collect();
+    assert_eq!(threads, [trainer, reader]);
+}

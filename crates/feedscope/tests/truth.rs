@@ -230,3 +230,11 @@ fn predictions_come_within_a_tenth_of_the_change_really_made() {
     found.extend((median > 0.03).then(|| ("median".into(), median.to_string())));
     assert_misses("changes", &found);
 }
+
+/// TensorFlow's threads wait for the GIL before they have any Python frame.
+#[test]
+fn python_in_tf_data_is_seen_to_queue_for_the_gil() {
+    let report = ask("report", "field/shape-python-in-tf-data", &[]);
+    let gil = report["findings"].as_array().unwrap().iter().find(|finding| finding["id"] == "gil");
+    assert!(gil.unwrap()["advice"].as_str().unwrap().contains("TensorFlow's own operators"));
+}

@@ -2,10 +2,12 @@
 
 import os
 import select
+import threading
+import time
 from concurrent.futures import ProcessPoolExecutor
 
 from clocks import WaitClock, time_alone, train_in_epochs, train_on_stream
-from kit import crunch, dispatch, tell
+from kit import crunch, dispatch, encoded, picture, tell
 
 # isort: split
 import numpy as np
@@ -151,6 +153,32 @@ def few_shots():
         with clock:
             step(batch)
     clock.tell(workers=1, costly="simulate")
+
+
+def zipped():
+    """Two loaders of one kind feed each step, and only the first is slow."""
+    clock, step = WaitClock(), learner(perceptron(64, 256))
+    slow = DataLoader(Made(240, simulate), 8, num_workers=1)
+    quick = DataLoader(Made(240, lambda index: torch.ones(64, 64)), 8, num_workers=1)
+    while not clock.done:
+        clock.begin_epoch()
+        for pair in zip(slow, quick):
+            with clock:
+                step(torch.cat(pair))
+    clock.tell(workers=1, costly="simulate")
+
+
+def logging_thread():
+    """A thread writes a picture now and then. The loader has no workers."""
+
+    def log():
+        while True:
+            encoded(picture((200, 200)), "PNG")
+            time.sleep(0.3)
+
+    threading.Thread(target=log, daemon=True).start()
+    loader = DataLoader(Made(1_000_000, simulate), 8)
+    train_on_stream(loader, learner(perceptron(64, 256)), workers=0, costly="simulate")
 
 
 def mount_archive():

@@ -1,8 +1,10 @@
 //! Checks on return addresses: is there a call before it, and could that call have led to the callee?
 
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
+use rustc_hash::FxHashMap;
 
 use crate::code::Code;
 use crate::instruction::{decode, flow};
@@ -10,6 +12,9 @@ use crate::module::{Module, Region};
 
 /// How far into a function to look for a tail call, and how long a function without bounds may be.
 const MAX_FUNCTION: u64 = 64 << 10;
+
+/// How many tail calls may lie between a call and the function that it led to.
+const MAX_TAIL_CALLS: usize = 2;
 
 /// The instruction before a return address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,8 +64,7 @@ pub(crate) fn fit(caller: &Region, return_address: u64, callee_region: &Region, 
         return Fit::Certain;
     }
     let both_unnamed = same_file && bounds.is_none() && module.bounds(target).is_none();
-    if both_unnamed && callee.wrapping_sub(target) < MAX_FUNCTION
-        || jumps_on(module, target, bounds.as_ref(), 2)
+    if both_unnamed && callee.wrapping_sub(target) < MAX_FUNCTION || jumps_on(module, target, bounds.as_ref())
     {
         Fit::Possible
     } else {
@@ -68,13 +72,26 @@ pub(crate) fn fit(caller: &Region, return_address: u64, callee_region: &Region, 
     }
 }
 
-/// Whether the code at `start` can reach `callee` by at most `jumps` tail calls, or by a pointer.
-fn jumps_on(module: &Module, start: u64, callee: Option<&Range<u64>>, jumps: usize) -> bool {
+/// Where the code at each called address can go on to. Finding that out decodes whole functions, and a job whose
+/// stacks all need a scan would ask for it thousands of times in each sample.
+#[derive(Default)]
+pub(crate) struct TailCalls(Mutex<FxHashMap<u64, Option<Vec<u64>>>>);
+
+/// Whether the code at `start` can reach `callee` by tail calls, or by a pointer.
+fn jumps_on(module: &Module, start: u64, callee: Option<&Range<u64>>) -> bool {
+    let mut known = module.tail_calls.0.lock().unwrap_or_else(PoisonError::into_inner);
+    let reached = known.entry(start).or_insert_with(|| reached_from(module, start, MAX_TAIL_CALLS));
+    reached.as_ref().is_none_or(|all| callee.is_some_and(|callee| all.iter().any(|it| callee.contains(it))))
+}
+
+/// `start`, and the addresses that at most `jumps` tail calls lead to from there. None if a pointer may lead anywhere.
+fn reached_from(module: &Module, start: u64, jumps: usize) -> Option<Vec<u64>> {
     const MAX_EXITS: usize = 8;
-    if callee.is_some_and(|callee| callee.contains(&start)) || is_plt_stub(&*module.code, start) {
-        return true;
+    if is_plt_stub(&*module.code, start) {
+        return None;
     }
-    let Some(own) = module.bounds(start).filter(|_| jumps > 0) else { return false };
+    let mut reached = vec![start];
+    let Some(own) = module.bounds(start).filter(|_| jumps > 0) else { return Some(reached) };
     let length = own.end.saturating_sub(start).min(MAX_FUNCTION) as usize;
     let bytes = module.code.bytes(start);
     let decoder = Decoder::with_ip(64, &bytes[..length.min(bytes.len())], start, DecoderOptions::NONE);
@@ -84,9 +101,13 @@ fn jumps_on(module: &Module, start: u64, callee: Option<&Range<u64>>, jumps: usi
         }
         other => other == FlowControl::IndirectBranch,
     });
-    exits.take(MAX_EXITS).any(|exit| {
-        exit.is_jmp_near_indirect() || jumps_on(module, exit.near_branch_target(), callee, jumps - 1)
-    })
+    for exit in exits.take(MAX_EXITS) {
+        if exit.is_jmp_near_indirect() {
+            return None;
+        }
+        reached.extend(reached_from(module, exit.near_branch_target(), jumps - 1)?);
+    }
+    Some(reached)
 }
 
 fn is_plt_stub(code: &dyn Code, address: u64) -> bool {
@@ -118,4 +139,41 @@ pub(crate) fn is_entry_stub(module: &Module, address: u64) -> bool {
         }
     }
     false
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+    use crate::code::Sections;
+
+    static READS: AtomicUsize = AtomicUsize::new(0);
+
+    /// Functions of four bytes each. The first three jump to the next, and the last jumps through a register.
+    struct Chain;
+
+    impl Code for Chain {
+        fn bytes(&self, address: u64) -> &[u8] {
+            READS.fetch_add(1, Ordering::Relaxed);
+            let code = b"\x90\x90\xeb\0\x90\x90\xeb\0\x90\x90\xeb\0\x90\x90\x90\xc3\x90\x90\xff\xe0";
+            code.get(address as usize..).unwrap_or_default()
+        }
+
+        fn function(&self, address: u64) -> Option<Range<u64>> {
+            Some(address & !3..(address & !3) + 4)
+        }
+    }
+
+    #[test]
+    fn a_function_is_searched_for_tail_calls_once_whatever_the_callee() {
+        let module = Module::new(Sections::default(), Chain);
+        assert!(jumps_on(&module, 0, Some(&(4..8))));
+        let reads = READS.load(Ordering::Relaxed);
+        assert!(jumps_on(&module, 0, Some(&(8..12))));
+        assert!(!jumps_on(&module, 0, Some(&(12..16))));
+        assert!(!jumps_on(&module, 0, None));
+        assert_eq!(READS.load(Ordering::Relaxed), reads);
+        assert!(jumps_on(&module, 16, None));
+    }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytes::Bytes;
 
+use crate::calls::TailCalls;
 use crate::cfi::Cfi;
 use crate::code::{Code, OneFunction, Section, Sections};
 use crate::extent::function_around;
@@ -16,6 +17,7 @@ pub struct Module {
     pub(crate) cfi: Cfi,
     pub(crate) code: Box<dyn Code>,
     pub(crate) entry: u64,
+    pub(crate) tail_calls: TailCalls,
 }
 
 impl Module {
@@ -23,7 +25,13 @@ impl Module {
     pub fn new(sections: Sections, code: impl Code + 'static) -> Self {
         static NEXT_ID: AtomicU32 = AtomicU32::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self { id, entry: sections.entry, cfi: Cfi::new(sections), code: Box::new(code) }
+        Self {
+            id,
+            entry: sections.entry,
+            cfi: Cfi::new(sections),
+            code: Box::new(code),
+            tail_calls: TailCalls::default(),
+        }
     }
 
     /// One function that a JIT compiler emitted at `address`. Its bias is zero.

@@ -48,8 +48,10 @@ fn the_tutorial_can_be_followed() {
     // The figures differ from one machine to the next, but the story does not.
     let printed = printed.split_whitespace().collect::<Vec<_>>().join(" ");
     for said in
-        ["ColorJitter took", "`hue=0`", "hsv2rgb", "With 2 workers and", "with 2 workers instead of 1"]
+        ["ColorJitter took", "Shift the hue", "hsv2rgb", "With 2 workers and", "with 2 workers instead of 1"]
     {
         assert!(printed.contains(said), "{said:?} is not in: {printed}");
     }
+    // A second worker gains about as much, and the summary has only the first finding's advice.
+    assert!(fs::read_to_string(scratch.path("before/report.html")).unwrap().contains("hue=0"));
 }

@@ -25,6 +25,8 @@ pub const LOOP_SHARE: f64 = 0.2;
 pub const WORKER_DATA: f64 = 0.05;
 /// Without it, a worker is busy for this share of its trainer's time. Monitors and heartbeats are far below.
 pub const WORKER_BUSY: f64 = 0.1;
+/// Tasks that wait for the model's results for more than this share of their time make no batches. A progress bar's do.
+pub const FOLLOWS_MODEL: f64 = 0.5;
 /// A sample of this many nanoseconds is of a thread that is parked, not of one at work.
 pub const PARKED: u64 = 1_000_000_000;
 

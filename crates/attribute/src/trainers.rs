@@ -13,7 +13,7 @@ use crate::input::{CallTree, Loop, Sign};
 use crate::roles::{Seen, is_main, lineage};
 use crate::rules::Duty;
 use crate::tags::Tags;
-use crate::thresholds::{WORKER_BUSY, WORKER_DATA};
+use crate::thresholds::{FOLLOWS_MODEL, WORKER_BUSY, WORKER_DATA};
 use crate::{Role, RowId};
 
 /// Every thread's part in the job.
@@ -283,8 +283,7 @@ impl Threads<'_> {
                 .is_some_and(|main| self.seen[main].role.is_some());
             let lasts = seen.last_busy >= self.seen[trainer].last_busy / 2;
             let busy = seen.runs_python && seen.total - seen.paused >= WORKER_BUSY * self.seen[trainer].total;
-            // Tasks that mostly wait for the model's results, as those of a progress bar do, make no batches.
-            let follows_model = seen.awaits_model > (seen.total - seen.paused) / 2.0;
+            let follows_model = seen.awaits_model > FOLLOWS_MODEL * (seen.total - seen.paused);
             let works = match seen.runs_tasks {
                 true => seen.works && !follows_model && (in_worker || !ruled[trainer]),
                 false => {

@@ -9,7 +9,7 @@ use feedscope_profile::{Mark, MarkKind, Profile, ThreadId};
 use super::sampled::{Instances, site_of};
 use super::{Call, Evidence, Settings, Slice, Source, Step, Timeline, marked};
 use crate::thresholds::{FIRST_STEPS, MOST, PEEK, QUEUE_FILLING, READS_IN_AN_EPOCH, SELDOM_READ, UNREAD};
-use crate::{Subject, common, heaviest, length, ratio, sum};
+use crate::{Subject, heaviest, length, ratio, sum};
 
 /// One iterator of a loader.
 #[derive(Debug, Clone, Default)]
@@ -174,11 +174,8 @@ impl Timeline {
             first_step.map(|slice| slice.span.start).or(loop_start).unwrap_or(read).max(peeked.unwrap_or(0));
         // All of them came since then if start-up was recorded, and the model had the time for them. A job that
         // resumes from a checkpoint starts at a high count.
-        let model_time = |span| -> f64 {
-            self.own.iter().filter(in_model).map(|slice| length(&common(&slice.span, &span))).sum()
-        };
         let has_all = before().any(|slice| slice.label.row == RowId::START_UP && slice.time() <= since)
-            && model_time(since..read) * later > MOST * earlier * model_time(read..end);
+            && self.in_model(&(since..read)) * later > MOST * earlier * self.in_model(&(read..end));
         let (pace, elapsed) = (ratio((end - read) as f64, later), read.saturating_sub(since) as f64);
         let (batches, slower) =
             if has_all { (earlier, FIRST_STEPS) } else { (ratio(elapsed, pace).floor().min(earlier), 1.0) };

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use feedscope_attribute::RowId;
+
 use super::{Call, NO_TURN, Step, Timeline};
 use crate::thresholds::{MOST, SAME_WAIT};
 use crate::{common, length, overlap, ratio};
@@ -64,6 +66,12 @@ impl Timeline {
     /// Whether `step` brought the trainer batches.
     pub(super) fn delivers(&self, step: &Step) -> bool {
         step.batches > 0 && !self.loaders[step.loader].joins
+    }
+
+    /// The seconds of `span` that the trainer spent in the model.
+    pub(super) fn in_model(&self, span: &Range<u64>) -> f64 {
+        let slices = self.own.iter().filter(|slice| slice.label.row == RowId::MODEL);
+        slices.map(|slice| length(&common(&slice.span, span))).sum()
     }
 
     /// Whose turn it was just before `time`.

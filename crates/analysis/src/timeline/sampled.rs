@@ -267,11 +267,9 @@ impl Timeline {
         // A loop that trains gets its batches somewhere. Where the model leaves no room, the line does not matter.
         let trains = |slice: &&Slice| subject.attribution.purpose(slice.stack) == Some(Purpose::Training);
         let updated = self.updates.first().zip(self.updates.last()).map(|(first, last)| first.0..last.0);
-        let trained = updated.or(span_of(&mut self.own.iter().filter(trains))).filter(|span| {
-            let in_model = self.own.iter().filter(|slice| slice.label.row == RowId::MODEL);
-            in_model.map(|slice| length(&common(&slice.span, span))).sum::<f64>()
-                > (1.0 - STARVED) * length(span)
-        });
+        let trained = updated
+            .or(span_of(&mut self.own.iter().filter(trains)))
+            .filter(|span| self.in_model(span) > (1.0 - STARVED) * length(span));
         let working = span_of(&mut self.own.iter().filter(|slice| slice.is_own_work()));
         let Some(span) = line
             .map(|input| input.span.clone())

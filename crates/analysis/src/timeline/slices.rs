@@ -92,13 +92,12 @@ impl Slice {
 
     /// Whether a trainer was seen to deal with a loader.
     pub fn asks(&self) -> bool {
-        self.is_seen && !matches!(self.label.phase, Phase::None | Phase::Fetch)
+        self.is_seen && is_asking(&self.label)
     }
 
     /// The same, or it is a sum of short waits of which the last that was seen was for a loader.
     pub fn mostly_asks(&self) -> bool {
-        (self.is_seen || !self.activity.is_runnable())
-            && !matches!(self.label.phase, Phase::None | Phase::Fetch)
+        (self.is_seen || !self.activity.is_runnable()) && is_asking(&self.label)
     }
 
     /// Whether a trainer was seen at its own work, start-up and shutdown aside.
@@ -110,6 +109,11 @@ impl Slice {
     pub fn is_long_wait(&self) -> bool {
         !self.activity.is_runnable() && !self.is_sum && self.span.end - self.span.start >= EXACT_WAIT
     }
+}
+
+/// Whether `label` is of a call that asks a loader for batches, starts it or stops it.
+fn is_asking(label: &Label) -> bool {
+    !matches!(label.phase, Phase::None | Phase::Fetch)
 }
 
 /// The seconds in which any thread has one of `slices`, and the sum of those in which each has.
@@ -144,7 +148,6 @@ pub(crate) fn of_threads(subject: Subject<'_>) -> impl Iterator<Item = Slice> {
         let is_matched = label.basis == Basis::Inferred && sample.end != WalkEnd::NotWalked;
         let is_placed =
             has_frames || is_matched || (label.basis == Basis::Seen && label.row == RowId::START_UP);
-        let asks = !matches!(label.phase, Phase::None | Phase::Fetch);
         Some(Slice {
             thread: sample.thread,
             span,
@@ -154,7 +157,7 @@ pub(crate) fn of_threads(subject: Subject<'_>) -> impl Iterator<Item = Slice> {
             is_seen: has_frames && !is_summed,
             is_sum: sample.extra > 0,
             on_device: attribution.is_device_work(sample, label),
-            input: is_placed.then_some(f64::from(u8::from(asks))),
+            input: is_placed.then_some(f64::from(u8::from(is_asking(label)))),
             loader: 0,
         })
     })

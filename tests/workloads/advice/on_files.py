@@ -21,6 +21,7 @@ import cv2
 import h5py
 import numpy as np
 import pandas as pd
+import psutil
 import requests
 import soundfile
 import torch
@@ -42,8 +43,7 @@ def same_members(path, open_member):
     """
 
     def positions():
-        files = [link for link in Path("/proc/self/fd").iterdir() if link.resolve() == Path(path).resolve()]
-        return [os.lseek(int(link.name), 0, os.SEEK_CUR) for link in files]
+        return [file.position for file in psutil.Process().open_files() if file.path == os.path.realpath(path)]
 
     read = or_error(lambda index: open_member(index).read())
     same_items(content, read, 48)

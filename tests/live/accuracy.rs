@@ -30,7 +30,7 @@ fn check_steps(report: &Value, truth: &Truth) {
     check_totals(report, truth);
     // With 400 samples or more in the lighter step, the ratio's standard error is under 6%.
     let ratio = Truth::seconds(report, "Heavy") / Truth::seconds(report, "Light");
-    let true_ratio = truth.0["Heavy"] / truth.0["Light"];
+    let true_ratio = truth.steps["Heavy"] / truth.steps["Light"];
     assert!((ratio / true_ratio - 1.0).abs() < 0.25, "{ratio} seen, {true_ratio} true");
 }
 

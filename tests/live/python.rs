@@ -74,7 +74,7 @@ fn check_subclasses(pythons: impl Iterator<Item = String>) {
         let recording = scratch.record(&["-F", "1999"], &[&python, SUBCLASSES, "2.5"]);
         let (truth, report) = (Truth::take(&scratch), recording.report(&[]));
         let ratio = Truth::seconds(&report, "Heavy") / Truth::seconds(&report, "Light");
-        println!("{python}: {ratio:.2} to 1, truly {:.2}", truth.0["Heavy"] / truth.0["Light"]);
+        println!("{python}: {ratio:.2} to 1, truly {:.2}", truth.steps["Heavy"] / truth.steps["Light"]);
         truth.assert_matches(&report);
         assert!((2.4..3.6).contains(&ratio), "{python}: {ratio}");
         check_frames(&scratch, &python, &recording.profile());

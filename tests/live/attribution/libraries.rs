@@ -41,7 +41,7 @@ fn slow_every_torchvision_transform_gets_its_row() {
     let (python, scratch) = (torch!(), Scratch::default());
     for (version, least) in [("v1", 34), ("v2", 50)] {
         let report = scratch.record(&FAST, &[&python, "attribution/every_transform.py", version]).report(&[]);
-        let Truth(truth) = Truth::take(&scratch);
+        let truth = Truth::take(&scratch).steps;
         assert!(truth.len() >= least, "{truth:?}");
         let seen = |name: &str| number(&row(&report, name)["cpu_seconds"]);
         let errors: Vec<_> =

@@ -27,6 +27,13 @@ pub struct Scratch {
     dir: tempfile::TempDir,
     user: User,
     recordings: AtomicUsize,
+    stolen_before: f64,
+}
+
+fn stolen_since_boot() -> f64 {
+    let totals = fs::read_to_string("/proc/stat").unwrap();
+    let hundredths: f64 = totals.split_whitespace().nth(8).unwrap().parse().unwrap();
+    hundredths / 100.0
 }
 
 /// A child that is killed when the test ends, however it ends.
@@ -57,7 +64,12 @@ impl Scratch {
         );
         succeed(Command::new("chmod").args(["-R", "a+rX"]).arg(dir.path()));
         fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o777)).unwrap();
-        Self { dir, user, recordings: AtomicUsize::new(0) }
+        Self { dir, user, recordings: AtomicUsize::new(0), stolen_before: stolen_since_boot() }
+    }
+
+    /// The seconds for which a hypervisor has held this machine's CPUs since the directory was made.
+    pub fn stolen_seconds(&self) -> f64 {
+        stolen_since_boot() - self.stolen_before
     }
 
     /// The path of `name` in the directory.

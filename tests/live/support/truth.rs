@@ -7,26 +7,31 @@ use serde_json::Value;
 
 use super::Scratch;
 
-/// Seconds by step, summed over every process of the job.
+/// What every process of a job logged.
 #[derive(Debug, Default, Clone)]
-pub struct Truth(pub BTreeMap<String, f64>);
+pub struct Truth {
+    /// Seconds by step.
+    pub steps: BTreeMap<String, f64>,
+    /// The seconds that a hypervisor took meanwhile. A thread's CPU clock leaves them out, but perf's does not.
+    stolen: f64,
+}
 
 impl Truth {
     /// Reads the logs in `scratch` and removes them, ready for the next job.
     pub fn take(scratch: &Scratch) -> Self {
-        let mut truth = Self::default();
+        let mut truth = Self { stolen: scratch.stolen_seconds(), ..Self::default() };
         for entry in fs::read_dir(scratch.path(".")).unwrap() {
             let path = entry.unwrap().path();
             if path.extension().is_some_and(|extension| extension == "truth") {
                 let totals: BTreeMap<String, f64> =
                     serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
                 for (step, seconds) in totals {
-                    *truth.0.entry(step).or_default() += seconds;
+                    *truth.steps.entry(step).or_default() += seconds;
                 }
                 fs::remove_file(path).unwrap();
             }
         }
-        assert!(!truth.0.is_empty(), "the job logged no truth");
+        assert!(!truth.steps.is_empty(), "the job logged no truth");
         truth
     }
 
@@ -37,6 +42,7 @@ impl Truth {
     }
 
     /// Asserts that each step's share of the logged steps is within 3 points, and their total within 10%.
+    /// Stolen time may fall on any step, so it widens both.
     #[track_caller]
     pub fn assert_matches(&self, report: &Value) {
         self.assert_within(3.0, report);
@@ -45,16 +51,18 @@ impl Truth {
     /// The same, with each share within `points`.
     #[track_caller]
     pub fn assert_within(&self, points: f64, report: &Value) {
-        let total: f64 = self.0.values().sum();
-        let seen: f64 = self.0.keys().map(|step| Self::seconds(report, step)).sum();
-        let mut table = format!("total: {seen:.2} s seen, {total:.2} s true\n");
+        let total: f64 = self.steps.values().sum();
+        let seen: f64 = self.steps.keys().map(|step| Self::seconds(report, step)).sum();
+        let mut table = format!("total: {seen:.2} s seen, {total:.2} s true, {:.2} s stolen\n", self.stolen);
         let mut worst = 0f64;
-        for (step, seconds) in &self.0 {
+        for (step, seconds) in &self.steps {
             let (measured, real) = (100.0 * Self::seconds(report, step) / seen, 100.0 * seconds / total);
             table += &format!("{step}: {measured:.1}% seen, {real:.1}% true\n");
             worst = worst.max((measured - real).abs());
         }
         println!("{table}worst: {worst:.2} points");
-        assert!(worst <= points && (seen / total - 1.0).abs() <= 0.1, "{table}{report:#}");
+        let stolen = self.stolen / total;
+        let is_close = worst <= points + 100.0 * stolen && (seen / total - 1.0).abs() <= 0.1 + stolen;
+        assert!(is_close, "{table}{:#}", report["quality"]);
     }
 }

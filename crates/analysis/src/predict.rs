@@ -4,8 +4,8 @@ use feedscope_attribute::RowId;
 
 use crate::model::{Change, Model, spread_sizes};
 use crate::thresholds::{
-    ANY_GAIN, CONTENTION, EXTREMES, FEW, HIDDEN_UNEVENNESS, LARGE, LEEWAY, LEEWAY_PER_DOUBLING, LESS_GIL,
-    MAY_LOSE, MISFIT, MOST, MOST_RANKS, PER_DOUBLING, SHORTEST_RUN, WORKER_COUNTS,
+    ANY_GAIN, CONTENTION, CROWDING, EXTREMES, FEW, HIDDEN_UNEVENNESS, LARGE, LEEWAY, LEEWAY_PER_DOUBLING,
+    LESS_GIL, MAY_LOSE, MISFIT, MOST, MOST_RANKS, PER_DOUBLING, SHORTEST_RUN, WORKER_COUNTS,
 };
 use crate::timeline::Activity;
 use crate::usage::{Entry, Slot};
@@ -219,8 +219,19 @@ impl Diagnosis {
     /// The least number of workers that gains nearly the most and fits in memory, together with `change`, and that gain.
     pub(crate) fn best_workers(&self, change: &Change) -> (usize, f64) {
         let gain = |workers: usize| self.speedup(&Change { workers: Some(workers), ..*change });
+        let loaders = || {
+            let all = self.trainers.iter().flat_map(|trainer| &trainer.loaders);
+            all.filter(|loader| loader.index == change.loader)
+        };
+        let has_cores = |count: &usize| {
+            loaders().any(|loader| {
+                let Model { costs, cores, .. } = change.apply(loader, &loader.fit.model, 1.0);
+                *count as f64 * ratio(costs.make_cpu, costs.make_cpu + costs.make_blocked)
+                    <= CROWDING * cores.max(1.0)
+            })
+        };
         let (mut top, mut most) = (0, gain(0));
-        for count in WORKER_COUNTS.into_iter().skip(1) {
+        for count in WORKER_COUNTS.into_iter().skip(1).take_while(has_cores) {
             let gain = gain(count);
             if gain > ANY_GAIN * most {
                 (top, most) = (count, gain);
@@ -232,12 +243,7 @@ impl Diagnosis {
             |count: usize| (PER_DOUBLING * (top as f64 / count as f64).log2()).clamp(MAY_LOSE.0, MAY_LOSE.1);
         let least =
             least_that(|count| gain(count) >= (1.0 - may_lose(count)) * most, Some(top)).unwrap_or(top);
-        let loader = self
-            .trainers
-            .iter()
-            .flat_map(|trainer| &trainer.loaders)
-            .filter(|loader| loader.index == change.loader);
-        let least = loader.filter_map(|loader| Some(loader.room?.workers)).fold(least, usize::min);
+        let least = loaders().filter_map(|loader| Some(loader.room?.workers)).fold(least, usize::min);
         (least, gain(least))
     }
 

@@ -185,6 +185,9 @@ pub const WORKER_COUNTS: [usize; 19] =
     [0, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256];
 /// A smaller gain from more workers is the solver's own noise.
 pub const ANY_GAIN: f64 = 1.005;
+/// No more workers are advised than would keep each core busy this many times over. Beyond that they could gain only by
+/// crowding other threads out.
+pub const CROWDING: f64 = 2.0;
 /// Workers cost memory, so twice as many must gain this much,
 pub const PER_DOUBLING: f64 = 0.05;
 /// and the advised count gives up between these shares of the most that workers can gain.

@@ -1,10 +1,12 @@
 //! Ranks that share CPUs, each in a recording of its own.
 
+use feedscope_analysis::Topic;
 use feedscope_profile::keys::{counter, fact, process};
 use feedscope_profile::{Profile, RunId, Wait};
 use feedscope_written::{FETCH, Job, MODEL, MS, NEXT};
 
 use crate::Diagnose;
+use crate::marked::{FORWARD, Marked};
 
 /// Two seconds of a rank that may use the four CPUs of `list`. Its four workers get half a CPU each.
 fn rank(host: &str, list: &str, idle_cpus: u64) -> Profile {
@@ -50,4 +52,19 @@ fn merged_ranks_divide_the_cpus_that_they_share_and_blame_no_other_program() {
         let blamed = diagnosis.findings.iter().any(|finding| finding.id() == "busy-machine");
         assert_eq!(blamed, is_blamed, "{host} {list}");
     }
+}
+
+#[test]
+fn no_workers_are_advised_only_to_crowd_out_other_threads() {
+    let mut run = Marked::new();
+    run.job.fact(fact::CPUS, "2");
+    let pool = run.job.thread(run.trainer);
+    for _ in 0..200 {
+        run.batches(1, 0, 18, &format!("{FORWARD};forward@train.py+9;resize@PIL/Image.py"));
+        run.job.run(run.trainer, 2, FORWARD);
+        run.job.run(pool, 12, "gomp_thread_start!libgomp.so.1;gomp_barrier_wait_end!libgomp.so.1");
+        run.job.wait(pool, 8, Wait::Lock, "gomp_thread_start!libgomp.so.1");
+    }
+    let topics: Vec<_> = run.job.diagnose().findings.into_iter().map(|finding| finding.topic).collect();
+    assert!(matches!(topics[..], [Topic::InLoop { workers: 1..=4 }]), "{topics:?}");
 }

@@ -5,14 +5,18 @@ use std::ops::Range;
 
 use feedscope_attribute::{Attribution, Purpose, RowId};
 
-use super::{Call, Evidence, NO_TURN, Timeline};
+use super::{Call, Evidence, NO_TURN, Step, Timeline};
 use crate::thresholds::{FEW, UNREAD};
 use crate::{covered, heaviest, length, sum};
 
 impl Timeline {
     /// Says which loaders alternate from one batch to the next, and when the trainer went from one turn to another.
     pub(super) fn find_turns(&mut self) {
-        let counted = || self.steps.iter().filter(|step| step.call == Call::Batch && step.batches > 0);
+        let is_ask = |step: &&Step| match self.loaders[step.loader].evidence {
+            Evidence::Sampled => step.call == Call::Part && step.waited > 0.0,
+            _ => step.call == Call::Batch && step.batches > 0,
+        };
+        let counted = || self.steps.iter().filter(is_ask);
         let (mut asks, mut switches) = (vec![0_usize; self.loaders.len()], BTreeMap::<_, usize>::new());
         counted().for_each(|step| asks[step.loader] += 1);
         for (one, other) in counted().zip(counted().skip(1)).filter(|(one, other)| one.loader != other.loader)

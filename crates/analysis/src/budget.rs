@@ -45,8 +45,8 @@ pub struct Undecided {
     pub lines: Vec<(Site, f64)>,
 }
 
-fn place_of(subject: Subject, timeline: &Timeline, slice: &Slice) -> Place {
-    let in_model = slice.label.row == RowId::MODEL;
+pub(crate) fn place_of(subject: Subject, timeline: &Timeline, slice: &Slice) -> Place {
+    let in_model = slice.label.row == RowId::MODEL && !subject.attribution.handles_data(slice.stack);
     let blocked =
         matches!(slice.activity, Activity::Lock | Activity::Io | Activity::Idle | Activity::Helpers);
     match subject.attribution.gpu_call(slice.stack) {

@@ -9,9 +9,9 @@ use feedscope_attribute::RowId;
 use feedscope_profile::Frame;
 
 use crate::thresholds::{FEW, FULL, MENTIONED, SHORTEST_RUN, STARVED, UNCOVERED};
-use crate::timeline::{Activity, Timeline};
+use crate::timeline::{Activity, Slice, Timeline};
 use crate::usage::Slot;
-use crate::{Loader, Site, Subject, Times, budget, common, heaviest, length, ratio};
+use crate::{Loader, Place, Site, Subject, Times, budget, common, heaviest, length, ratio};
 
 /// A reason not to say that the loader keeps up. Each figure is a share of the trainer's time.
 #[derive(Debug, Clone, PartialEq)]
@@ -35,7 +35,7 @@ pub enum Doubt {
 pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: &[Loader]) -> Vec<Doubt> {
     let mut shares = [times.in_loop_share, times.unexplained_share, times.contention_share]
         .map(|share| share.unwrap_or(0.0));
-    shares[1] += in_graph(subject, timeline, loaders);
+    shares[1] += in_graph(subject, timeline, loaders) + unseen_waits(subject, timeline);
     let kinds = [Doubt::InLoop, Doubt::Unexplained, Doubt::Contention];
     let mut room: Vec<_> = shares.into_iter().zip(kinds).map(|(share, kind)| (share, kind(share))).collect();
     let suspects = suspects(subject, timeline, loaders).filter(|_| times.starved_share() < STARVED);
@@ -74,6 +74,29 @@ fn in_graph(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> f64 {
     ratio(waits.sum::<f64>().min(loaders.iter().filter_map(room).sum()), length(&timeline.run))
 }
 
+/// The share of the run in which the trainer was blocked between marks, each time too briefly for a look at its stack.
+/// Page faults on a mapped file are like that. So are a step's waits for its own threads, but those add up to little.
+fn unseen_waits(subject: Subject, timeline: &Timeline) -> f64 {
+    let is_unseen = |slice: &Slice| {
+        slice.input.is_some()
+            && slice.activity.is_blocked()
+            && subject.attribution.python_frame(slice.stack).is_none()
+            && budget::place_of(subject, timeline, slice) == Place::Other
+    };
+    let waits = budget::own_time(timeline).filter(|(slice, _)| is_unseen(slice));
+    let share = ratio(waits.map(|(_, seconds)| seconds).sum(), length(&timeline.run));
+    if share >= MENTIONED { share } else { 0.0 }
+}
+
+/// Whether the model waits for something else than its framework: a file, or what the user's code asks for.
+fn model_waits_for_data(subject: Subject, timeline: &Timeline, slice: &Slice) -> bool {
+    match slice.activity {
+        Activity::Io if budget::place_of(subject, timeline, slice) == Place::Model => true,
+        Activity::Io | Activity::Idle => !subject.attribution.is_in_framework(slice.stack),
+        _ => false,
+    }
+}
+
 /// The share of the run at lines that could be making the model's data, and the costliest of them.
 fn suspects(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> Option<(f64, Site)> {
     let Subject { profile, attribution, .. } = subject;
@@ -86,17 +109,26 @@ fn suspects(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> Option
     });
     let has_model = timeline.own.iter().any(|slice| slice.label.row == RowId::MODEL);
     let (mut stacks, place) = (BTreeMap::new(), |frame: Frame| (frame.function, frame.line));
-    for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| slice.is_own_work()) {
+    // Reading a file is mostly kernel time, whose stacks are often inferred. So those count too.
+    for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| !slice.asks()) {
         let is_known = attribution.gpu_call(slice.stack).is_some() || attribution.handles_data(slice.stack);
         let own_line = attribution.python_frame(slice.stack).map(|frame| place(profile.frames[frame]));
         let pauses = slice.activity == Activity::Asleep
             && (!has_model || own_line.is_none_or(|line| lines.contains(&line)));
-        if !is_known && slice.label.row != RowId::MODEL && (may_poll || !pauses) {
-            *stacks.entry(slice.stack).or_insert(0.0) += seconds;
+        let is_suspect = match slice.label.row {
+            RowId::START_UP | RowId::SHUTDOWN => false,
+            RowId::MODEL => model_waits_for_data(subject, timeline, slice),
+            _ => may_poll || !pauses,
+        };
+        if is_suspect && !is_known {
+            *stacks.entry((slice.stack, slice.label.row == RowId::MODEL)).or_insert(0.0) += seconds;
         }
     }
-    let line_of = |stack| {
-        profile.walk(stack).map(|frame| place(profile.frames[frame])).find(|line| lines.contains(line))
+    let line_of = |(stack, in_model)| match in_model {
+        true => attribution.users_frame(stack).map(|frame| place(profile.frames[frame])),
+        false => {
+            profile.walk(stack).map(|frame| place(profile.frames[frame])).find(|line| lines.contains(line))
+        }
     };
     let times: Vec<_> =
         stacks.into_iter().filter_map(|(stack, seconds)| Some((line_of(stack)?, seconds))).collect();

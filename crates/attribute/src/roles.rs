@@ -107,8 +107,8 @@ pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> 
         seen.has_row |= context.row != RowId::OTHER && !context.loose_op;
         let part = |holds: bool| if holds { sample.weight as f64 } else { 0.0 };
         seen.total += part(true);
-        seen.data += part(context.handles_data);
-        seen.last_data = seen.last_data.max(if context.handles_data { sample.time } else { 0 });
+        seen.data += part(context.makes_data());
+        seen.last_data = seen.last_data.max(if context.makes_data() { sample.time } else { 0 });
         seen.running += part(event == EventKind::Cpu);
         let blocked = matches!(event, EventKind::Wait(Wait::Lock | Wait::Peer | Wait::Unknown));
         seen.awaits += part(blocked && context.phase == Phase::Batch);

@@ -67,6 +67,11 @@ impl Attribution {
         self.contexts[stack].waiting
     }
 
+    /// Whether `stack` ends in the model's framework, and not in code of the user's that the framework calls.
+    pub fn is_in_framework(&self, stack: StackId) -> bool {
+        self.contexts[stack].in_framework
+    }
+
     /// Whether `stack` decodes or transforms data, with a row for that or without.
     pub fn handles_data(&self, stack: StackId) -> bool {
         self.contexts[stack].handles_data

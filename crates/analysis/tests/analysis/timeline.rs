@@ -1,6 +1,7 @@
 //! Timelines that are written by hand: what the run is, where its seconds go, and what clears a loader.
 
 use feedscope_analysis::{Diagnosis, Doubt, Evidence, Limit, Place, Topic, WhatIf};
+use feedscope_attribute::Purpose;
 use feedscope_profile::keys::{fact, process};
 use feedscope_profile::{MarkKind, RunId, Wait};
 use feedscope_written::{COMPOSE, FETCH, Job, MS, NEXT, WORKER};
@@ -540,4 +541,63 @@ fn a_job_that_hangs_is_promised_no_gain() {
     let diagnosis = job.diagnose();
     assert_near(diagnosis.times.lost_share, 1.0, 0.01);
     assert!(diagnosis.findings.iter().all(|finding| finding.speedup.is_none()), "{:?}", diagnosis.findings);
+}
+
+#[test]
+fn data_work_inside_the_model_keeps_the_loader_from_being_cleared() {
+    for (inner, share) in [
+        ("forward@train.py+9;__call__@transformers/tokenization_utils_base.py", 0.6),
+        ("forward@train.py+9;resize@PIL/Image.py", 0.6),
+        ("forward@train.py+9;extract_features@torchaudio/models/wav2vec2/model.py", 0.0),
+        ("forward@train.py+9;rnnt_loss@torchaudio/functional/functional.py", 0.0),
+    ] {
+        let mut run = Marked::new();
+        for _ in 0..50 {
+            run.batches(1, 0, 30, &format!("{FORWARD};{inner}"));
+            run.job.run(run.trainer, 20, FORWARD);
+        }
+        let diagnosis = run.job.diagnose();
+        assert_near(diagnosis.times.in_loop_share, share, 0.01);
+        assert_near(spent(&diagnosis, Place::Other), share, 0.01);
+        assert_eq!(diagnosis.clears_the_loader(), share == 0.0, "{inner}");
+    }
+}
+
+#[test]
+fn a_model_that_waits_for_data_keeps_the_loader_from_being_cleared() {
+    let own = format!("{FORWARD};forward@train.py+9");
+    for (wait, stack, is_cleared) in [
+        (Wait::Peer, own.clone(), false),
+        (Wait::Lock, format!("{own};result@concurrent/futures/_base.py;wait@threading.py"), false),
+        (Wait::Io, format!("{own};linear@torch/nn/functional.py"), false),
+        (Wait::Unknown, String::new(), false),
+        (
+            Wait::Lock,
+            format!("{FORWARD};parallel_apply@torch/nn/parallel/parallel_apply.py;join@threading.py"),
+            true,
+        ),
+        (Wait::Sleep, own.clone(), true),
+    ] {
+        let mut run = Marked::new();
+        for _ in 0..50 {
+            run.batches(1, 0, 20, FORWARD);
+            run.job.wait(run.trainer, 30, wait, &stack);
+        }
+        assert_eq!(run.job.diagnose().clears_the_loader(), is_cleared, "{wait:?} in {stack}");
+    }
+}
+
+#[test]
+fn a_queue_that_is_read_in_a_known_loaders_loop_feeds_the_same_steps() {
+    let mut run = Marked::new();
+    for _ in 0..50 {
+        run.call(MarkKind::Batch, 0);
+        run.job.wait(run.trainer, 30, Wait::Lock, "<module>@train.py+4;get@queue.py;wait@threading.py");
+        run.job.run(run.trainer, 10, BACKWARD);
+    }
+    let diagnosis = run.job.diagnose();
+    let loaders = &diagnosis.trainers[0].loaders;
+    assert!(loaders.iter().all(|loader| loader.times.purpose == Some(Purpose::Training)));
+    assert_near(loaders.iter().find_map(|loader| loader.times.batches_per_second), 25.0, 0.1);
+    assert_near(diagnosis.times.lost_share, 0.75, 0.01);
 }

@@ -48,8 +48,10 @@ pub(crate) struct Context {
     pub root: u16,
     /// What a block here would be for.
     pub waiting: Option<Waiting>,
-    /// It decodes or transforms data, whether or not that has a row.
+    /// It decodes or transforms data, whether or not that has a row. A model may too, as when it tokenises its input.
     pub handles_data: bool,
+    /// It is in the model's framework, and no code of the user's lies further in.
+    pub in_framework: bool,
     /// It is in the loop of an executor's or a pool's worker.
     pub in_task: bool,
     /// It is in the user's function with which workers that no rule knows begin.
@@ -126,7 +128,9 @@ pub(crate) fn of_stacks(
         context.enter_wait(&tag, users);
         context.handles_data =
             (context.handles_data || tag.data || (book.is_data_work(context.row) && !context.loose_op))
-                && ![RowId::START_UP, RowId::MODEL].contains(&context.row);
+                && context.row != RowId::START_UP
+                && shape != Some(Shape::Model);
+        context.in_framework = !users && (context.in_framework || shape == Some(Shape::Model));
         context.cause = tag.cause;
         context.purpose = tag.purpose.or(context.purpose);
         context.in_graph |= tag.graph;
@@ -181,6 +185,11 @@ pub(crate) fn name_imported_steps(
 }
 
 impl Context {
+    /// Whether it handles data outside the model, as a loader does.
+    pub fn makes_data(&self) -> bool {
+        self.handles_data && self.row != RowId::MODEL
+    }
+
     /// A forked worker keeps the trainer's frames, which say nothing about it.
     fn enter_duty(&mut self, tag: &Tag) {
         if tag.role.is_some() {

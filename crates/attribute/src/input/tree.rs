@@ -177,7 +177,7 @@ impl Visits {
                 line.ruled += part(below.ruled);
                 line.reaches_rule += part(below.reaches_rule);
                 line.iterating += part(below.iterating);
-                line.data += part(context.handles_data);
+                line.data += part(context.makes_data());
                 line.getter += part(below.getter);
                 line.span = hull(&line.span, span);
                 below.leave(profile, tags, tree.line(id));

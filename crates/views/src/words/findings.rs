@@ -331,7 +331,8 @@ impl Case<'_> {
 
     /// The step that the loop runs, or its function where it has no row.
     fn in_loop(&self) -> String {
-        let named = self.finding.row.is_some_and(|row| self.scope.attribution.rows[row].preprocessing);
+        let row = self.finding.row.map(|row| &self.scope.attribution.rows[row]);
+        let named = row.is_some_and(|row| row.preprocessing && row.name != Row::LOADER);
         self.name(self.finding.native.or(self.finding.python))
             .filter(|_| !named)
             .unwrap_or_else(|| self.row().to_owned())

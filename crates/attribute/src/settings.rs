@@ -43,6 +43,9 @@ pub struct Framework {
     pub name: String,
     /// Where its settings are typed, such as `TrainingArguments`.
     pub place: String,
+    /// Whether its workers run operators, which need no GIL and can stand in for Python code.
+    #[serde(default)]
+    pub has_operators: bool,
     #[serde(default)]
     file: Vec<String>,
     loader: String,

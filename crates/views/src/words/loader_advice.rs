@@ -127,7 +127,7 @@ pub(super) fn processes(count: usize) -> Advice {
 
 /// How to keep `loader`'s worker threads from queueing for the GIL.
 pub(super) fn escape_the_gil(loader: &Loader) -> Advice {
-    if kind(loader) == Some("tf.data") {
+    if loader.framework.is_some_and(|framework| framework.has_operators) {
         ADVICE.use_operators.text()
     } else {
         processes(loader.times.workers)

@@ -236,66 +236,77 @@ impl Threads<'_> {
         serves: &Table<ThreadId, Option<ThreadId>>,
         roles: &mut Table<ThreadId, Role>,
     ) -> Table<ThreadId, bool> {
-        let waits = |trainer: ThreadId| self.waits(trainer) || self.seen[trainer].marked;
-        let mut fed = self.profile.threads.map(|_| false);
         let mut ruled = self.profile.threads.map(|_| false);
         for (id, _) in self.seen.iter().filter(|(_, seen)| seen.role == Some(Duty::Worker)) {
             serves[id].inspect(|&trainer| ruled[trainer] = true);
         }
-        // Where the trainer makes a known loader's batches itself, or gets them from that loader's workers, another of
-        // its Python threads may handle data for other ends, such as a log.
-        let is_aside = |id: ThreadId, trainer: ThreadId| {
-            let (own, trainers) = (&self.seen[id], &self.seen[trainer]);
-            let takes_part = own.runs_tasks || own.hands_over || own.takes_batches || own.role.is_some();
-            own.runs_python
-                && !takes_part
-                && self.profile.threads[id].process == self.profile.threads[trainer].process
-                && trainers.takes_batches
-                && (ruled[trainer] || trainers.awaits < WORKER_DATA * trainers.total)
-        };
-        let candidates =
-            || self.seen.iter().filter(|(id, _)| !serves[*id].is_some_and(|trainer| is_aside(*id, trainer)));
-        for (id, seen) in candidates() {
-            let elsewhere = !is_main(self.profile, id) || self.profile.process_of(id).parent.is_some();
-            // A main thread may prepare the data, start the trainer, and from then on only watch it.
-            let born =
-                serves[id].filter(|_| !elsewhere).and_then(|trainer| self.profile.threads[trainer].start);
-            let sure = (seen.data > WORKER_DATA * seen.running && Some(seen.last_data) >= born)
-                || seen.takes_batches
-                || (seen.hands_over && seen.running > 0.0);
-            let wanted = serves[id].is_some_and(waits) || (elsewhere && seen.has_row && !seen.runs_model);
-            if roles[id] == Role::Other && sure && wanted {
+        let is_aside =
+            |id: ThreadId| serves[id].is_some_and(|trainer| self.is_aside(id, trainer, ruled[trainer]));
+        let candidates = || self.seen.iter().map(|(id, _)| id).filter(|id| !is_aside(*id));
+        let mut fed = self.profile.threads.map(|_| false);
+        for id in candidates() {
+            if roles[id] == Role::Other && self.is_seen_to_feed(id, serves[id]) {
                 roles[id] = Role::Worker;
             }
             if let Some(trainer) = serves[id].filter(|_| roles[id] == Role::Worker) {
                 fed[trainer] = true;
             }
         }
-        // What these do is unknown, so they count only for a trainer that waits for something else than
-        // the workers of a known loader.
         let sure = fed.clone();
-        for (id, seen) in candidates() {
-            let Some(trainer) = serves[id].filter(|&trainer| waits(trainer) && roles[id] == Role::Other)
-            else {
-                continue;
-            };
-            let in_worker = self.mains[self.profile.threads[id].process]
-                .is_some_and(|main| self.seen[main].role.is_some());
-            let lasts = seen.last_busy >= self.seen[trainer].last_busy / 2;
-            let busy = seen.runs_python && seen.total - seen.paused >= WORKER_BUSY * self.seen[trainer].total;
-            let follows_model = seen.awaits_model > FOLLOWS_MODEL * (seen.total - seen.paused);
-            let works = match seen.runs_tasks {
-                true => seen.works && !follows_model && (in_worker || !ruled[trainer]),
-                false => {
-                    let runs = seen.running >= WORKER_BUSY * seen.total || seen.hands_over;
-                    !sure[trainer] && busy && lasts && runs
-                }
-            };
-            if works {
+        for (id, trainer) in candidates().filter_map(|id| Some((id, serves[id]?))) {
+            if roles[id] == Role::Other && self.may_feed(id, trainer, ruled[trainer], sure[trainer]) {
                 (roles[id], fed[trainer]) = (Role::Worker, true);
             }
         }
         fed
+    }
+
+    fn wants_batches(&self, trainer: ThreadId) -> bool {
+        self.waits(trainer) || self.seen[trainer].marked
+    }
+
+    /// Where the trainer makes a known loader's batches itself, or gets them from that loader's workers (`ruled`),
+    /// another of its Python threads may handle data for other ends, such as a log.
+    fn is_aside(&self, id: ThreadId, trainer: ThreadId, ruled: bool) -> bool {
+        let (own, trainers) = (&self.seen[id], &self.seen[trainer]);
+        let takes_part = own.runs_tasks || own.hands_over || own.takes_batches || own.role.is_some();
+        own.runs_python
+            && !takes_part
+            && self.profile.threads[id].process == self.profile.threads[trainer].process
+            && trainers.takes_batches
+            && (ruled || trainers.awaits < WORKER_DATA * trainers.total)
+    }
+
+    /// Whether the thread handles data or passes batches on, and somebody has use for them.
+    fn is_seen_to_feed(&self, id: ThreadId, trainer: Option<ThreadId>) -> bool {
+        let seen = &self.seen[id];
+        let elsewhere = !is_main(self.profile, id) || self.profile.process_of(id).parent.is_some();
+        // A main thread may prepare the data, start the trainer, and from then on only watch it.
+        let born = trainer.filter(|_| !elsewhere).and_then(|trainer| self.profile.threads[trainer].start);
+        let feeds = (seen.data > WORKER_DATA * seen.running && Some(seen.last_data) >= born)
+            || seen.takes_batches
+            || (seen.hands_over && seen.running > 0.0);
+        let is_wanted = trainer.is_some_and(|trainer| self.wants_batches(trainer))
+            || (elsewhere && seen.has_row && !seen.runs_model);
+        feeds && is_wanted
+    }
+
+    /// Whether a busy thread of unknown work counts as a worker. It does only where no better one is known: `ruled`
+    /// says that a rule names workers of the trainer, and `fed` that it has any.
+    fn may_feed(&self, id: ThreadId, trainer: ThreadId, ruled: bool, fed: bool) -> bool {
+        let (seen, trainers) = (&self.seen[id], &self.seen[trainer]);
+        let works = if seen.runs_tasks {
+            let main = self.mains[self.profile.threads[id].process];
+            let in_worker = main.is_some_and(|main| self.seen[main].role.is_some());
+            let follows_model = seen.awaits_model > FOLLOWS_MODEL * (seen.total - seen.paused);
+            seen.works && !follows_model && (in_worker || !ruled)
+        } else {
+            let lasts = seen.last_busy >= trainers.last_busy / 2;
+            let busy = seen.runs_python && seen.total - seen.paused >= WORKER_BUSY * trainers.total;
+            let runs = seen.running >= WORKER_BUSY * seen.total || seen.hands_over;
+            !fed && busy && lasts && runs
+        };
+        works && self.wants_batches(trainer)
     }
 }
 

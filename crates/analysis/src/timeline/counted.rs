@@ -99,6 +99,16 @@ fn are_complete(steps: &[&Step]) -> bool {
             || (reads >= READS_IN_AN_EPOCH * epochs.len() as f64 && unread <= UNREAD * batches))
 }
 
+/// The index of the first count of an epoch that is more than a look at a batch, and that epoch's batches.
+fn first_read(steps: &[Step]) -> Option<(usize, f64)> {
+    let mut totals = BTreeMap::<_, f64>::new();
+    for step in steps {
+        *totals.entry((step.loader, step.epoch)).or_default() += step.batches as f64;
+    }
+    let reads = steps.iter().enumerate().filter(|(_, step)| step.batches > 0);
+    reads.map(|(at, step)| (at, totals[&(step.loader, step.epoch)])).find(|(_, total)| *total > PEEK as f64)
+}
+
 impl Timeline {
     /// Adds the loaders whose counts the trainer itself raised.
     pub(super) fn add_counts(&mut self, subject: Subject, iterators: &[Iterator]) -> Instances {
@@ -150,31 +160,19 @@ impl Timeline {
     /// A trainer that never waits may be far into its first epoch before its iterator is found. This adds the batches
     /// before that, as far as they lie in the recording.
     fn reach_back(&self, attribution: &Attribution, steps: &mut Vec<Step>) -> Option<()> {
-        let mut totals = BTreeMap::<_, f64>::new();
-        steps
-            .iter()
-            .for_each(|step| *totals.entry((step.loader, step.epoch)).or_default() += step.batches as f64);
-        let at = steps
-            .iter()
-            .position(|step| step.batches > 0 && totals[&(step.loader, step.epoch)] > PEEK as f64)?;
+        let (at, total) = first_read(steps)?;
         let found = Some(steps[at].clone()).filter(|found| found.batches > 1)?;
         let is_same = |step: &Step| (step.loader, step.epoch) == (found.loader, found.epoch);
         let (read, end) = (found.span.end, steps.iter().rfind(|step| is_same(step))?.span.end);
-        let (earlier, later) =
-            (found.batches as f64 - 1.0, totals[&(found.loader, found.epoch)] - found.batches as f64);
-
-        let before = || self.own.iter().filter(|slice| slice.is_seen && slice.time() < read);
-        let loop_start = attribution.loops[self.thread].inputs.iter().map(|input| input.span.start).min();
-        let compiled =
-            before().rfind(|slice| attribution.is_compiling(slice.stack)).map(|slice| slice.time());
+        let (earlier, later) = (found.batches as f64 - 1.0, total - found.batches as f64);
         let peeked = steps[..at].iter().rfind(|step| !is_same(step)).map(|step| step.span.end);
-        let in_model = |slice: &&Slice| slice.label.row == RowId::MODEL;
-        let first_step = before().filter(in_model).find(|slice| Some(slice.time()) > compiled.max(peeked));
-        let since =
-            first_step.map(|slice| slice.span.start).or(loop_start).unwrap_or(read).max(peeked.unwrap_or(0));
+        let since = self.training_began(attribution, peeked, read);
+
         // All of them came since then if start-up was recorded, and the model had the time for them. A job that
         // resumes from a checkpoint starts at a high count.
-        let has_all = before().any(|slice| slice.label.row == RowId::START_UP && slice.time() <= since)
+        let starts_up =
+            |slice: &Slice| slice.is_seen && slice.label.row == RowId::START_UP && slice.time() <= since;
+        let has_all = self.own.iter().any(starts_up)
             && self.in_model(&(since..read)) * later > MOST * earlier * self.in_model(&(read..end));
         let (pace, elapsed) = (ratio((end - read) as f64, later), read.saturating_sub(since) as f64);
         let (batches, slower) =
@@ -186,6 +184,16 @@ impl Timeline {
         steps.insert(at, Step { span: start..start, batches: has_all.into(), ..found });
         steps.sort_by_key(|step| step.span.end);
         Some(())
+    }
+
+    /// When the first step began that follows any compiling and a look at a batch at `peeked`, if that was before `read`.
+    fn training_began(&self, attribution: &Attribution, peeked: Option<u64>, read: u64) -> u64 {
+        let before = || self.own.iter().filter(|slice| slice.is_seen && slice.time() < read);
+        let compiled = before().rfind(|slice| attribution.is_compiling(slice.stack)).map(Slice::time);
+        let first_step = before()
+            .find(|slice| slice.label.row == RowId::MODEL && Some(slice.time()) > compiled.max(peeked));
+        let loop_start = attribution.loops[self.thread].inputs.iter().map(|input| input.span.start).min();
+        first_step.map(|slice| slice.span.start).or(loop_start).unwrap_or(read).max(peeked.unwrap_or(0))
     }
 
     /// Gives a trainer's only loader the count and the settings of one that feeds it through another thread.

@@ -43,7 +43,8 @@ def same_members(path, open_member):
     """
 
     def positions():
-        return [file.position for file in psutil.Process().open_files() if file.path == os.path.realpath(path)]
+        files = psutil.Process().open_files()
+        return [file.position for file in files if file.path == os.path.realpath(path)]
 
     read = or_error(lambda index: open_member(index).read())
     same_items(content, read, 48)

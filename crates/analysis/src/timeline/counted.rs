@@ -99,6 +99,12 @@ fn are_complete(steps: &[&Step]) -> bool {
             || (reads >= READS_IN_AN_EPOCH * epochs.len() as f64 && unread <= UNREAD * batches))
 }
 
+/// Whether most of one loader's batches had come before its count was first read.
+fn is_found_late(steps: &[&Step]) -> bool {
+    let batches = || steps.iter().map(|step| step.batches).filter(|batches| *batches > 0);
+    batches().next().is_some_and(|first| first > 1 && first as f64 > MOST * sum(batches()) as f64)
+}
+
 /// The index of the first count of an epoch that is more than a look at a batch, and that epoch's batches.
 fn first_read(steps: &[Step]) -> Option<(usize, f64)> {
     let mut totals = BTreeMap::<_, f64>::new();
@@ -149,9 +155,11 @@ impl Timeline {
         }
         steps.sort_by_key(|step| step.span.end);
         self.reach_back(subject.attribution, &mut steps);
+        let last = self.loaders.len().saturating_sub(1);
         for (index, loader) in self.loaders.iter_mut().enumerate() {
-            loader.is_counted =
-                are_complete(&steps.iter().filter(|step| step.loader == index).collect::<Vec<_>>());
+            let own: Vec<_> = steps.iter().filter(|step| step.loader == index).collect();
+            // If one of a row of loaders was nearly missed, others like it may have been missed altogether.
+            loader.is_counted = are_complete(&own) && !((1..last).contains(&index) && is_found_late(&own));
         }
         self.add(steps);
         instances
@@ -175,9 +183,10 @@ impl Timeline {
         let has_all = self.own.iter().any(starts_up)
             && self.in_model(&(since..read)) * later > MOST * earlier * self.in_model(&(read..end));
         let (pace, elapsed) = (ratio((end - read) as f64, later), read.saturating_sub(since) as f64);
-        let (batches, slower) =
-            if has_all { (earlier, FIRST_STEPS) } else { (ratio(elapsed, pace).floor().min(earlier), 1.0) };
-        let start = read - (batches * pace * slower).min(elapsed) as u64;
+        let batches = if has_all { earlier } else { ratio(elapsed, pace).floor().min(earlier) };
+        // Where far more time has passed than they need, the model ran on other batches first.
+        let took = if has_all && elapsed <= FIRST_STEPS * batches * pace { elapsed } else { batches * pace };
+        let start = read - took.min(elapsed) as u64;
         steps[at].batches = batches as u64;
         let starts = steps.iter_mut().filter(|step| is_same(step) && step.call == Call::Start);
         starts.for_each(|step| step.span = start.min(step.span.end)..start.min(step.span.end));

@@ -3,15 +3,12 @@
 //! Clearing it takes positive evidence: a run that covers the training, an ending without an error, and a budget
 //! that leaves no room.
 
-use std::collections::BTreeMap;
-
 use feedscope_attribute::RowId;
-use feedscope_profile::Frame;
 
-use crate::thresholds::{FEW, FULL, MENTIONED, SHORTEST_RUN, STARVED, UNCOVERED};
-use crate::timeline::{Activity, Slice, Timeline};
+use crate::thresholds::{FEW, MENTIONED, SHORTEST_RUN, STARVED, UNCOVERED};
+use crate::timeline::{Slice, Timeline};
 use crate::usage::Slot;
-use crate::{Loader, Place, Site, Subject, Times, budget, common, heaviest, length, ratio};
+use crate::{Loader, Place, Site, Subject, Times, budget, common, length, ratio, suspects};
 
 /// A reason not to say that the loader keeps up. Each figure is a share of the trainer's time.
 #[derive(Debug, Clone, PartialEq)]
@@ -38,7 +35,7 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
     shares[1] += in_graph(subject, timeline, loaders) + unseen_waits(subject, timeline);
     let kinds = [Doubt::InLoop, Doubt::Unexplained, Doubt::Contention];
     let mut room: Vec<_> = shares.into_iter().zip(kinds).map(|(share, kind)| (share, kind(share))).collect();
-    let suspects = suspects(subject, timeline, loaders).filter(|_| times.starved_share() < STARVED);
+    let suspects = suspects::find(subject, timeline, loaders).filter(|_| times.starved_share() < STARVED);
     room.extend(suspects.map(|(share, site)| (share, Doubt::Suspect(share, site))));
     let (lost, all) = (times.starved_share(), room.iter().map(|(share, _)| share).sum::<f64>());
     let largest = room.iter().map(|(share, _)| *share).fold(0.0, f64::max);
@@ -86,52 +83,4 @@ fn unseen_waits(subject: Subject, timeline: &Timeline) -> f64 {
     let waits = budget::own_time(timeline).filter(|(slice, _)| is_unseen(slice));
     let share = ratio(waits.map(|(_, seconds)| seconds).sum(), length(&timeline.run));
     if share >= MENTIONED { share } else { 0.0 }
-}
-
-/// Whether the model waits for something else than its framework: a file, or what the user's code asks for.
-fn model_waits_for_data(subject: Subject, timeline: &Timeline, slice: &Slice) -> bool {
-    match slice.activity {
-        Activity::Io if budget::place_of(subject, timeline, slice) == Place::Model => true,
-        Activity::Io | Activity::Idle => !subject.attribution.is_in_framework(slice.stack),
-        _ => false,
-    }
-}
-
-/// The share of the run at lines that could be making the model's data, and the costliest of them.
-fn suspects(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> Option<(f64, Site)> {
-    let Subject { profile, attribution, .. } = subject;
-    let lines = &attribution.loops[timeline.thread].suspects;
-    // A pause in the loop itself makes no data, unless it polls workers that cannot keep up. A function that the loop
-    // calls before the model may be polling for anything.
-    let may_poll = loaders.iter().any(|Loader { usage, times, .. }| {
-        let running = usage.total(|entry| entry.slot == Slot::Make && entry.activity.is_runnable());
-        times.workers > 0 && running >= FULL * times.workers as f64 * times.run_seconds
-    });
-    let has_model = timeline.own.iter().any(|slice| slice.label.row == RowId::MODEL);
-    let (mut stacks, place) = (BTreeMap::new(), |frame: Frame| (frame.function, frame.line));
-    // Reading a file is mostly kernel time, whose stacks are often inferred. So those count too.
-    for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| !slice.asks()) {
-        let is_known = attribution.gpu_call(slice.stack).is_some() || attribution.handles_data(slice.stack);
-        let own_line = attribution.python_frame(slice.stack).map(|frame| place(profile.frames[frame]));
-        let pauses = slice.activity == Activity::Asleep
-            && (!has_model || own_line.is_none_or(|line| lines.contains(&line)));
-        let is_suspect = match slice.label.row {
-            RowId::START_UP | RowId::SHUTDOWN => false,
-            RowId::MODEL => model_waits_for_data(subject, timeline, slice),
-            _ => may_poll || !pauses,
-        };
-        if is_suspect && !is_known {
-            *stacks.entry((slice.stack, slice.label.row == RowId::MODEL)).or_insert(0.0) += seconds;
-        }
-    }
-    let line_of = |(stack, in_model)| match in_model {
-        true => attribution.users_frame(stack).map(|frame| place(profile.frames[frame])),
-        false => {
-            profile.walk(stack).map(|frame| place(profile.frames[frame])).find(|line| lines.contains(line))
-        }
-    };
-    let times: Vec<_> =
-        stacks.into_iter().filter_map(|(stack, seconds)| Some((line_of(stack)?, seconds))).collect();
-    let share = ratio(times.iter().map(|(_, seconds)| seconds).sum(), length(&timeline.run));
-    heaviest(times).map(|((function, line), _)| (share, Site::new(profile, function, line)))
 }

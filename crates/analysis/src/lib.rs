@@ -26,6 +26,7 @@ mod room;
 mod shifts;
 mod spans;
 mod stalls;
+mod suspects;
 mod thresholds;
 mod timeline;
 mod times;

@@ -80,7 +80,7 @@ impl Timeline {
     }
 
     /// The times at which the model was seen to run, in order.
-    fn signs_of_the_model(&self) -> Vec<u64> {
+    pub(crate) fn signs_of_the_model(&self) -> Vec<u64> {
         let sampled = self
             .own
             .iter()

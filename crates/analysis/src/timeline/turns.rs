@@ -44,7 +44,7 @@ impl Timeline {
                 // From the model's last work until another loader is first started, the job only sets that one up.
                 let is_new = turns.iter().all(|(_, turn)| *turn != self.loaders[step.loader].turn);
                 let is_started = self.loaders[step.loader].epochs.first().is_some_and(|epoch| epoch.started);
-                if is_new && is_started && turn.is_some() {
+                if is_new && is_started && turn.is_some() && !self.goes_on_training(step.loader, since) {
                     let asked = self.steps[..at].iter().rfind(|step| step.call != Call::Part);
                     let asked = asked.map_or(0, |step| step.span.end).max(since);
                     turns.extend(
@@ -56,6 +56,16 @@ impl Timeline {
         }
         self.turns = turns;
         (0..self.loaders.len()).for_each(|turn| self.share_turn(turn));
+    }
+
+    /// Whether weights are updated both in the turn that began at `since` and in the first epoch of `loader`, which
+    /// follows it. A job that makes a loader for each shard of its data is like that.
+    fn goes_on_training(&self, loader: usize, since: u64) -> bool {
+        let first_after = |time| self.updates.get(self.updates.partition_point(|update| update.0 < time));
+        let is_updated =
+            |span: Range<u64>| first_after(span.start).is_some_and(|update| span.contains(&update.0));
+        let first = self.loaders[loader].epochs.first().map_or(0..0, |epoch| epoch.steady.clone());
+        is_updated(since..first.start) && is_updated(first)
     }
 
     /// Says whether the loaders of one `turn` feed the same steps, as with `zip`, or each its own, as tasks do.

@@ -1,5 +1,6 @@
 //! The analysis of profiles that are written out as text.
 
+mod clearing;
 mod diagnosis;
 mod events;
 mod gpu;

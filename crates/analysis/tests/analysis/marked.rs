@@ -1,5 +1,6 @@
 //! A trainer whose timeline is written by hand.
 
+use feedscope_analysis::{Diagnosis, Place};
 use feedscope_profile::keys::{fact, number};
 use feedscope_profile::{MarkKind, MarkedId, ThreadId, Wait};
 use feedscope_written::{Job, NEXT};
@@ -50,4 +51,17 @@ impl Marked {
 #[track_caller]
 pub fn assert_near(found: Option<f64>, real: f64, tolerance: f64) {
     assert!(found.is_some_and(|found| (found - real).abs() <= tolerance), "{found:?} is not {real}");
+}
+
+/// The share of the budget that lies in `place`.
+pub fn spent(diagnosis: &Diagnosis, place: Place) -> Option<f64> {
+    let seconds = |wanted: Option<Place>| -> f64 {
+        diagnosis
+            .budget
+            .iter()
+            .filter(|spent| wanted.is_none_or(|place| spent.place == place))
+            .map(|spent| spent.seconds)
+            .sum()
+    };
+    Some(seconds(Some(place)) / seconds(None))
 }

@@ -1,25 +1,13 @@
-//! Timelines that are written by hand: what the run is, where its seconds go, and what clears a loader.
+//! Timelines that are written by hand: what the run is, and where its seconds go.
 
-use feedscope_analysis::{Diagnosis, Doubt, Evidence, Limit, Place, Topic, WhatIf};
+use feedscope_analysis::{Diagnosis, Evidence, Limit, Place, Topic, WhatIf};
 use feedscope_attribute::Purpose;
 use feedscope_profile::keys::{fact, process};
 use feedscope_profile::{MarkKind, RunId, Wait};
 use feedscope_written::{COMPOSE, FETCH, Job, MS, NEXT, WORKER};
 
 use crate::Diagnose;
-use crate::marked::{BACKWARD, DECODING_OP, FORWARD, GRAPH, Marked, assert_near};
-
-fn spent(diagnosis: &Diagnosis, place: Place) -> Option<f64> {
-    let seconds = |wanted: Option<Place>| -> f64 {
-        diagnosis
-            .budget
-            .iter()
-            .filter(|spent| wanted.is_none_or(|place| spent.place == place))
-            .map(|spent| spent.seconds)
-            .sum()
-    };
-    Some(seconds(Some(place)) / seconds(None))
-}
+use crate::marked::{BACKWARD, DECODING_OP, FORWARD, GRAPH, Marked, assert_near, spent};
 
 #[test]
 fn marks_give_every_batch_of_many_tiny_epochs() {
@@ -183,74 +171,6 @@ fn a_job_without_a_loader_has_a_budget() {
     let diagnosis = job.diagnose();
     assert!(diagnosis.trainers.is_empty() && diagnosis.undecided.is_some());
     assert_near(spent(&diagnosis, Place::Model), 0.75, 0.01);
-}
-
-#[test]
-fn clearing_the_loader_takes_positive_evidence() {
-    let doubts = |play: &dyn Fn(&mut Marked)| {
-        let mut run = Marked::new();
-        play(&mut run);
-        let diagnosis = run.job.diagnose();
-        assert_eq!(diagnosis.clears_the_loader(), diagnosis.trainers[0].doubts.is_empty());
-        diagnosis.trainers[0].doubts.clone()
-    };
-    assert_eq!(doubts(&|run| run.epoch(50, 1, 50, FORWARD)), []);
-    assert_eq!(doubts(&|run| run.epoch(8, 1, 10, FORWARD)), [Doubt::TooShort]);
-    for waiting in [1, 50] {
-        let elsewhere = doubts(&|run| {
-            run.epoch(50, waiting, 50, FORWARD);
-            (0..100).for_each(|_| _ = run.job.run(run.trainer, 50, &FORWARD.replace("+5", "+20")));
-        });
-        assert!(
-            matches!(elsewhere[..], [Doubt::Uncovered(share)] if (share - 2.0 / 3.0).abs() < 0.02),
-            "{elsewhere:?}"
-        );
-    }
-    let failed = doubts(&|run| {
-        run.batches(50, 1, 50, FORWARD);
-        run.call(MarkKind::Failure, 10);
-    });
-    assert_eq!(failed, [Doubt::Failed]);
-    let leading = doubts(&|run| {
-        for _ in 0..50 {
-            run.batches(1, 1, 30, "<module>@train.py+2;look_up@train.py");
-            run.job.run(run.trainer, 30, FORWARD);
-        }
-    });
-    assert!(
-        matches!(&leading[..], [Doubt::Suspect(share, site)] if site.line == 12 && *share > 0.45),
-        "{leading:?}"
-    );
-}
-
-#[test]
-fn workers_that_take_the_steps_cores_keep_their_loader_from_being_cleared() {
-    let mut run = Marked::new();
-    let worker = run.job.process(Some(run.trainer));
-    for _ in 0..50 {
-        run.batches(1, 1, 40, FORWARD);
-        run.job.wait(run.trainer, 19, Wait::Core, FORWARD);
-        run.job.run(worker, 30, FETCH);
-        run.job.wait(worker, 30, Wait::Peer, &format!("{WORKER};get@multiprocessing/queues.py"));
-    }
-    let diagnosis = run.job.diagnose();
-    assert_near(diagnosis.times.contention_share, 19.0 / 60.0, 0.01);
-    assert_eq!((diagnosis.clears_the_loader(), diagnosis.times.limit), (false, Some(Limit::Contention)));
-}
-
-#[test]
-fn a_function_that_sleeps_before_the_model_keeps_the_loader_from_being_cleared() {
-    for (stack, is_cleared) in
-        [("<module>@train.py+4", true), ("<module>@train.py+4;download@train.py+1", false)]
-    {
-        let mut run = Marked::new();
-        for _ in 0..50 {
-            run.call(MarkKind::Batch, 1);
-            run.job.wait(run.trainer, 30, Wait::Sleep, stack);
-            run.job.run(run.trainer, 10, FORWARD);
-        }
-        assert_eq!(run.job.diagnose().clears_the_loader(), is_cleared, "{stack}");
-    }
 }
 
 #[test]
@@ -541,50 +461,6 @@ fn a_job_that_hangs_is_promised_no_gain() {
     let diagnosis = job.diagnose();
     assert_near(diagnosis.times.lost_share, 1.0, 0.01);
     assert!(diagnosis.findings.iter().all(|finding| finding.speedup.is_none()), "{:?}", diagnosis.findings);
-}
-
-#[test]
-fn data_work_inside_the_model_keeps_the_loader_from_being_cleared() {
-    for (inner, share) in [
-        ("forward@train.py+9;__call__@transformers/tokenization_utils_base.py", 0.6),
-        ("forward@train.py+9;resize@PIL/Image.py", 0.6),
-        ("forward@train.py+9;extract_features@torchaudio/models/wav2vec2/model.py", 0.0),
-        ("forward@train.py+9;rnnt_loss@torchaudio/functional/functional.py", 0.0),
-    ] {
-        let mut run = Marked::new();
-        for _ in 0..50 {
-            run.batches(1, 0, 30, &format!("{FORWARD};{inner}"));
-            run.job.run(run.trainer, 20, FORWARD);
-        }
-        let diagnosis = run.job.diagnose();
-        assert_near(diagnosis.times.in_loop_share, share, 0.01);
-        assert_near(spent(&diagnosis, Place::Other), share, 0.01);
-        assert_eq!(diagnosis.clears_the_loader(), share == 0.0, "{inner}");
-    }
-}
-
-#[test]
-fn a_model_that_waits_for_data_keeps_the_loader_from_being_cleared() {
-    let own = format!("{FORWARD};forward@train.py+9");
-    for (wait, stack, is_cleared) in [
-        (Wait::Peer, own.clone(), false),
-        (Wait::Lock, format!("{own};result@concurrent/futures/_base.py;wait@threading.py"), false),
-        (Wait::Io, format!("{own};linear@torch/nn/functional.py"), false),
-        (Wait::Unknown, String::new(), false),
-        (
-            Wait::Lock,
-            format!("{FORWARD};parallel_apply@torch/nn/parallel/parallel_apply.py;join@threading.py"),
-            true,
-        ),
-        (Wait::Sleep, own.clone(), true),
-    ] {
-        let mut run = Marked::new();
-        for _ in 0..50 {
-            run.batches(1, 0, 20, FORWARD);
-            run.job.wait(run.trainer, 30, wait, &stack);
-        }
-        assert_eq!(run.job.diagnose().clears_the_loader(), is_cleared, "{wait:?} in {stack}");
-    }
 }
 
 #[test]

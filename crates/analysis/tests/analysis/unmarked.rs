@@ -1,5 +1,6 @@
 //! Timelines without marks: counts that are found late, and samples without stacks.
 
+use feedscope_analysis::Diagnosis;
 use feedscope_profile::keys::{fact, number};
 use feedscope_profile::{Class, Object, PythonRead, Reading, Wait, WalkEnd};
 use feedscope_written::{Job, MODEL, MS, NEXT};
@@ -95,4 +96,38 @@ fn short_waits_for_the_gil_after_a_step_are_not_input() {
     }
     let found = job.diagnose().times.lost_share.unwrap();
     assert!((found - 0.5).abs() < 0.01, "{found}");
+}
+
+/// Plays `epochs` of 40 batches, each from a new loader. An epoch's count is first read at the batch that is given.
+fn found_at(epochs: &[i64], step: &[(u64, &str)]) -> Diagnosis {
+    let mut job = Job::new();
+    let (thread, class) = (job.process(None), job.profile().classes.push(Class::default()));
+    let [name, size] = [number::BATCHES, number::BATCH_SIZE].map(|key| job.profile().names.push(key.into()));
+    job.run(thread, 1000, IMPORT);
+    for (instance, &first) in (0..).zip(epochs) {
+        let object = job.profile().objects.push(Object { thread, class, instance, ..Object::default() });
+        for value in 1..=40 {
+            let time = job.now(thread) * MS;
+            let numbers = [(name, value), (size, instance.into())].into_iter().filter(|_| value >= first);
+            job.profile().readings.extend(numbers.map(|(name, value)| Reading { time, object, name, value }));
+            step.iter().for_each(|(milliseconds, stack)| _ = job.run(thread, *milliseconds, stack));
+        }
+    }
+    job.diagnose()
+}
+
+#[test]
+fn loaders_that_may_pass_unread_give_the_right_rate_or_none() {
+    const NEVER: i64 = 41;
+    let rate = |epochs: &[i64]| found_at(epochs, &[(10, MODEL)]).times.batches_per_second.map(f64::round);
+    assert_eq!(rate(&[1, 2, 2, 2]), Some(100.0));
+    assert_eq!(rate(&[NEVER, 20, 2, 2]), Some(100.0));
+    assert_eq!(rate(&[1, 30, NEVER, 2]), None);
+}
+
+#[test]
+fn a_call_beside_the_model_may_be_making_its_data() {
+    let model = (10, "<module>@train.py+5;_call_impl@torch/nn/modules/module.py=mine.Net");
+    assert!(found_at(&[1], &[model, model]).clears_the_loader());
+    assert!(!found_at(&[1], &[(10, "<module>@train.py+5;mix@train.py+2"), model]).clears_the_loader());
 }

@@ -74,7 +74,7 @@ impl Lines<'_> {
         let known = self.seen.takes_batches || chosen.iter().any(|candidate| candidate.sign >= Sign::Rule);
         let is_suspect = |id: LineId| match models.is_empty() {
             true => !known && loops.contains(&self.call(id)),
-            false => leads(id),
+            false => leads(id) || (!self.seen.marked && self.may_be_argument(id, &models)),
         };
         let suspects = self.times.keys().copied().filter(|id| !inputs.contains(id) && is_suspect(*id));
         let place = |id: LineId| (self.tree.line(id).function, self.tree.line(id).number);
@@ -103,6 +103,14 @@ impl Lines<'_> {
 
     fn is_under(&self, id: Option<LineId>, outer: Option<LineId>) -> bool {
         outer.is_none() || id.is_some_and(|id| self.tree.outwards(id).any(|line| Some(line) == outer))
+    }
+
+    /// Whether `id` is in a function of the user's that a line calls beside the model. Only marks tell which is first.
+    fn may_be_argument(&self, id: LineId, models: &BTreeMap<Call, ModelLines>) -> bool {
+        let caller = self.tree.line(id).caller;
+        self.is_users(id)
+            && !models.contains_key(&self.call(id))
+            && caller.is_some_and(|caller| self.is_users(caller) && self.runs_model(caller))
     }
 
     /// The calls that a line makes before it runs the model, as in `model(draw())`. Those are where the thread is

@@ -1,0 +1,96 @@
+//! Finds the lines that could be making the model's data, although no rule, mark or sign says that they do.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use feedscope_attribute::RowId;
+use feedscope_profile::{FrameId, FunctionId};
+
+use crate::thresholds::{FULL, MOST};
+use crate::timeline::{Activity, Call, Evidence, Slice, Timeline};
+use crate::usage::Slot;
+use crate::{Loader, Place, Site, Subject, budget, heaviest, length, ratio};
+
+type Line = (FunctionId, u32);
+
+/// The share of the run at such lines, and the costliest of them.
+pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> Option<(f64, Site)> {
+    let Subject { profile, attribution, .. } = subject;
+    let line = |frame| line_of(subject, frame);
+    let (leading, early) = (&attribution.loops[timeline.thread].suspects, early_lines(subject, timeline));
+    // A pause in the loop itself makes no data, unless it polls workers that cannot keep up. A function that the loop
+    // calls before the model may be polling for anything.
+    let may_poll = loaders.iter().any(|Loader { usage, times, .. }| {
+        let running = usage.total(|entry| entry.slot == Slot::Make && entry.activity.is_runnable());
+        times.workers > 0 && running >= FULL * times.workers as f64 * times.run_seconds
+    });
+    let has_model = timeline.own.iter().any(|slice| slice.label.row == RowId::MODEL);
+    let mut leading_lines = BTreeMap::new();
+    // Reading a file is mostly kernel time, whose stacks are often inferred. So those count too.
+    let times =
+        budget::own_time(timeline).filter(|(slice, _)| !slice.asks()).filter_map(|(slice, seconds)| {
+            let (stack, sleeps) = (slice.stack, slice.activity == Activity::Asleep && !may_poll);
+            let innermost = attribution.users_frame(stack).map(line);
+            let in_the_loop_itself =
+                attribution.python_frame(stack).is_none_or(|frame| leading.contains(&line(frame)));
+            let suspect = match slice.label.row {
+                _ if attribution.gpu_call(stack).is_some() || attribution.handles_data(stack) => None,
+                RowId::START_UP | RowId::SHUTDOWN => None,
+                RowId::MODEL => innermost.filter(|_| model_waits_for_data(subject, timeline, slice)),
+                _ if sleeps && (!has_model || in_the_loop_itself) => None,
+                _ => {
+                    let find = || profile.walk(stack).map(line).find(|line| leading.contains(line));
+                    let is_early =
+                        |line: &Line| early.contains(line) && !sleeps && attribution.chore(stack).is_none();
+                    leading_lines.entry(stack).or_insert_with(find).or(innermost.filter(is_early))
+                }
+            };
+            Some((suspect?, seconds))
+        });
+    let times: Vec<_> = times.collect();
+    let share = ratio(times.iter().map(|(_, seconds)| seconds).sum(), length(&timeline.run));
+    heaviest(times).map(|((function, line), _)| (share, Site::new(profile, function, line)))
+}
+
+fn line_of(subject: Subject, frame: FrameId) -> Line {
+    (subject.profile.frames[frame].function, subject.profile.frames[frame].line)
+}
+
+/// Whether the model waits for something else than its framework: a file, or what the user's code asks for.
+fn model_waits_for_data(subject: Subject, timeline: &Timeline, slice: &Slice) -> bool {
+    match slice.activity {
+        Activity::Io if budget::place_of(subject, timeline, slice) == Place::Model => true,
+        Activity::Io | Activity::Idle => !subject.attribution.is_in_framework(slice.stack),
+        _ => false,
+    }
+}
+
+/// The user's lines that mostly run while the model has yet to begin, wherever they stand in the source.
+fn early_lines(subject: Subject, timeline: &Timeline) -> BTreeSet<Line> {
+    let (before, mut balance) = (before_the_model(timeline), BTreeMap::<Line, f64>::new());
+    for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| slice.is_seen) {
+        let next = before.get(before.partition_point(|span| span.end < slice.time()));
+        let is_early = next.is_some_and(|span| span.start < slice.time());
+        if let Some(frame) = subject.attribution.users_frame(slice.stack) {
+            *balance.entry(line_of(subject, frame)).or_default() +=
+                seconds * (f64::from(u8::from(is_early)) - MOST);
+        }
+    }
+    balance.into_iter().filter(|(_, balance)| *balance > 0.0).map(|(line, _)| line).collect()
+}
+
+/// The times between epochs, and from a marked batch's arrival to the model's work on it, in order.
+fn before_the_model(timeline: &Timeline) -> Vec<Range<u64>> {
+    let signs = timeline.signs_of_the_model();
+    let steps = || timeline.steps.iter().filter(|step| step.call != Call::Part);
+    let gaps = steps().zip(steps().skip(1)).filter_map(|(step, next)| {
+        let gap = step.span.end..next.span.start;
+        if step.call != Call::Batch || next.call == Call::Start {
+            return Some(gap);
+        }
+        let is_exact = timeline.loaders[step.loader].evidence == Evidence::Marked && step.batches <= 1;
+        let begun = signs.get(signs.partition_point(|time| *time <= gap.start))?;
+        (is_exact && *begun <= gap.end).then_some(gap.start..*begun)
+    });
+    gaps.filter(|gap| !gap.is_empty()).collect()
+}

@@ -25,6 +25,7 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
         times.workers > 0 && running >= FULL * times.workers as f64 * times.run_seconds
     });
     let has_model = timeline.own.iter().any(|slice| slice.label.row == RowId::MODEL);
+    let has_framework = timeline.own.iter().any(|slice| attribution.is_in_framework(slice.stack));
     let mut leading_lines = BTreeMap::new();
     // Reading a file is mostly kernel time, whose stacks are often inferred. So those count too.
     let times =
@@ -36,6 +37,9 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
             let suspect = match slice.label.row {
                 _ if attribution.gpu_call(stack).is_some() || attribution.handles_data(stack) => None,
                 RowId::START_UP | RowId::SHUTDOWN => None,
+                RowId::MODEL if has_framework && attribution.is_on_arrays(stack) => {
+                    innermost.filter(|_| slice.activity.is_runnable())
+                }
                 RowId::MODEL => innermost.filter(|_| model_waits_for_data(subject, timeline, slice)),
                 _ if sleeps && (!has_model || in_the_loop_itself) => None,
                 _ => {

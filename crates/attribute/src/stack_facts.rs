@@ -72,6 +72,11 @@ impl Attribution {
         self.contexts[stack].in_framework
     }
 
+    /// Whether `stack` ends in NumPy or the like, and no framework has called that.
+    pub fn is_on_arrays(&self, stack: StackId) -> bool {
+        self.contexts[stack].on_arrays
+    }
+
     /// Whether `stack` decodes or transforms data, with a row for that or without.
     pub fn handles_data(&self, stack: StackId) -> bool {
         self.contexts[stack].handles_data

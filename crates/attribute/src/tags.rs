@@ -24,6 +24,7 @@ pub(crate) struct Tag {
     pub exemption: Option<Exemption>,
     pub task: bool,
     pub data: bool,
+    pub arrays: bool,
     pub getter: bool,
     pub shrinks: bool,
     pub reader: Option<RuleIndex>,
@@ -50,7 +51,7 @@ impl Tag {
         let strongest = |slot: &mut Option<RuleIndex>| *slot = Some(slot.map_or(index, |old| old.min(index)));
         match rule.kind {
             Kind::Shape(shape) => {
-                if shape != Shape::Model {
+                if shape != Shape::Model || rule.compiled {
                     strongest(&mut self.inside);
                 }
                 if !rule.in_pipeline {
@@ -71,6 +72,7 @@ impl Tag {
             Kind::Exemption(exemption) => self.exemption = self.exemption.or(Some(exemption)),
             Kind::Task => self.task = true,
             Kind::Data => self.data = true,
+            Kind::Arrays => self.arrays = true,
             Kind::Getter => self.getter = true,
             Kind::Shrink => self.shrinks = true,
             Kind::Reader => strongest(&mut self.reader),

@@ -177,3 +177,22 @@ fn setting_up_the_next_shard_of_a_training_is_part_of_the_run() {
     assert_near(Some(run.job.diagnose().times.run_seconds), 1.99, 0.01);
     assert_near(suspected(&run), 0.5, 0.01);
 }
+
+#[test]
+fn numpy_inside_a_frameworks_model_may_be_making_data() {
+    let play = |model: &str, inner: &str| {
+        let mut run = Marked::new();
+        for _ in 0..50 {
+            run.batches(1, 0, 20, &format!("{model};{inner};sort@numpy/_core/fromnumeric.py"));
+            run.job.run(run.trainer, 20, model);
+        }
+        suspected(&run)
+    };
+    assert_near(play(FORWARD, "mix@train.py+2"), 0.5, 0.01);
+    // These models are made of NumPy.
+    assert_eq!(play("<module>@train.py+5;train_step@train.py+1", "mix@train.py+2"), None);
+    assert_eq!(
+        play("<module>@train.py+5;partial_fit@site-packages/sklearn/sgd.py", "dot@numpy/core.py"),
+        None
+    );
+}

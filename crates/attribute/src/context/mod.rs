@@ -52,6 +52,8 @@ pub(crate) struct Context {
     pub handles_data: bool,
     /// It is in the model's framework, and no code of the user's lies further in.
     pub in_framework: bool,
+    /// It computes with NumPy or the like, which the user's code has called.
+    pub on_arrays: bool,
     /// It is in the loop of an executor's or a pool's worker.
     pub in_task: bool,
     /// It is in the user's function with which workers that no rule knows begin.
@@ -131,6 +133,7 @@ pub(crate) fn of_stacks(
                 && context.row != RowId::START_UP
                 && shape != Some(Shape::Model);
         context.in_framework = !users && (context.in_framework || shape == Some(Shape::Model));
+        context.on_arrays = !users && !context.in_framework && (context.on_arrays || tag.arrays);
         context.cause = tag.cause;
         context.purpose = tag.purpose.or(context.purpose);
         context.in_graph |= tag.graph;

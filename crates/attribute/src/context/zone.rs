@@ -83,6 +83,10 @@ impl Entry<'_> {
         let step = if rule.whole { Whole } else { Step };
         let is_object = matches!(shape, Shape::Wrapper | Shape::Container | Shape::Transform);
         match (shape, self.context.zone) {
+            (Shape::Model, Constructor) if rule.compiled => {
+                self.start(RowId::MODEL, Outside);
+                self.context.compiling = false;
+            }
             (Shape::Helper, _) | (_, Constructor) => {}
             (Shape::StartUp, _) => self.start(RowId::START_UP, Outside),
             (Shape::Compile, Outside) => {
@@ -106,7 +110,8 @@ impl Entry<'_> {
             (Shape::Op, _) => {}
             // Importing the model's modules does not run it.
             (Shape::Model, _) if self.context.row == RowId::START_UP && rule.frame.function.is_empty() => {}
-            (Shape::Model, _) => self.start(RowId::MODEL, Outside),
+            (Shape::Model, Outside) => self.start(RowId::MODEL, Outside),
+            (Shape::Model, _) => {}
             (_, Outside) if is_object && names::is_constructor(self.function) => {
                 self.start(RowId::START_UP, Constructor);
             }

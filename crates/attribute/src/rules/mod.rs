@@ -108,6 +108,8 @@ pub(crate) enum Kind {
     Task,
     /// A library's code for decoding or transforming data.
     Data,
+    /// A library that computes on arrays, and is no model's framework.
+    Arrays,
     /// A function whose name says that it gets a batch.
     Getter,
     /// Files that are not the user's.
@@ -156,6 +158,7 @@ const KINDS: &[(&str, Kind)] = &[
     ("launcher", Kind::Exemption(Exemption::Launcher)),
     ("task", Kind::Task),
     ("data", Kind::Data),
+    ("arrays", Kind::Arrays),
     ("getter", Kind::Getter),
     ("library", Kind::Library),
     ("shrink", Kind::Shrink),
@@ -213,6 +216,8 @@ pub(crate) struct Rule {
     pub in_pipeline: bool,
     /// A transform keeps the stages inside it.
     pub whole: bool,
+    /// The model runs here, although a compiler's frame has called it.
+    pub compiled: bool,
     /// A pool serves only the thread that created it.
     pub owned: bool,
     /// A fetch draws its items from an iterator, which may be any generator or function.

@@ -15,8 +15,8 @@ use crate::Phase;
 const MAX_BYTES: usize = 1 << 20;
 const MAX_RULES: usize = 2000;
 const TESTS: [&str; 6] = ["class", "function", "file", "symbol", "library", "first_lines"];
-const SETTINGS: [&str; 9] =
-    ["caller", "name", "in_pipeline", "whole", "owned", "streams", "setting", "stages", "thread"];
+const SETTINGS: [&str; 10] =
+    ["caller", "name", "in_pipeline", "whole", "compiled", "owned", "streams", "setting", "stages", "thread"];
 
 /// A fault in a rules file.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -138,6 +138,7 @@ fn rule<'a>(
         name: None,
         in_pipeline: false,
         whole: false,
+        compiled: false,
         owned: false,
         streams: false,
         setting: None,
@@ -159,6 +160,7 @@ fn rule<'a>(
             "name" if takes_name => rule.name = Some(text(value)?.to_owned()),
             "in_pipeline" if matches!(kind, Kind::Shape(_)) => rule.in_pipeline = flag(value)?,
             "whole" if kind == Kind::Shape(Shape::Transform) => rule.whole = flag(value)?,
+            "compiled" if kind == Kind::Shape(Shape::Model) => rule.compiled = flag(value)?,
             "owned" if kind == Kind::Pool => rule.owned = flag(value)?,
             "streams" if kind == Kind::Shape(Shape::Fetch) => rule.streams = flag(value)?,
             "setting" if asks || kind == Kind::Pool => rule.setting = Some(text(value)?.to_owned()),

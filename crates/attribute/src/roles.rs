@@ -60,6 +60,7 @@ pub(crate) struct Seen {
     pub trains: bool,
     /// It runs the code of a device's threads.
     pub in_device: bool,
+    /// It runs Python, and not only in a device's callbacks.
     pub runs_python: bool,
     /// It runs what is submitted to an executor or a process pool.
     pub runs_tasks: bool,
@@ -96,7 +97,7 @@ pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> 
         seen.takes_batches |= context.phase == Phase::Batch;
         seen.runs_model |= context.row == RowId::MODEL;
         seen.in_device |= context.in_device;
-        seen.runs_python |= context.python.is_some();
+        seen.runs_python |= context.python.is_some() && !context.called_back;
         seen.runs_tasks |= context.in_task;
         seen.trains |= context.row == RowId::MODEL && context.purpose == Some(Purpose::Training);
         seen.hands_over |= context.waiting == Some(Waiting::HandOver) && context.phase == Phase::None;

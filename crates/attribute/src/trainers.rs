@@ -122,9 +122,8 @@ impl Threads<'_> {
             (Some(Duty::Worker), _) => Role::Worker,
             (Some(Duty::Feeder), _) => Role::Feeder,
             (Some(Duty::PinMemory), _) => Role::PinMemory,
-            _ if is_native && (seen.in_device || tags.is_device(&self.profile.threads[id].name)) => {
-                Role::Device
-            }
+            _ if is_native && seen.in_device => Role::Device,
+            _ if !is_main(self.profile, id) && tags.is_device(&self.profile.threads[id].name) => Role::Device,
             (_, Some(pool)) if is_native => Role::Pool(tags.rule(pool).name.clone().unwrap_or_default()),
             _ if seen.makes_batches && !seen.takes_batches => Role::Worker,
             _ => Role::Other,

@@ -4,6 +4,8 @@ from clocks import StepClock, WaitClock, train_beside_workers
 from kit import crunch, dispatch
 
 # isort: split
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax_models import WIDTH, Model
 from torch.utils.data import DataLoader
@@ -52,6 +54,25 @@ def overlap(how):
         if clock.done:
             break
     running.block_until_ready()
+    clock.tell(batches=number + 1, workers=0, costly="solve")
+
+
+def wide_step():
+    """The step never lacks a batch, but it could use every core, and the loop takes one to make its batches."""
+
+    @jax.jit
+    def update(weights, batch):
+        return weights - 1e-3 * jax.grad(lambda weights: jnp.tanh(batch @ weights).sum())(weights)
+
+    weights, blank = jnp.ones((1024, 1024)), np.ones((512, 1024), np.float32)
+    clock = StepClock(lambda: update(weights, blank).block_until_ready())
+    fields = Fields(1_000_000, clock.step_seconds * 1000 * 2)
+    for number, _ in enumerate(DataLoader(fields, 1, collate_fn=np.stack)):
+        weights.block_until_ready()
+        clock.finished(number)
+        weights = update(weights, blank)
+        if clock.done:
+            break
     clock.tell(batches=number + 1, workers=0, costly="solve")
 
 

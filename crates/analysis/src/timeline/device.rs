@@ -1,6 +1,6 @@
 //! Steps that are handed to other threads, as JAX and TensorFlow hand them on a CPU.
 //!
-//! Input then costs the time in which those threads do not work: they have no batch, or workers have their cores.
+//! Input then costs the time in which those threads do not work: they have no batch, or the making of batches has their cores.
 
 use feedscope_attribute::{Attribution, RowId, TimeKind};
 
@@ -16,6 +16,11 @@ fn take(credit: &mut f64, most: f64) -> f64 {
     let taken = credit.min(most);
     *credit -= taken;
     taken
+}
+
+/// The seconds of `slices` that were spent on a CPU.
+fn running<'a>(slices: impl Iterator<Item = &'a Slice>) -> f64 {
+    slices.filter(|slice| slice.activity == Activity::Running).map(|slice| length(&slice.span)).sum()
 }
 
 impl Timeline {
@@ -44,17 +49,24 @@ impl Timeline {
         let (any, each) = super::at_work(works.iter().copied());
         let part = ratio(any, each);
         works.sort_by_key(|slice| slice.time());
-        // Workers cannot have kept it from a core for longer than they ran.
         let makers = || self.others.iter().filter(|slice| is_making(attribution, slice));
-        let running = makers().filter(|slice| slice.activity == Activity::Running);
-        let making: f64 = running.map(|slice| length(&slice.span)).sum();
         let runnable = makers().filter(|slice| slice.activity.is_runnable());
         let [runnable, at_work] = [runnable.collect::<Vec<_>>(), makers().collect()].map(|mut slices| {
             slices.sort_by_key(|slice| slice.time());
             slices.iter().map(|slice| (slice.time(), length(&slice.span))).collect::<Vec<_>>()
         });
         let queued = |slice: &Slice| if slice.activity == Activity::Core { length(&slice.span) } else { 0.0 };
-        let blamed = ratio(making, works.iter().map(|slice| queued(slice)).sum()).min(1.0);
+        let cores = Cpus::new(profile, &(self.thread, 0..0), &[], &[]).usable();
+        let all_queued: f64 = works.iter().map(|slice| queued(slice)).sum();
+        let ran = each - all_queued;
+        // Threads that are woken for nothing queue as well. So the trainer's own making of batches is blamed only as far
+        // as the device is short of cores.
+        let own = running(self.own.iter().filter(|slice| slice.input > Some(MOST)));
+        let own = own.min(all_queued * ratio(all_queued, ran));
+        // With more threads than cores, they would queue behind each other anyway.
+        let avoidable = each - ratio(ran, part * cores.unwrap_or(f64::INFINITY));
+        // Nothing can have kept them from a core for longer than it ran.
+        let blamed = ratio((running(makers()) + own).min(avoidable), all_queued).clamp(0.0, 1.0);
         let held: Vec<_> = works.iter().map(|slice| (slice.time(), part * blamed * queued(slice))).collect();
         self.device = works
             .iter()
@@ -67,7 +79,6 @@ impl Timeline {
             worked += during(&self.device, &step.span);
             step.lost = step.waited - take(&mut worked, step.waited);
         }
-        let cores = Cpus::new(profile, &(self.thread, 0..0), &[], &[]).usable();
         let (mut made, spare_cores) = (0.0, cores.map_or(0.0, |cores| (cores - 1.0).max(0.0)));
         worked = 0.0;
         let waits = |slice: &Slice| match slice.activity {

@@ -329,6 +329,23 @@ fn getting_a_batch_costs_nothing_while_the_device_has_work() {
 }
 
 #[test]
+fn a_core_that_the_trainer_takes_from_its_device_to_make_batches_is_lost() {
+    let mut run = Marked::new();
+    run.job.fact(fact::CPUS, "2");
+    let (trainer, making) = (run.trainer, format!("{NEXT};{COMPOSE};blur@mine.py"));
+    let (devices, kernel) = ([(); 2].map(|()| run.job.thread(trainer)), "dot!libjax_common.so");
+    for _ in 0..100 {
+        run.job.mark(trainer, run.loader, MarkKind::Batch, |job| _ = job.run(trainer, 20, &making));
+        for device in devices {
+            run.job.wait(device, 10, Wait::Core, kernel);
+            // A device stays one when it calls Python, as for `jax.debug.print`.
+            run.job.run(device, 10, &format!("{kernel};debug_callback_impl@jax/_src/debugging.py"));
+        }
+    }
+    assert_near(run.job.diagnose().times.lost_share, 0.5, 0.01);
+}
+
+#[test]
 fn a_graph_that_gets_its_own_batches_loses_the_time_in_which_only_workers_work() {
     let mut job = Job::new();
     let trainer = job.process(None);

@@ -72,6 +72,8 @@ pub(crate) struct Context {
     pub in_graph: bool,
     /// It is in the code that a device's threads run.
     pub in_device: bool,
+    /// A device's thread has called back into Python, as for `jax.debug.print`.
+    pub called_back: bool,
     /// The known cause of slowness that this very frame is.
     pub cause: Option<RuleIndex>,
 }
@@ -138,6 +140,7 @@ pub(crate) fn of_stacks(
         context.purpose = tag.purpose.or(context.purpose);
         context.in_graph |= tag.graph;
         context.in_device |= tag.device;
+        context.called_back |= context.in_device && context.python.is_none() && language == FrameKind::Python;
         if language == FrameKind::Python && shape != Some(Shape::Helper) {
             context.python = Some(node.frame);
         }

@@ -309,6 +309,21 @@ fn a_call_on_the_models_own_line_is_input_only_if_it_comes_first() {
 }
 
 #[test]
+fn a_getter_is_found_by_its_time_at_all_its_call_sites() {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    // Samples of a quick loop can show a line's calls in the wrong order, as they do here.
+    let (alone, beside) =
+        ("<module>@train.py+4;sketch@train.py+40", "<module>@train.py+5;sketch@train.py+40");
+    for _ in 0..100 {
+        for (stack, time) in [(alone, 5), (FORWARD, 30), (beside, 35), (BACKWARD, 30)] {
+            job.run(trainer, time, stack);
+        }
+    }
+    assert_near(job.diagnose().times.lost_share, 0.4, 0.01);
+}
+
+#[test]
 fn getting_a_batch_costs_nothing_while_the_device_has_work() {
     for (stepping, lost) in [(20, 0.75), (80, 0.0)] {
         let mut run = Marked::new();

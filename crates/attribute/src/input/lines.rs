@@ -161,9 +161,23 @@ impl Lines<'_> {
             _ if has(time.data, DATA_SIGN) && repeats && placed => Sign::Data,
             _ if has(time.blocked, WAITING_SIGN) && repeats && placed => Sign::Blocks,
             _ if has(time.receiving + time.blocked, WAITING_SIGN) => Sign::FirstWait,
-            _ if leads && repeats && time.total - time.asleep >= LEADING * around => Sign::Leads,
+            _ if leads && repeats && self.with_other_call_sites(id) >= LEADING * around => Sign::Leads,
             _ => return None,
         })
+    }
+
+    /// The time awake under `id`, or that of the user's function which takes most of it, wherever that is called.
+    fn with_other_call_sites(&self, id: LineId) -> f64 {
+        let awake = |time: &LineTime| time.total - time.asleep;
+        let mut functions = BTreeMap::<FunctionId, (f64, f64)>::new();
+        for (&line, time) in self.times.iter().filter(|(line, _)| self.is_users(**line)) {
+            let (caller, function) = self.call(line);
+            let (here, anywhere) = functions.entry(function).or_default();
+            *here += if caller == Some(id) { awake(time) } else { 0.0 };
+            *anywhere += awake(time);
+        }
+        let called = functions.into_values().find(|(here, _)| *here >= MOST * self.times[&id].total);
+        awake(&self.times[&id]).max(called.map_or(0.0, |(_, anywhere)| anywhere))
     }
 
     /// The lines that show a sign and take turns with a step. What lies under one belongs to it, unless it ranks higher.

@@ -66,6 +66,8 @@ pub(crate) struct Seen {
     pub runs_tasks: bool,
     /// It passes things to another thread, and not only as a part of asking a loader.
     pub hands_over: bool,
+    /// It was blocked in doing so, as on a full queue.
+    pub awaits_room: bool,
     /// It has a row by some rule.
     pub has_row: bool,
     /// Nanoseconds in which it decoded or transformed data.
@@ -113,6 +115,8 @@ pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> 
         seen.running += part(event == EventKind::Cpu);
         let blocked = matches!(event, EventKind::Wait(Wait::Lock | Wait::Peer | Wait::Unknown));
         seen.awaits += part(blocked && context.phase == Phase::Batch);
+        seen.awaits_room |=
+            blocked && context.waiting == Some(Waiting::HandOver) && context.phase == Phase::None;
         seen.awaits_model += part(blocked && context.row == RowId::MODEL);
         seen.paused += part(context.waiting.is_some());
         if context.waiting.is_none() && !matches!(event, EventKind::Wait(Wait::Unknown | Wait::Lock)) {

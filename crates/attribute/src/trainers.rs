@@ -285,7 +285,8 @@ impl Threads<'_> {
         let feeds = (seen.data > WORKER_DATA * seen.running && Some(seen.last_data) >= born)
             || seen.takes_batches
             || (seen.hands_over && seen.running > 0.0);
-        let is_wanted = trainer.is_some_and(|trainer| self.wants_batches(trainer))
+        // A trainer that keeps a producer waiting for room may never be seen to ask.
+        let is_wanted = trainer.is_some_and(|trainer| self.wants_batches(trainer) || seen.awaits_room)
             || (elsewhere && seen.has_row && !seen.runs_model);
         feeds && is_wanted
     }

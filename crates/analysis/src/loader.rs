@@ -217,11 +217,12 @@ fn contention(usage: &Usage) -> f64 {
     let runs = |entry: &Entry| {
         matches!(entry.slot, Slot::Make | Slot::Help | Slot::Relay) && entry.activity == Activity::Running
     };
-    // Threads of one step wait side by side.
+    // A step's threads keep in step, so all are held up while any is. Their waits overlap by chance.
     let in_step = |entry: &Entry| matches!(entry.slot, Slot::Step | Slot::Beside);
     let threads = usage.total(|entry| held(entry) || (in_step(entry) && entry.activity == Activity::Running));
-    let part = ratio(usage.total(|entry| entry.slot == Slot::Step), threads).min(1.0);
-    (part * usage.total(held)).min(usage.total(runs))
+    let step = usage.total(|entry| entry.slot == Slot::Step).min(threads);
+    let none_held = (1.0 - ratio(usage.total(held), threads)).max(0.0).powf(ratio(threads, step));
+    (step * (1.0 - none_held)).min(usage.total(runs))
 }
 
 /// The loader's workers, how many of them had data, and how many threads each has.

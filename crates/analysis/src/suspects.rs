@@ -74,7 +74,7 @@ fn early_lines(subject: Subject, timeline: &Timeline) -> BTreeSet<Line> {
     let (before, mut balance) = (before_the_model(timeline), BTreeMap::<Line, f64>::new());
     for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| slice.is_seen) {
         let next = before.get(before.partition_point(|span| span.end < slice.time()));
-        let is_early = next.is_some_and(|span| span.start < slice.time());
+        let is_early = slice.label.row != RowId::MODEL && next.is_some_and(|span| span.start < slice.time());
         if let Some(frame) = subject.attribution.users_frame(slice.stack) {
             *balance.entry(line_of(subject, frame)).or_default() +=
                 seconds * (f64::from(u8::from(is_early)) - MOST);

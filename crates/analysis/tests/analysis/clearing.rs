@@ -8,6 +8,7 @@ use feedscope_written::{FETCH, WORKER};
 use crate::Diagnose;
 use crate::marked::{FORWARD, Marked, assert_near, spent};
 
+const POOL: &str = "gomp_thread_start!libgomp.so.1;sgemm!libtorch_cpu.so";
 /// A function of the user's that no rule knows, called from a line below the model's.
 const UNKNOWN: &str = "<module>@train.py+8;mix@train.py+2";
 
@@ -138,12 +139,14 @@ fn marks_tell_work_before_the_model_from_work_after_it() {
         let mut run = Marked::new();
         for _ in 0..50 {
             run.batches(1, 0, 20, stacks[0]);
-            run.job.run(run.trainer, 20, stacks[1]);
+            run.job.run(run.trainer, 30, stacks[1]);
         }
         suspected(&run)
     };
-    assert_near(play([UNKNOWN, FORWARD]), 0.5, 0.01);
+    assert_near(play([UNKNOWN, FORWARD]), 0.4, 0.01);
     assert_eq!(play([FORWARD, UNKNOWN]), None);
+    // A line that mostly runs the model is the model's, whatever else it does.
+    assert_eq!(play(["<module>@train.py+5", FORWARD]), None);
 }
 
 #[test]
@@ -195,4 +198,21 @@ fn numpy_inside_a_frameworks_model_may_be_making_data() {
         play("<module>@train.py+5;partial_fit@site-packages/sklearn/sgd.py", "dot@numpy/core.py"),
         None
     );
+}
+
+#[test]
+fn a_step_is_held_up_while_any_of_its_threads_waits_for_a_core() {
+    let mut run = Marked::new();
+    let (pool, worker) = (run.job.thread(run.trainer), run.job.process(Some(run.trainer)));
+    for _ in 0..50 {
+        run.batches(1, 0, 46, FORWARD);
+        run.job.wait(run.trainer, 4, Wait::Core, FORWARD);
+        run.job.wait(pool, 4, Wait::Core, POOL);
+        run.job.run(pool, 46, POOL);
+        run.job.run(worker, 10, FETCH);
+        run.job.wait(worker, 40, Wait::Peer, &format!("{WORKER};get@multiprocessing/queues.py"));
+    }
+    let diagnosis = run.job.diagnose();
+    assert_near(diagnosis.times.contention_share, 1.0 - 0.92 * 0.92, 0.01);
+    assert!(!diagnosis.clears_the_loader());
 }

@@ -116,7 +116,11 @@ impl Timeline {
                 Phase::Stopping => Call::End,
                 _ => Call::Part,
             };
-            let (span, waited) = (slice.span.clone(), slice.input.unwrap_or(0.0) * length(&slice.span));
+            let (mut span, waited) = (slice.span.clone(), slice.input.unwrap_or(0.0) * length(&slice.span));
+            // A poller's look at the loader's final stop reaches back over batches that marks have timed.
+            if is_marked && call == Call::End && span.contains(&last_mark) {
+                span.start = last_mark;
+            }
             Step {
                 loader: slice.loader,
                 epoch: Step::SAMPLED,

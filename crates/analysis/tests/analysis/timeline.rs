@@ -124,6 +124,21 @@ fn waits_that_a_poller_sees_now_and_then_add_nothing_to_the_marks() {
 }
 
 #[test]
+fn a_look_at_the_loaders_last_stop_adds_nothing_to_the_run() {
+    let mut run = Marked::new();
+    run.epoch(50, 10, 10, FORWARD);
+    run.job.wait(
+        run.trainer,
+        20,
+        Wait::Peer,
+        "<module>@train.py+9;_shutdown_workers@torch/utils/data/dataloader.py",
+    );
+    let look = run.job.profile().samples.last_mut().unwrap();
+    (look.time, look.weight) = (look.time - 80 * MS, 100 * MS);
+    assert_near(run.job.diagnose().times.lost_share, 0.5, 0.001);
+}
+
+#[test]
 fn a_long_wait_for_a_core_is_not_input_for_the_sake_of_one_sample() {
     let mut run = Marked::new();
     for batch in 0..100 {

@@ -26,32 +26,28 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
     });
     let has_model = timeline.own.iter().any(|slice| slice.label.row == RowId::MODEL);
     let has_framework = timeline.own.iter().any(|slice| attribution.is_in_framework(slice.stack));
-    let mut leading_lines = BTreeMap::new();
+    let (mut leading_lines, mut times) = (BTreeMap::new(), Vec::new());
     // Reading a file is mostly kernel time, whose stacks are often inferred. So those count too.
-    let times =
-        budget::own_time(timeline).filter(|(slice, _)| !slice.asks()).filter_map(|(slice, seconds)| {
-            let (stack, sleeps) = (slice.stack, slice.activity == Activity::Asleep && !may_poll);
-            let innermost = attribution.users_frame(stack).map(line);
-            let in_the_loop_itself =
-                attribution.python_frame(stack).is_none_or(|frame| leading.contains(&line(frame)));
-            let suspect = match slice.label.row {
-                _ if attribution.gpu_call(stack).is_some() || attribution.handles_data(stack) => None,
-                RowId::START_UP | RowId::SHUTDOWN => None,
-                RowId::MODEL if has_framework && attribution.is_on_arrays(stack) => {
-                    innermost.filter(|_| slice.activity.is_runnable())
-                }
-                RowId::MODEL => innermost.filter(|_| model_waits_for_data(subject, timeline, slice)),
-                _ if sleeps && (!has_model || in_the_loop_itself) => None,
-                _ => {
-                    let find = || profile.walk(stack).map(line).find(|line| leading.contains(line));
-                    let is_early =
-                        |line: &Line| early.contains(line) && !sleeps && attribution.chore(stack).is_none();
-                    leading_lines.entry(stack).or_insert_with(find).or(innermost.filter(is_early))
-                }
-            };
-            Some((suspect?, seconds))
-        });
-    let times: Vec<_> = times.collect();
+    for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| !slice.asks()) {
+        let (stack, sleeps) = (slice.stack, slice.activity == Activity::Asleep && !may_poll);
+        let in_the_loop_itself =
+            attribution.python_frame(stack).is_none_or(|frame| leading.contains(&line(frame)));
+        let innermost =
+            attribution.users_frame(stack).map(line).filter(|_| attribution.chore(stack).is_none());
+        let by_its_work = innermost.filter(|_| has_framework && looks_like_loading(subject, timeline, slice));
+        let suspect = match slice.label.row {
+            _ if attribution.gpu_call(stack).is_some() || attribution.handles_data(stack) => None,
+            RowId::START_UP | RowId::SHUTDOWN => None,
+            RowId::MODEL => by_its_work,
+            _ if sleeps && (!has_model || in_the_loop_itself) => None,
+            _ => {
+                let find = || profile.walk(stack).map(line).find(|line| leading.contains(line));
+                let by_its_time = innermost.filter(|line| early.contains(line) && !sleeps);
+                leading_lines.entry(stack).or_insert_with(find).or(by_its_time).or(by_its_work)
+            }
+        };
+        times.extend(suspect.map(|line| (line, seconds)));
+    }
     let share = ratio(times.iter().map(|(_, seconds)| seconds).sum(), length(&timeline.run));
     heaviest(times).map(|((function, line), _)| (share, Site::new(profile, function, line)))
 }
@@ -60,11 +56,17 @@ fn line_of(subject: Subject, frame: FrameId) -> Line {
     (subject.profile.frames[frame].function, subject.profile.frames[frame].line)
 }
 
-/// Whether the model waits for something else than its framework: a file, or what the user's code asks for.
-fn model_waits_for_data(subject: Subject, timeline: &Timeline, slice: &Slice) -> bool {
+/// Whether the trainer computes with NumPy, or waits for something else than its framework: a file, or what the user's
+/// code asks for.
+fn looks_like_loading(subject: Subject, timeline: &Timeline, slice: &Slice) -> bool {
+    let is_users_wait = slice.label.row == RowId::MODEL && !subject.attribution.is_in_framework(slice.stack);
     match slice.activity {
-        Activity::Io if budget::place_of(subject, timeline, slice) == Place::Model => true,
-        Activity::Io | Activity::Idle => !subject.attribution.is_in_framework(slice.stack),
+        Activity::Running | Activity::Core => subject.attribution.is_on_arrays(slice.stack),
+        Activity::Io => {
+            is_users_wait || matches!(budget::place_of(subject, timeline, slice), Place::Model | Place::Other)
+        }
+        // Outside the model a framework may wait so for its step's results, as Keras does.
+        Activity::Idle => is_users_wait,
         _ => false,
     }
 }

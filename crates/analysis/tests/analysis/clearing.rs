@@ -145,6 +145,8 @@ fn marks_tell_work_before_the_model_from_work_after_it() {
     };
     assert_near(play([UNKNOWN, FORWARD]), 0.4, 0.01);
     assert_eq!(play([FORWARD, UNKNOWN]), None);
+    // This may be for the next batch.
+    assert_near(play([FORWARD, &format!("{UNKNOWN};sort@numpy/_core/fromnumeric.py")]), 0.6, 0.01);
     // A line that mostly runs the model is the model's, whatever else it does.
     assert_eq!(play(["<module>@train.py+5", FORWARD]), None);
 }

@@ -58,7 +58,7 @@ def overlap(how):
 
 
 def wide_step():
-    """The step never lacks a batch, but it could use every core, and the loop takes one to make its batches."""
+    """The step could use every core, but the loop takes one to make its batches."""
 
     @jax.jit
     def update(weights, batch):

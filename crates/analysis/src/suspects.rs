@@ -26,10 +26,10 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
     });
     let has_model = timeline.own.iter().any(|slice| slice.label.row == RowId::MODEL);
     let has_framework = timeline.own.iter().any(|slice| attribution.is_in_framework(slice.stack));
-    let (mut leading_lines, mut times) = (BTreeMap::new(), Vec::new());
-    // Reading a file is mostly kernel time, whose stacks are often inferred. So those count too.
+    let (mut leading_lines, mut times, mut seen) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
     for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| !slice.asks()) {
-        let (stack, sleeps) = (slice.stack, slice.activity == Activity::Asleep && !may_poll);
+        let stack = slice.label.under.unwrap_or(slice.stack);
+        let sleeps = slice.activity == Activity::Asleep && !may_poll;
         let in_the_loop_itself =
             attribution.python_frame(stack).is_none_or(|frame| leading.contains(&line(frame)));
         let innermost =
@@ -47,7 +47,11 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
             }
         };
         times.extend(suspect.map(|line| (line, seconds)));
+        seen.extend(suspect.filter(|_| slice.is_seen));
     }
+    // Reading a file is mostly kernel time, whose stacks are often inferred. Those count too, unless they are of a line
+    // that was never seen in the run.
+    times.retain(|(line, _)| seen.contains(line));
     let share = ratio(times.iter().map(|(_, seconds)| seconds).sum(), length(&timeline.run));
     heaviest(times).map(|((function, line), _)| (share, Site::new(profile, function, line)))
 }

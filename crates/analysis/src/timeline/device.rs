@@ -1,6 +1,6 @@
 //! Steps that are handed to other threads, as JAX and TensorFlow hand them on a CPU.
 //!
-//! Input then costs the time in which those threads do not work: they have no batch, or the making of batches has their cores.
+//! Input then costs the time in which those threads do not work: they have no batch, or loading has their cores.
 
 use feedscope_attribute::{Attribution, RowId, TimeKind};
 

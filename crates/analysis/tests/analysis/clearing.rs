@@ -2,11 +2,11 @@
 
 use feedscope_analysis::{Doubt, Limit, Place};
 use feedscope_profile::keys::number;
-use feedscope_profile::{MarkKind, Wait};
+use feedscope_profile::{MarkKind, PythonRead, Wait};
 use feedscope_written::{FETCH, WORKER};
 
 use crate::Diagnose;
-use crate::marked::{FORWARD, Marked, assert_near, spent};
+use crate::marked::{BACKWARD, FORWARD, Marked, assert_near, spent};
 
 const POOL: &str = "gomp_thread_start!libgomp.so.1;sgemm!libtorch_cpu.so";
 /// A function of the user's that no rule knows, called from a line below the model's.
@@ -217,4 +217,24 @@ fn a_step_is_held_up_while_any_of_its_threads_waits_for_a_core() {
     let diagnosis = run.job.diagnose();
     assert_near(diagnosis.times.contention_share, 1.0 - 0.92 * 0.92, 0.01);
     assert!(!diagnosis.clears_the_loader());
+}
+
+#[test]
+fn inferred_kernel_time_is_suspected_only_of_a_line_that_was_seen_in_the_run() {
+    let play = |seen_in_the_run: usize| {
+        let (mut run, reading) = (Marked::new(), "<module>@train.py+2;k:[kernel]");
+        (0..50).for_each(|_| _ = run.job.run(run.trainer, 10, reading));
+        for batch in 0..50 {
+            run.batches(1, 0, 20, FORWARD);
+            if batch < seen_in_the_run {
+                run.job.run(run.trainer, 10, reading);
+            } else {
+                run.job.run(run.trainer, 10, "k:[kernel]").python = PythonRead::Unverified;
+            }
+            run.job.run(run.trainer, 20, BACKWARD);
+        }
+        suspected(&run)
+    };
+    assert_eq!(play(0), None);
+    assert_near(play(5), 0.2, 0.01);
 }

@@ -91,7 +91,7 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline) -> Vec<Spent> {
     let mut sampled = BTreeMap::new();
     for (slice, seconds) in own_time(timeline) {
         let place = place_of(subject, timeline, slice);
-        let frame = attribution.users_frame(slice.label.under.unwrap_or(slice.stack));
+        let frame = attribution.users_frame(slice.python_stack());
         *sampled.entry((place, frame.filter(|_| place == Place::Other))).or_insert(0.0) += seconds;
     }
     let whole: f64 = sampled.values().sum();
@@ -139,7 +139,7 @@ fn lines_of(subject: Subject, timeline: &Timeline, function: FunctionId) -> Opti
     let profile = subject.profile;
     let (mut stacks, mut lines) = (BTreeMap::new(), BTreeMap::new());
     for (slice, seconds) in own_time(timeline).filter(|(slice, _)| slice.label.row != RowId::START_UP) {
-        *stacks.entry(slice.label.under.unwrap_or(slice.stack)).or_insert(0.0) += seconds;
+        *stacks.entry(slice.python_stack()).or_insert(0.0) += seconds;
     }
     for (stack, seconds) in stacks {
         if let Some(frame) = profile.walk(stack).find(|&frame| profile.frames[frame].function == function) {

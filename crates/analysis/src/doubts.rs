@@ -3,8 +3,6 @@
 //! Clearing it takes positive evidence: a run that covers the training, an ending without an error, and a budget
 //! that leaves no room.
 
-use feedscope_attribute::RowId;
-
 use crate::thresholds::{FEW, MENTIONED, SHORTEST_RUN, STARVED, UNCOVERED};
 use crate::timeline::{Slice, Timeline};
 use crate::usage::Slot;
@@ -35,7 +33,8 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
     shares[1] += in_graph(subject, timeline, loaders) + unseen_waits(subject, timeline);
     let kinds = [Doubt::InLoop, Doubt::Unexplained, Doubt::Contention];
     let mut room: Vec<_> = shares.into_iter().zip(kinds).map(|(share, kind)| (share, kind(share))).collect();
-    let suspects = suspects::find(subject, timeline, loaders).filter(|_| times.starved_share() < STARVED);
+    let suspects =
+        (times.starved_share() < STARVED).then(|| suspects::find(subject, timeline, loaders)).flatten();
     room.extend(suspects.map(|(share, site)| (share, Doubt::Suspect(share, site))));
     let (lost, all) = (times.starved_share(), room.iter().map(|(share, _)| share).sum::<f64>());
     let largest = room.iter().map(|(share, _)| *share).fold(0.0, f64::max);
@@ -43,11 +42,8 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
     let mut doubts: Vec<_> =
         room.into_iter().filter(|(share, _)| *share >= least).map(|(_, doubt)| doubt).collect();
 
-    let in_model = |span: &std::ops::Range<u64>| {
-        let own = timeline.own.iter().filter(|slice| slice.label.row == RowId::MODEL);
-        own.map(|slice| length(&common(&slice.span, span))).sum::<f64>()
-    };
-    let (selected, judged) = (in_model(subject.window), in_model(&common(&timeline.extent, subject.window)));
+    let (selected, judged) =
+        (timeline.in_model(subject.window), timeline.in_model(&common(&timeline.extent, subject.window)));
     // A trainer that only dispatches has few samples in its model, and those outside the run prove nothing.
     let uncovered = ratio(selected - judged, selected.max(times.run_seconds));
     let is_short =

@@ -223,9 +223,9 @@ impl Diagnosis {
             let all = self.trainers.iter().flat_map(|trainer| &trainer.loaders);
             all.filter(|loader| loader.index == change.loader)
         };
+        let changed: Vec<_> = loaders().map(|loader| change.apply(loader, &loader.fit.model, 1.0)).collect();
         let has_cores = |count: &usize| {
-            loaders().any(|loader| {
-                let Model { costs, cores, .. } = change.apply(loader, &loader.fit.model, 1.0);
+            changed.iter().any(|Model { costs, cores, .. }| {
                 *count as f64 * ratio(costs.make_cpu, costs.make_cpu + costs.make_blocked)
                     <= CROWDING * cores.max(1.0)
             })

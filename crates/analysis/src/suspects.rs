@@ -28,7 +28,7 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
     let has_framework = timeline.own.iter().any(|slice| attribution.is_in_framework(slice.stack));
     let (mut leading_lines, mut times, mut seen) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
     for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| !slice.asks()) {
-        let stack = slice.label.under.unwrap_or(slice.stack);
+        let stack = slice.python_stack();
         let sleeps = slice.activity == Activity::Asleep && !may_poll;
         let in_the_loop_itself =
             attribution.python_frame(stack).is_none_or(|frame| leading.contains(&line(frame)));

@@ -102,7 +102,8 @@ pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> 
         seen.runs_python |= context.python.is_some() && !context.called_back;
         seen.runs_tasks |= context.in_task;
         seen.trains |= context.row == RowId::MODEL && context.purpose == Some(Purpose::Training);
-        seen.hands_over |= context.waiting == Some(Waiting::HandOver) && context.phase == Phase::None;
+        let hands_over = context.waiting == Some(Waiting::HandOver) && context.phase == Phase::None;
+        seen.hands_over |= hands_over;
         let event = profile.events[sample.event].kind;
         if event == EventKind::Counter || [RowId::START_UP, RowId::SHUTDOWN].contains(&context.row) {
             continue;
@@ -115,8 +116,7 @@ pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> 
         seen.running += part(event == EventKind::Cpu);
         let blocked = matches!(event, EventKind::Wait(Wait::Lock | Wait::Peer | Wait::Unknown));
         seen.awaits += part(blocked && context.phase == Phase::Batch);
-        seen.awaits_room |=
-            blocked && context.waiting == Some(Waiting::HandOver) && context.phase == Phase::None;
+        seen.awaits_room |= blocked && hands_over;
         seen.awaits_model += part(blocked && context.row == RowId::MODEL);
         seen.paused += part(context.waiting.is_some());
         if context.waiting.is_none() && !matches!(event, EventKind::Wait(Wait::Unknown | Wait::Lock)) {

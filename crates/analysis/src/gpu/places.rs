@@ -58,7 +58,7 @@ impl Spot {
     /// Where `slice` is, as far as it does not get a batch.
     pub fn of(subject: Subject, slice: &Slice) -> Self {
         let Subject { profile, attribution, .. } = subject;
-        let stack = slice.label.under.unwrap_or(slice.stack);
+        let stack = slice.python_stack();
         let place = match (attribution.chore(stack), attribution.gpu_call(slice.stack)) {
             (Some(Chore::Checkpoint), _) => IdlePlace::Checkpoint,
             (_, Some(GpuCall::Collective)) => IdlePlace::Peers,

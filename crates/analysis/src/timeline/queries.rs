@@ -69,7 +69,7 @@ impl Timeline {
     }
 
     /// The seconds of `span` that the trainer spent in the model.
-    pub(super) fn in_model(&self, span: &Range<u64>) -> f64 {
+    pub(crate) fn in_model(&self, span: &Range<u64>) -> f64 {
         let slices = self.own.iter().filter(|slice| slice.label.row == RowId::MODEL);
         slices.map(|slice| length(&common(&slice.span, span))).sum()
     }

@@ -90,6 +90,11 @@ impl Slice {
         self.span.end - margin.min((self.span.end - self.span.start) / 2)
     }
 
+    /// The stack that has its Python frames: another sample's, if they were borrowed.
+    pub fn python_stack(&self) -> StackId {
+        self.label.under.unwrap_or(self.stack)
+    }
+
     /// Whether a trainer was seen to deal with a loader.
     pub fn asks(&self) -> bool {
         self.is_seen && is_asking(&self.label)

@@ -107,10 +107,12 @@ impl Lines<'_> {
 
     /// Whether `id` is in a function of the user's that a line calls beside the model. Only marks tell which is first.
     fn may_be_argument(&self, id: LineId, models: &BTreeMap<Call, ModelLines>) -> bool {
-        let caller = self.tree.line(id).caller;
-        self.is_users(id)
-            && !models.contains_key(&self.call(id))
-            && caller.is_some_and(|caller| self.is_users(caller) && self.runs_model(caller))
+        self.is_users(id) && !models.contains_key(&self.call(id)) && self.is_on_models_line(self.call(id))
+    }
+
+    /// Whether a line of the user's that runs the model makes this call.
+    fn is_on_models_line(&self, (caller, _): Call) -> bool {
+        caller.is_some_and(|caller| self.is_users(caller) && self.runs_model(caller))
     }
 
     /// The calls that a line makes before it runs the model, as in `model(draw())`. Those are where the thread is
@@ -127,10 +129,7 @@ impl Lines<'_> {
                 calls.into_iter().for_each(|call| *balance.entry(call).or_default() += sign * count as i64);
             }
         }
-        let leads = |((caller, _), balance): &(Call, i64)| {
-            *balance >= OFTEN as i64
-                && caller.is_some_and(|caller| self.is_users(caller) && self.runs_model(caller))
-        };
+        let leads = |(call, balance): &(Call, i64)| *balance >= OFTEN as i64 && self.is_on_models_line(*call);
         balance.into_iter().filter(leads).map(|(call, _)| call).collect()
     }
 

@@ -17,7 +17,7 @@ use crate::{Attribution, Basis, Label, Phase, Role, Row, RowId, TimeKind};
 enum Likeness<'a> {
     /// Those with the same native frames.
     Native(EventId, u64),
-    /// The `[kernel]` samples of one thread, during start-up or else.
+    /// One thread's samples in the kernel, during start-up or else.
     Thread(ThreadId, bool),
     /// The same of all threads in one role.
     Role(&'a Role, bool),
@@ -95,16 +95,14 @@ pub(crate) fn unverified(profile: &Profile, attribution: &mut Attribution) {
     let keys = native_keys(profile);
     let main = profile.main_event().unwrap_or_default();
     let starting = after_start_up_samples(profile, attribution);
-    let likenesses = |index: usize| {
+    let by_thread = |index: usize| {
         let (sample, starting) = (&profile.samples[index], starting[index]);
-        match keys[sample.stack] {
-            0 if in_kernel(profile, sample.stack) => {
-                [Likeness::Thread(sample.thread, starting), Likeness::Role(&roles[sample.thread], starting)]
-                    .map(Some)
-            }
-            0 => [None, None],
-            key => [Likeness::Native(sample.event, key), Likeness::Native(main, key)].map(Some),
-        }
+        [Likeness::Thread(sample.thread, starting), Likeness::Role(&roles[sample.thread], starting)]
+            .map(|likeness| in_kernel(profile, sample.stack).then_some(likeness))
+    };
+    let likenesses = |index: usize| match keys[profile.samples[index].stack] {
+        0 => by_thread(index),
+        key => [profile.samples[index].event, main].map(|event| Some(Likeness::Native(event, key))),
     };
 
     let mut donors = FxHashMap::<Likeness, Donors>::default();
@@ -117,8 +115,8 @@ pub(crate) fn unverified(profile: &Profile, attribution: &mut Attribution) {
         {
             continue;
         }
-        let own = if keys[sample.stack] == 0 { 2 } else { 1 };
-        for likeness in likenesses(index).iter().take(own).flatten() {
+        let native = Some(Likeness::Native(sample.event, keys[sample.stack]));
+        for likeness in by_thread(index).iter().chain([&native]).flatten() {
             if let Some(donors) = donors.get_mut(likeness) {
                 let weight = donors.weights.entry(sample.stack).or_default();
                 *weight = weight.saturating_add(sample.weight);

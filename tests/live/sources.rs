@@ -239,24 +239,23 @@ fn readers_that_turn_out_late_hand_the_run_to_signals() {
     let mut job = Job::ready(&mut record(
         &scratch,
         &[],
-        &["-F", "997", "-o", "run", "--", "python3", "record/steps.py", "0", "1"],
+        &["-F", "997", "-o", "run", "--", "python3", "record/steps.py", "0", "16"],
     ));
     let recorder = recorder_of(job.child.0.id());
     let is_reader =
         |tid: &u32| proc::Stat::of_thread(*tid).is_some_and(|stat| stat.name.starts_with("reader"));
     std::thread::sleep(Duration::from_millis(100));
     for tid in proc::threads(recorder).into_iter().filter(is_reader) {
-        succeed(&mut scratch.command(&["chrt", "--idle", "-p", "0", &tid.to_string()]));
+        succeed(&mut scratch.command(&["chrt", "--batch", "-p", "0", &tid.to_string()]));
     }
-    job.tell("4");
+    job.tell(&(4 * std::thread::available_parallelism().unwrap().get().min(16)).to_string());
     assert!(job.finish().0.success());
     let recording = scratch.recording("run");
     let report = recording.report(&[]);
     assert_eq!(report["quality"]["source"], "signal", "{report:#}");
-    assert!(
-        (figure(&report, "cpu_seconds") / figure(&report, "os_cpu_seconds") - 1.0).abs() < 0.1,
-        "{report:#}"
-    );
+    // Each worker runs on for a while before its first signal, and that time must not be lost.
+    let seen = figure(&report, "cpu_seconds") / figure(&report, "os_cpu_seconds");
+    assert!((0.95..1.1).contains(&seen), "{:#}", report["quality"]);
     assert!(
         recording.profile().runs[RunId(0)]
             .warnings

@@ -22,7 +22,7 @@ use crate::plan::Plan;
 use crate::rate::Schedule;
 use crate::shared::Shared;
 use crate::sink::Sink;
-use crate::source::Source;
+use crate::source::{Source, polled};
 use crate::target::Target;
 use crate::threads;
 use crate::tracker::Tracker;
@@ -127,7 +127,7 @@ impl Session {
     }
 
     /// Goes on with the source and rate of `next`, in the same recording. The job must have been
-    /// released. What happens between the two sources is not sampled.
+    /// released.
     pub fn switch(&mut self, next: Plan) -> Result<()> {
         ensure!(
             self.counters.starts_with(&next.source.counters()),
@@ -138,7 +138,11 @@ impl Session {
     }
 
     fn hand_over(&mut self, source: Box<dyn Source>, kind: Kind, warnings: Vec<String>) -> Result<()> {
-        self.stop_source();
+        self.detach_source();
+        if kind != Kind::Perf {
+            polled::note_clocks(&self.shared);
+        }
+        self.finish_source();
         self.feeds.send(vec![Item { time: self.shared.host.now(), pid: 0, tid: 0, what: What::SourceEnded }]);
         let inexact = (kind != Kind::Perf).then_some(Fact::OfRun(fact::EXACT_WAITS, None));
         let _ = self.facts.send(inexact.into_iter().chain([Fact::Source(kind)]).collect());
@@ -147,10 +151,13 @@ impl Session {
         self.start_source()
     }
 
-    fn stop_source(&mut self) {
+    fn detach_source(&mut self) {
         let warnings = self.source.detach();
         let _ = self.facts.send(self.monitor.read(&self.shared.processes.ids(), true));
         self.warn(warnings);
+    }
+
+    fn finish_source(&mut self) {
         if let Err(error) = self.source.finish() {
             note_crash(&self.facts, &error);
         }
@@ -258,7 +265,8 @@ impl Session {
     /// Stops sampling, and waits until the sink has had everything. Fails if the sink or the writer did. Another
     /// thread's crash is a warning of the recording.
     pub fn stop(mut self) -> Result<()> {
-        self.stop_source();
+        self.detach_source();
+        self.finish_source();
         self.shared.ending.store(true, Ordering::Release);
         if let Err(error) = threads::join(self.tracker) {
             note_crash(&self.facts, &error);

@@ -21,6 +21,8 @@ pub struct Shared {
     pub processes: Table<()>,
     /// The job's live threads.
     pub threads: Table<()>,
+    /// Each thread's CPU clock when the last source let go of it, until a poller has taken that thread over.
+    pub sampled_until: Table<u64>,
     pub tracker: OnceLock<Thread>,
     hurry_until: AtomicU64,
     /// Records that a full channel dropped.
@@ -55,6 +57,7 @@ impl Shared {
             stack_ends: Table::default(),
             processes: Table::default(),
             threads: Table::default(),
+            sampled_until: Table::default(),
             tracker: OnceLock::new(),
             hurry_until: AtomicU64::new(0),
             dropped: AtomicU64::new(0),

@@ -26,7 +26,7 @@ impl<T: Clone> Table<T> {
         self.0.write().unwrap_or_else(PoisonError::into_inner).insert(id, value);
     }
 
-    pub fn remove(&self, id: u32) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).remove(&id);
+    pub fn remove(&self, id: u32) -> Option<T> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner).remove(&id)
     }
 }

@@ -122,6 +122,7 @@ static void take_sample(const greg_t *registers, uint64_t weight) {
     STORE(sample->tid, self.tid);
     struct copy copy = {(char *)(sample + 1), (char *)sample + units * UNIT, false};
     sample->time = read_clock(CLOCK_MONOTONIC);
+    sample->ran = self.due;
     sample->weight = weight;
     sample->program = process.program;
     sample->pid = process.pid;

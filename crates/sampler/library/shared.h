@@ -72,7 +72,7 @@ enum python { NO_PLAN, NO_FRAMES, COPIED, NO_ROOM };
 
 /* It is followed by pieces of memory, of which the first is the stack. */
 struct sample {
-    uint64_t units, length, time, weight, program, pid, tid, creator, in_kernel, python, thread_state;
+    uint64_t units, length, time, ran, weight, program, pid, tid, creator, in_kernel, python, thread_state;
     /* In perf's order. */
     uint64_t registers[17];
 };

@@ -18,7 +18,7 @@ const MOST_GROUPS: usize = 64;
 const UNIT: usize = 16 << 10;
 const UNITS_AT: usize = 256 << 10;
 /// The words of a `struct sample`.
-const SAMPLE_WORDS: usize = 28;
+const SAMPLE_WORDS: usize = 29;
 
 const CLOSED: u64 = 0;
 const STANDING_BY: u64 = 1;
@@ -74,6 +74,8 @@ pub enum Python {
 pub struct Sample {
     /// When, on the monotonic clock.
     pub time: u64,
+    /// Its thread's CPU clock at the end of the time that it stands for.
+    pub ran: u64,
     /// The CPU time that it stands for.
     pub weight: u64,
     /// A number that each exec changes, and a fork does not.
@@ -196,6 +198,7 @@ impl Shared {
             units,
             length,
             time,
+            ran,
             weight,
             program,
             pid,
@@ -217,7 +220,10 @@ impl Shared {
         let [pid, tid, creator] = [pid, tid, creator].map(|id| id as u32);
         let pieces = self.bytes(unit, header.len(), length.saturating_sub(header.len()));
         let in_kernel = in_kernel != 0;
-        (units, Sample { time, weight, program, pid, tid, creator, in_kernel, python, registers, pieces })
+        (
+            units,
+            Sample { time, ran, weight, program, pid, tid, creator, in_kernel, python, registers, pieces },
+        )
     }
 
     fn free(&self, unit: usize, count: usize) {
@@ -301,7 +307,7 @@ mod tests {
 
     #[test]
     fn the_units_of_a_killed_thread_are_freed_but_not_those_of_a_stopped_one() {
-        let header = [3u64, 0, 0, 0, 0, 7, 7].map(u64::to_le_bytes);
+        let header = [3u64, 0, 0, 0, 0, 0, 7, 7].map(u64::to_le_bytes);
         let (shared, unfinished) = (holding(header.as_flattened(), 3), &mut Vec::new());
         let mut taken_after = |is_alive: bool| {
             shared.free_abandoned(unfinished, |tid| tid == 7 && is_alive);

@@ -15,12 +15,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
+use feedscope_sampler::proc::Probe;
 use feedscope_sampler::signal::Library;
 
 use self::round::Poller;
 use self::tree::{Shard, Tree};
 use super::Source;
 use crate::feed::Feeds;
+use crate::shared::Shared;
 use crate::target::Target;
 use crate::threads::Group;
 
@@ -57,6 +59,16 @@ impl Polled {
         // The library's samples come through one queue, and leave a poller far less to do.
         let pollers = method.library().map_or(cpus.div_ceil(CPUS_PER_POLLER).max(1) as u32, |_| 1);
         Self { period: Arc::new(period.into()), method, pollers, threads: Group::default() }
+    }
+}
+
+/// Notes where each thread's CPU clock stands as another source lets go, so that the pollers' samples make up for
+/// all that follows. That source may be slow to end, and a thread takes a while to start sampling itself.
+pub fn note_clocks(shared: &Shared) {
+    for pid in shared.processes.ids() {
+        for tid in shared.host.threads(pid) {
+            Probe::new(pid, tid).clocks().inspect(|clocks| shared.sampled_until.set(tid, clocks.ran));
+        }
     }
 }
 

@@ -51,7 +51,7 @@ impl Signals {
                 tree.ask(sample.tid, round);
             }
             if let Some(thread) = tree.thread(sample.pid, sample.tid) {
-                sample.weight = thread.signalled(sample.weight, round);
+                sample.weight = thread.signalled(&sample, round);
             }
             // Nothing is known of a process that came and went between two rounds.
             if tree.processes.contains_key(&sample.pid) {

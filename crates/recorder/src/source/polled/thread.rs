@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 
 use feedscope_profile::Wait;
 use feedscope_sampler::proc::{Activity, Clocks, Probe, Status};
+use feedscope_sampler::signal::Sample;
 
 use super::account::Account;
 use super::backoff::Backoff;
@@ -66,6 +67,9 @@ pub struct Watched {
     pub is_timed: bool,
     /// Its CPU clock at the first look after its last own sample; `None` until that look.
     signalled_at: Option<u64>,
+    /// The CPU time between our taking it over and its first own sample, as far as later samples have not made up
+    /// for it; `None` until that sample.
+    backlog: Option<u64>,
     /// When it may next have a look, where threads take turns at those.
     pub look_due: u64,
     /// Its switches less its turns while it is off a CPU. On one, that is one less.
@@ -83,10 +87,11 @@ pub struct Watched {
 
 impl Watched {
     /// Starts watching. All the CPU time of a thread that `is_new` belongs to the recording.
-    pub fn new(pid: u32, tid: u32, now: u64, is_new: bool) -> Option<Self> {
-        let mut probe = Probe::new(pid, tid);
+    pub fn new(pid: u32, tid: u32, round: &Round, is_new: bool) -> Option<Self> {
+        let (now, mut probe) = (round.now, Probe::new(pid, tid));
         let (status, clocks) = (probe.status().filter(|status| !status.has_ended())?, probe.clocks()?);
         let before = if is_new { Clocks::default() } else { clocks };
+        let sampled_until = round.shared.sampled_until.remove(tid).unwrap_or(u64::MAX).min(before.ran);
         Some(Self {
             pid,
             tid,
@@ -98,12 +103,13 @@ impl Watched {
             backoff: Backoff::default(),
             is_timed: false,
             signalled_at: Some(before.ran),
+            backlog: is_new.then_some(0),
             look_due: 0,
             drift: 0,
             held: 0,
             exact: None,
             explained: before.ran,
-            cpu: Account::new(before.ran),
+            cpu: Account::new(sampled_until),
             core: Account::new(before.queued),
             blocked: Account::new(now.saturating_sub(clocks.ran + clocks.queued)),
             waiting: None,
@@ -281,11 +287,16 @@ impl Watched {
     }
 
     /// Books a sample that it took of itself, and returns its weight.
-    pub fn signalled(&mut self, weight: u64, round: &Round) -> u64 {
+    pub fn signalled(&mut self, sample: &Sample, round: &Round) -> u64 {
         (self.active, self.signalled_at) = (round.now, None);
         // The timer's samples stand for the time in which it took none.
         let was_timed = std::mem::take(&mut self.is_timed);
-        self.cpu.book(if was_timed { weight.min(round.pace) } else { weight })
+        let weight = if was_timed { sample.weight.min(round.pace) } else { sample.weight };
+        let backlog = self.backlog.get_or_insert(self.cpu.owed(sample.ran).saturating_sub(weight) / MS * MS);
+        // Spread over several samples, since one would charge it all to whatever it happened to meet.
+        let more = weight.min(*backlog);
+        *backlog -= more;
+        self.cpu.book(weight + more)
     }
 
     /// For how long it has run without taking a sample of itself, at least. Call it after a look.

@@ -72,7 +72,7 @@ impl Process {
     }
 
     fn rediscover(&mut self, pid: u32, round: &Round) {
-        let watch = |tid| Some((tid, Watched::new(pid, tid, round.now, tid != pid)?));
+        let watch = |tid| Some((tid, Watched::new(pid, tid, round, tid != pid)?));
         self.threads = round.shared.host.threads(pid).into_iter().filter_map(watch).collect();
     }
 }
@@ -199,7 +199,7 @@ impl Tree {
                 self.shared.interpreters.inherit(stat.parent, pid);
             }
         }
-        let main = Watched::new(pid, pid, round.now, self.finds_new());
+        let main = Watched::new(pid, pid, round, self.finds_new());
         let code = main.as_ref().map(|thread| thread.status.code);
         let threads = main.into_iter().map(|thread| (pid, thread)).collect();
         let process = self.processes.entry(pid).or_insert(Process { layout, threads, ..Process::default() });
@@ -215,7 +215,7 @@ impl Tree {
         let Some(process) = self.processes.get_mut(&pid).filter(|it| !it.threads.contains_key(&tid)) else {
             return;
         };
-        let Some(thread) = Watched::new(pid, tid, round.now, is_new) else { return };
+        let Some(thread) = Watched::new(pid, tid, round, is_new) else { return };
         if is_new && process.threads.contains_key(&pid) {
             let what = What::Fork { pid, tid, shares_clock: false };
             round.items.push(Item { time: round.now, pid, tid: pid, what });

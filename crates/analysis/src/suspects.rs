@@ -6,7 +6,7 @@ use std::ops::Range;
 use feedscope_attribute::RowId;
 use feedscope_profile::{FrameId, FunctionId};
 
-use crate::thresholds::{FULL, MOST};
+use crate::thresholds::{FULL, MENTIONED, MOST, NOTABLE};
 use crate::timeline::{Activity, Call, Evidence, Slice, Timeline};
 use crate::usage::Slot;
 use crate::{Loader, Place, Site, Subject, budget, heaviest, length, ratio};
@@ -26,6 +26,7 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
     });
     let has_model = timeline.own.iter().any(|slice| slice.label.row == RowId::MODEL);
     let has_framework = timeline.own.iter().any(|slice| attribution.is_in_framework(slice.stack));
+    let unlike_the_model = lines_unlike_the_model(subject, timeline);
     let (mut leading_lines, mut times, mut seen) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
     for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| !slice.asks()) {
         let stack = slice.python_stack();
@@ -34,7 +35,13 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
             attribution.python_frame(stack).is_none_or(|frame| leading.contains(&line(frame)));
         let innermost =
             attribution.users_frame(stack).map(line).filter(|_| attribution.chore(stack).is_none());
-        let by_its_work = innermost.filter(|_| has_framework && looks_like_loading(subject, timeline, slice));
+        let in_library = attribution.python_frame(stack) != attribution.users_frame(stack);
+        let is_own_work = slice.activity.is_runnable() && (!in_library || attribution.is_plain(stack));
+        let by_its_work = innermost.filter(|line| {
+            has_framework
+                && ((is_own_work && unlike_the_model.contains(line))
+                    || looks_like_loading(subject, timeline, slice))
+        });
         let suspect = match slice.label.row {
             _ if attribution.gpu_call(stack).is_some() || attribution.handles_data(stack) => None,
             RowId::START_UP | RowId::SHUTDOWN => None,
@@ -73,6 +80,39 @@ fn looks_like_loading(subject: Subject, timeline: &Timeline, slice: &Slice) -> b
         Activity::Idle => is_users_wait,
         _ => false,
     }
+}
+
+/// The user's lines that call a data library, or take long and are mostly plain Python. All the
+/// work that they do themselves is suspect, since a reader may only map a file, and kernel time seldom shows its purpose.
+///
+/// A line that watches a clock is waiting, as a stand-in for a GPU does.
+fn lines_unlike_the_model(subject: Subject, timeline: &Timeline) -> BTreeSet<Line> {
+    #[derive(Default)]
+    struct Work {
+        all: f64,
+        walked: f64,
+        plain: f64,
+        on_clock: f64,
+        handles_data: bool,
+    }
+    let (attribution, mut lines) = (subject.attribution, BTreeMap::<Line, Work>::new());
+    let is_wanted = |slice: &Slice| slice.is_seen && slice.activity == Activity::Running;
+    for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| is_wanted(slice)) {
+        let Some(frame) = attribution.users_frame(slice.stack) else { continue };
+        let work = lines.entry(line_of(subject, frame)).or_default();
+        let part = |holds: bool| if holds && slice.is_walked { seconds } else { 0.0 };
+        work.all += seconds;
+        work.walked += part(true);
+        work.plain += part(attribution.is_plain(slice.stack));
+        work.on_clock += part(attribution.reads_clock(slice.stack));
+        work.handles_data |= attribution.handles_data(slice.stack);
+    }
+    let is_plain = |work: &Work| {
+        work.all >= MENTIONED * length(&timeline.run)
+            && work.plain > MOST * work.walked
+            && work.on_clock < NOTABLE * work.walked
+    };
+    lines.into_iter().filter(|(_, work)| work.handles_data || is_plain(work)).map(|(line, _)| line).collect()
 }
 
 /// The user's lines that mostly run while the model has yet to begin, wherever they stand in the source.

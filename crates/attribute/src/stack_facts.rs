@@ -77,6 +77,16 @@ impl Attribution {
         self.contexts[stack].on_arrays
     }
 
+    /// Whether `stack` ends in plain Python: the user's code, or the built-in functions and parsers that it calls.
+    pub fn is_plain(&self, stack: StackId) -> bool {
+        self.contexts[stack].is_plain
+    }
+
+    /// Whether `stack` reads a clock.
+    pub fn reads_clock(&self, stack: StackId) -> bool {
+        self.contexts[stack].reads_clock
+    }
+
     /// Whether `stack` decodes or transforms data, with a row for that or without.
     pub fn handles_data(&self, stack: StackId) -> bool {
         self.contexts[stack].handles_data

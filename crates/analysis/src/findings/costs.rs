@@ -202,8 +202,14 @@ impl Examination<'_> {
             self.cost(self.costly(&in_row), &in_row, HALF)
         };
         let passing = self.cost(Topic::Overhead { seconds: self.per_batch(&overhead) }, &overhead, HALF);
-        // Under a line of the dataset's, it is a library's own overhead, which larger batches do not shorten.
-        let passing = match passing.site == self.loader.site {
+        // Larger batches shorten neither a library's overhead under a line of the dataset's, nor the work of a line
+        // that makes the batch itself.
+        let is_plain = |entry: &Entry| {
+            entry.activity == Activity::Running
+                && entry.stack.is_some_and(|stack| self.attribution.is_plain(stack))
+        };
+        let makes_it = usage.total(|entry| overhead(entry) && is_plain(entry)) > MOST * usage.total(overhead);
+        let passing = match passing.site == self.loader.site && !makes_it {
             true => passing,
             false => Finding { topic: Topic::CostlyStep, ..passing },
         };

@@ -72,6 +72,8 @@ pub(crate) struct Slice {
     pub label: Label,
     /// Whether its Python frames are its own, and were read in time.
     pub is_seen: bool,
+    /// Whether it has native frames.
+    pub is_walked: bool,
     /// Whether it stands for several samples, so that its length is their sum and its place a guess.
     pub is_sum: bool,
     /// Whether it is work on the model that the trainer has handed to this thread.
@@ -160,6 +162,7 @@ pub(crate) fn of_threads(subject: Subject<'_>) -> impl Iterator<Item = Slice> {
             stack: sample.stack,
             label: *label,
             is_seen: has_frames && !is_summed,
+            is_walked: sample.end != WalkEnd::NotWalked,
             is_sum: sample.extra > 0,
             on_device: attribution.is_device_work(sample, label),
             input: is_placed.then_some(f64::from(u8::from(is_asking(label)))),

@@ -2,13 +2,14 @@
 
 use feedscope_analysis::{Doubt, Limit, Place};
 use feedscope_profile::keys::number;
-use feedscope_profile::{MarkKind, PythonRead, Wait};
+use feedscope_profile::{MarkKind, PythonRead, Wait, WalkEnd};
 use feedscope_written::{FETCH, WORKER};
 
 use crate::Diagnose;
 use crate::marked::{BACKWARD, FORWARD, Marked, assert_near, spent};
 
 const POOL: &str = "gomp_thread_start!libgomp.so.1;sgemm!libtorch_cpu.so";
+const TENSOR: &str = "at::native::copy_!libtorch_cpu.so";
 /// A function of the user's that no rule knows, called from a line below the model's.
 const UNKNOWN: &str = "<module>@train.py+8;mix@train.py+2";
 
@@ -85,8 +86,8 @@ fn data_work_inside_the_model_keeps_the_loader_from_being_cleared() {
     for (inner, share) in [
         ("forward@train.py+9;__call__@transformers/tokenization_utils_base.py", 0.6),
         ("forward@train.py+9;resize@PIL/Image.py", 0.6),
-        ("forward@train.py+9;extract_features@torchaudio/models/wav2vec2/model.py", 0.0),
-        ("forward@train.py+9;rnnt_loss@torchaudio/functional/functional.py", 0.0),
+        ("forward@train.py+9;extract_features@/site-packages/torchaudio/models/wav2vec2/model.py", 0.0),
+        ("forward@train.py+9;rnnt_loss@/site-packages/torchaudio/functional/functional.py", 0.0),
     ] {
         let mut run = Marked::new();
         for _ in 0..50 {
@@ -143,8 +144,8 @@ fn marks_tell_work_before_the_model_from_work_after_it() {
         }
         suspected(&run)
     };
-    assert_near(play([UNKNOWN, FORWARD]), 0.4, 0.01);
-    assert_eq!(play([FORWARD, UNKNOWN]), None);
+    assert_near(play([&format!("{UNKNOWN};{TENSOR}"), FORWARD]), 0.4, 0.01);
+    assert_eq!(play([FORWARD, &format!("{UNKNOWN};{TENSOR}")]), None);
     // This may be for the next batch.
     assert_near(play([FORWARD, &format!("{UNKNOWN};sort@numpy/_core/fromnumeric.py")]), 0.6, 0.01);
     // A line that mostly runs the model is the model's, whatever else it does.
@@ -237,4 +238,36 @@ fn inferred_kernel_time_is_suspected_only_of_a_line_that_was_seen_in_the_run() {
     };
     assert_eq!(play(0), None);
     assert_near(play(5), 0.2, 0.01);
+}
+
+/// The suspected share of a run whose steps are 100 ms of the framework, and then these parts of one line of `caller`.
+fn suspected_of_a_line(caller: &str, parts: &[(u64, &str)]) -> Option<f64> {
+    let mut run = Marked::new();
+    for _ in 0..20 {
+        run.batches(1, 0, 100, FORWARD);
+        for (milliseconds, inner) in parts {
+            let sample =
+                run.job.run(run.trainer, *milliseconds, &format!("{caller};embed@train.py+2;{inner}"));
+            sample.end = if inner.starts_with("k:") { WalkEnd::NotWalked } else { WalkEnd::Root };
+        }
+    }
+    suspected(&run)
+}
+
+#[test]
+fn plain_python_in_or_after_the_model_may_be_making_data_unless_it_watches_a_clock() {
+    for caller in [FORWARD, "<module>@train.py+8"] {
+        let share = |parts: &[(u64, &str)]| suspected_of_a_line(caller, parts);
+        assert_near(share(&[(30, "load!_pickle.so"), (10, TENSOR), (60, "k:[kernel]")]), 0.5, 0.02);
+        assert_near(share(&[(100, "raw_decode@json/decoder.py")]), 0.5, 0.02);
+        assert_eq!(share(&[(10, "PyNumber_Add!python3"), (30, TENSOR), (60, "k:[kernel]")]), None);
+        assert_eq!(share(&[(70, "PyFloat_FromDouble!python3"), (30, "clock_gettime!libc.so.6")]), None);
+    }
+}
+
+#[test]
+fn a_line_that_maps_a_file_is_suspected_of_copying_from_it_but_not_of_a_librarys_work() {
+    let reader = (1, "load_file@/site-packages/safetensors/torch.py");
+    assert_near(suspected_of_a_line(FORWARD, &[reader, (49, TENSOR), (50, "k:[kernel]")]), 0.5, 0.02);
+    assert_eq!(suspected_of_a_line(FORWARD, &[reader, (99, "update@/site-packages/ema/core.py")]), None);
 }

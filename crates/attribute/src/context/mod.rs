@@ -54,6 +54,10 @@ pub(crate) struct Context {
     pub in_framework: bool,
     /// It computes with NumPy or the like, which the user's code has called.
     pub on_arrays: bool,
+    /// Beyond the user's code it has only the interpreter, system code, and what a rule calls plain.
+    pub is_plain: bool,
+    /// It reads a clock.
+    pub reads_clock: bool,
     /// It is in the loop of an executor's or a pool's worker.
     pub in_task: bool,
     /// It is in the user's function with which workers that no rule knows begin.
@@ -136,6 +140,10 @@ pub(crate) fn of_stacks(
                 && shape != Some(Shape::Model);
         context.in_framework = !users && (context.in_framework || shape == Some(Shape::Model));
         context.on_arrays = !users && !context.in_framework && (context.on_arrays || tag.arrays);
+        let is_incidental = language != FrameKind::Python && (tag.system || tag.plumbing);
+        let stays_plain = tag.plain || is_incidental || language == FrameKind::Kernel;
+        context.is_plain = users || (context.is_plain && stays_plain);
+        context.reads_clock |= tag.clock;
         context.cause = tag.cause;
         context.purpose = tag.purpose.or(context.purpose);
         context.in_graph |= tag.graph;

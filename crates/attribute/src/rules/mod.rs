@@ -110,6 +110,10 @@ pub(crate) enum Kind {
     Data,
     /// A library that computes on arrays, and is no model's framework.
     Arrays,
+    /// Part of Python's own library that only parses or rearranges objects.
+    Plain,
+    /// Reads the time.
+    Clock,
     /// A function whose name says that it gets a batch.
     Getter,
     /// Files that are not the user's.
@@ -159,6 +163,8 @@ const KINDS: &[(&str, Kind)] = &[
     ("task", Kind::Task),
     ("data", Kind::Data),
     ("arrays", Kind::Arrays),
+    ("plain", Kind::Plain),
+    ("clock", Kind::Clock),
     ("getter", Kind::Getter),
     ("library", Kind::Library),
     ("shrink", Kind::Shrink),

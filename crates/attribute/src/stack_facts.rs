@@ -14,6 +14,8 @@ pub struct LoaderKind {
     pub setting: Option<String>,
     /// Whether each of its stages has that argument for itself.
     pub stages: bool,
+    /// Whether each worker would run the whole of its stream.
+    pub streams: bool,
 }
 
 impl Attribution {
@@ -111,7 +113,12 @@ impl Attribution {
     pub fn loader_named(&self, name: &str) -> Option<LoaderKind> {
         let mut rules = self.rules.list.iter().filter(|rule| rule.kind == Kind::Phase(Phase::Batch));
         let rule = rules.find(|rule| rule.name.as_deref() == Some(name))?;
-        Some(LoaderKind { name: name.to_owned(), setting: rule.setting.clone(), stages: rule.stages })
+        Some(LoaderKind {
+            name: name.to_owned(),
+            setting: rule.setting.clone(),
+            stages: rule.stages,
+            streams: rule.streams,
+        })
     }
 
     /// What `stack` runs the model for, if one of its frames says so.

@@ -13,6 +13,7 @@ use crate::thresholds::{DATA_SIGN, LEADING, LOOP_SHARE, MOST, OFTEN, STRAY_MODEL
 
 /// One thread's lines.
 pub(super) struct Lines<'a> {
+    pub calls: &'a Calls,
     pub times: &'a BTreeMap<LineId, LineTime>,
     pub moves: &'a Moves,
     pub tree: &'a CallTree,
@@ -23,6 +24,26 @@ pub(super) struct Lines<'a> {
 
 /// A call of a function: the line that made it, and the function.
 type Call = (Option<LineId>, FunctionId);
+
+/// The time under the user's functions.
+#[derive(Default)]
+pub(super) struct Calls {
+    totals: BTreeMap<Call, f64>,
+    /// Each function's time awake, wherever it is called.
+    awake: BTreeMap<FunctionId, f64>,
+}
+
+impl Calls {
+    pub fn new(times: &BTreeMap<LineId, LineTime>, tree: &CallTree, tags: &Tags) -> Self {
+        let mut calls = Self::default();
+        let lines = times.iter().map(|(&id, time)| (tree.line(id), time));
+        for (line, time) in lines.filter(|(line, _)| tags.users[line.function]) {
+            *calls.totals.entry((line.caller, line.function)).or_default() += time.total;
+            *calls.awake.entry(line.function).or_default() += time.total - time.asleep;
+        }
+        calls
+    }
+}
 
 /// The lines of one call that run the model.
 struct ModelLines {
@@ -165,18 +186,17 @@ impl Lines<'_> {
         })
     }
 
-    /// The time awake under `id`, or that of the user's function which takes most of it, wherever that is called.
+    /// The user's function that takes most of the time of the line `id`.
+    fn main_callee(&self, id: LineId) -> Option<FunctionId> {
+        let mut called =
+            self.calls.totals.range((Some(id), FunctionId(0))..=(Some(id), FunctionId(u32::MAX)));
+        called.find(|(_, time)| **time >= MOST * self.times[&id].total).map(|((_, function), _)| *function)
+    }
+
+    /// The time awake under `id`, or that of its main callee wherever that is called.
     fn with_other_call_sites(&self, id: LineId) -> f64 {
-        let awake = |time: &LineTime| time.total - time.asleep;
-        let mut functions = BTreeMap::<FunctionId, (f64, f64)>::new();
-        for (&line, time) in self.times.iter().filter(|(line, _)| self.is_users(**line)) {
-            let (caller, function) = self.call(line);
-            let (here, anywhere) = functions.entry(function).or_default();
-            *here += if caller == Some(id) { awake(time) } else { 0.0 };
-            *anywhere += awake(time);
-        }
-        let called = functions.into_values().find(|(here, _)| *here >= MOST * self.times[&id].total);
-        awake(&self.times[&id]).max(called.map_or(0.0, |(_, anywhere)| anywhere))
+        let anywhere = self.main_callee(id).map_or(0.0, |function| self.calls.awake[&function]);
+        anywhere.max(self.times[&id].total - self.times[&id].asleep)
     }
 
     /// The lines that show a sign and take turns with a step. What lies under one belongs to it, unless it ranks higher.
@@ -259,27 +279,16 @@ impl Lines<'_> {
 
     /// A function of the user's that gets batches at one of the `chosen` lines does so wherever it is called.
     fn add_other_call_sites(&self, chosen: &mut Vec<Candidate>, arguments: &BTreeSet<Call>) {
-        let mut calls = BTreeMap::<Call, f64>::new();
-        for (&id, time) in self.times.iter().filter(|(id, _)| self.is_users(**id)) {
-            *calls.entry(self.call(id)).or_default() += time.total;
-        }
         let mut getters = BTreeMap::<FunctionId, Sign>::new();
         // A line inside such a function gives way to the lines that call it.
         chosen.retain(|one| {
             let is_inside = arguments.contains(&self.call(one.id))
                 || self.tags.frames[self.tree.line(one.id).frame].getter;
-            let is_most = |((caller, _), time): &(&Call, &f64)| {
-                *caller == Some(one.id) && **time >= MOST * self.times[&one.id].total
-            };
-            let call = if is_inside {
-                Some(self.call(one.id))
-            } else {
-                calls.iter().find(is_most).map(|(call, _)| *call)
-            };
-            getters.extend(call.filter(|_| one.sign != Sign::Rule).map(|(_, function)| (function, one.sign)));
+            let function = if is_inside { Some(self.call(one.id).1) } else { self.main_callee(one.id) };
+            getters.extend(function.filter(|_| one.sign != Sign::Rule).map(|function| (function, one.sign)));
             !is_inside || one.sign >= Sign::Rule
         });
-        for &(caller, function) in calls.keys() {
+        for &(caller, function) in self.calls.totals.keys() {
             let Some((id, &sign)) = caller.zip(getters.get(&function)) else { continue };
             if !chosen.iter().any(|one| self.is_under(Some(id), Some(one.id))) {
                 let getter = self.runs_model(id).then_some(function);

@@ -83,7 +83,8 @@ pub(crate) fn find(
     }
     let look = |(thread, visits): (ThreadId, &tree::Visits)| {
         let times = &visits.by_line(profile, tags, contexts, tree);
-        lines::Lines { times, moves: &visits.moves, tree, tags, seen: &seen[thread], named }.judge()
+        let calls = &lines::Calls::new(times, tree, tags);
+        lines::Lines { calls, times, moves: &visits.moves, tree, tags, seen: &seen[thread], named }.judge()
     };
     threads.iter().map(look).collect()
 }

@@ -226,7 +226,7 @@ pub(crate) struct Rule {
     pub compiled: bool,
     /// A pool serves only the thread that created it.
     pub owned: bool,
-    /// A fetch draws its items from an iterator, which may be any generator or function.
+    /// A fetch draws its items from any generator or function; a loader is a stream that workers must split.
     pub streams: bool,
     /// What to set to give a pool one thread, or a loader more workers.
     pub setting: Option<String>,

@@ -162,7 +162,7 @@ fn rule<'a>(
             "whole" if kind == Kind::Shape(Shape::Transform) => rule.whole = flag(value)?,
             "compiled" if kind == Kind::Shape(Shape::Model) => rule.compiled = flag(value)?,
             "owned" if kind == Kind::Pool => rule.owned = flag(value)?,
-            "streams" if kind == Kind::Shape(Shape::Fetch) => rule.streams = flag(value)?,
+            "streams" if asks || kind == Kind::Shape(Shape::Fetch) => rule.streams = flag(value)?,
             "setting" if asks || kind == Kind::Pool => rule.setting = Some(text(value)?.to_owned()),
             "stages" if asks => rule.stages = flag(value)?,
             "thread" if kind == Kind::Device => {

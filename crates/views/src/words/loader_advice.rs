@@ -36,7 +36,7 @@ pub(super) fn is_torch(loader: &Loader) -> bool {
 
 fn access(loader: &Loader) -> Access {
     match sampler(loader) {
-        _ if kind(loader) == Some("WebDataset") => Access::Stream,
+        _ if loader.kind.as_ref().is_some_and(|kind| kind.streams) => Access::Stream,
         _ if !is_torch(loader) => Access::Other,
         Some(SAMPLER_OF_STREAMS) => Access::Stream,
         Some(_) => Access::Indexed,

@@ -1,6 +1,7 @@
 //! What it takes to say that the loader is not the bottleneck.
 
 use feedscope_analysis::{Doubt, Limit, Place};
+use feedscope_attribute::Options;
 use feedscope_profile::keys::number;
 use feedscope_profile::{MarkKind, PythonRead, Wait, WalkEnd};
 use feedscope_written::{FETCH, WORKER};
@@ -270,4 +271,17 @@ fn a_line_that_maps_a_file_is_suspected_of_copying_from_it_but_not_of_a_librarys
     let reader = (1, "load_file@/site-packages/safetensors/torch.py");
     assert_near(suspected_of_a_line(FORWARD, &[reader, (49, TENSOR), (50, "k:[kernel]")]), 0.5, 0.02);
     assert_eq!(suspected_of_a_line(FORWARD, &[reader, (99, "update@/site-packages/ema/core.py")]), None);
+}
+
+#[test]
+fn a_suspect_that_is_named_as_the_getter_is_work_and_no_overhead() {
+    let mut run = Marked::new();
+    for _ in 0..50 {
+        run.batches(1, 0, 30, "<module>@train.py+2;PyDict_GetItem!python3");
+        run.job.run(run.trainer, 30, FORWARD);
+    }
+    let options = Options { next_batch: Some(("train.py".into(), 12)), ..Options::default() };
+    let diagnosis = run.job.diagnose_with(&options);
+    assert_near(spent(&diagnosis, Place::Input), 0.5, 0.01);
+    assert_eq!(diagnosis.findings[0].id(), "costly-transform");
 }

@@ -14,15 +14,21 @@ mod timeline;
 mod unmarked;
 
 use feedscope_analysis::{Diagnosis, Subject, diagnose};
+use feedscope_attribute::{Options, Rules, attribute};
 use feedscope_written::Job;
 
 trait Diagnose {
-    fn diagnose(&self) -> Diagnosis;
+    fn diagnose_with(&self, options: &Options) -> Diagnosis;
+
+    fn diagnose(&self) -> Diagnosis {
+        self.diagnose_with(&Options::default())
+    }
 }
 
 impl Diagnose for Job {
-    fn diagnose(&self) -> Diagnosis {
-        let (profile, attribution) = (&self.builder.profile, &self.attribute());
+    fn diagnose_with(&self, options: &Options) -> Diagnosis {
+        let profile = &self.builder.profile;
+        let attribution = &attribute(profile, &Rules::builtin(), options);
         diagnose(Subject {
             profile,
             attribution,

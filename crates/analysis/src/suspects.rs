@@ -26,7 +26,7 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
     });
     let has_model = timeline.own.iter().any(|slice| slice.label.row == RowId::MODEL);
     let has_framework = timeline.own.iter().any(|slice| attribution.is_in_framework(slice.stack));
-    let unlike_the_model = lines_unlike_the_model(subject, timeline);
+    let other_work = lines_unlike_the_model(subject, timeline);
     let (mut leading_lines, mut times, mut seen) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
     for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| !slice.asks()) {
         let stack = slice.python_stack();
@@ -35,13 +35,13 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
             attribution.python_frame(stack).is_none_or(|frame| leading.contains(&line(frame)));
         let innermost =
             attribution.users_frame(stack).map(line).filter(|_| attribution.chore(stack).is_none());
-        let in_library = attribution.python_frame(stack) != attribution.users_frame(stack);
-        let is_own_work = slice.activity.is_runnable() && (!in_library || attribution.is_plain(stack));
-        let by_its_work = innermost.filter(|line| {
-            has_framework
-                && ((is_own_work && unlike_the_model.contains(line))
-                    || looks_like_loading(subject, timeline, slice))
-        });
+        let is_unlike = |line| other_work.get(line).is_some_and(|work| work.covers(subject, slice));
+        let by_its_work = innermost
+            .as_ref()
+            .filter(|line| {
+                has_framework && (is_unlike(*line) || looks_like_loading(subject, timeline, slice))
+            })
+            .copied();
         let suspect = match slice.label.row {
             _ if attribution.gpu_call(stack).is_some() || attribution.handles_data(stack) => None,
             RowId::START_UP | RowId::SHUTDOWN => None,
@@ -82,11 +82,26 @@ fn looks_like_loading(subject: Subject, timeline: &Timeline, slice: &Slice) -> b
     }
 }
 
-/// The user's lines that call a data library, or take long and are mostly plain Python. All the
-/// work that they do themselves is suspect, since a reader may only map a file, and kernel time seldom shows its purpose.
-///
-/// A line that watches a clock is waiting, as a stand-in for a GPU does.
-fn lines_unlike_the_model(subject: Subject, timeline: &Timeline) -> BTreeSet<Line> {
+/// Why a line's work does not look like a model's.
+enum Unlike {
+    /// It takes long, and mostly runs outside every tensor library.
+    Plain,
+    /// It calls a data library. That may only map a file, from which the line then copies.
+    Reads,
+}
+
+impl Unlike {
+    fn covers(&self, Subject { attribution, .. }: Subject, slice: &Slice) -> bool {
+        let stack = slice.python_stack();
+        let is_at_the_line = attribution.python_frame(stack) == attribution.users_frame(stack);
+        slice.activity.is_runnable()
+            && (is_at_the_line || (matches!(self, Self::Plain) && attribution.is_plain(stack)))
+    }
+}
+
+/// Whole lines are judged, since kernel time seldom has the native frames that show its purpose. A line that watches a
+/// clock only waits, as a stand-in for a GPU does.
+fn lines_unlike_the_model(subject: Subject, timeline: &Timeline) -> BTreeMap<Line, Unlike> {
     #[derive(Default)]
     struct Work {
         all: f64,
@@ -112,7 +127,9 @@ fn lines_unlike_the_model(subject: Subject, timeline: &Timeline) -> BTreeSet<Lin
             && work.plain > MOST * work.walked
             && work.on_clock < NOTABLE * work.walked
     };
-    lines.into_iter().filter(|(_, work)| work.handles_data || is_plain(work)).map(|(line, _)| line).collect()
+    let why =
+        |work: Work| is_plain(&work).then_some(Unlike::Plain).or(work.handles_data.then_some(Unlike::Reads));
+    lines.into_iter().filter_map(|(line, work)| Some((line, why(work)?))).collect()
 }
 
 /// The user's lines that mostly run while the model has yet to begin, wherever they stand in the source.

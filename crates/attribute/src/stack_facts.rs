@@ -79,7 +79,7 @@ impl Attribution {
         self.contexts[stack].on_arrays
     }
 
-    /// Whether `stack` ends in plain Python: the user's code, or the built-in functions and parsers that it calls.
+    /// Whether `stack` ends in the user's code, or in what that calls, without entering a tensor library.
     pub fn is_plain(&self, stack: StackId) -> bool {
         self.contexts[stack].is_plain
     }

@@ -54,7 +54,7 @@ pub(crate) struct Context {
     pub in_framework: bool,
     /// It computes with NumPy or the like, which the user's code has called.
     pub on_arrays: bool,
-    /// Beyond the user's code it has only the interpreter, system code, and what a rule calls plain.
+    /// It is in the user's code, or in what that calls, with no tensor library further in.
     pub is_plain: bool,
     /// It reads a clock.
     pub reads_clock: bool,
@@ -140,9 +140,7 @@ pub(crate) fn of_stacks(
                 && shape != Some(Shape::Model);
         context.in_framework = !users && (context.in_framework || shape == Some(Shape::Model));
         context.on_arrays = !users && !context.in_framework && (context.on_arrays || tag.arrays);
-        let is_incidental = language != FrameKind::Python && (tag.system || tag.plumbing);
-        let stays_plain = tag.plain || is_incidental || language == FrameKind::Kernel;
-        context.is_plain = users || (context.is_plain && stays_plain);
+        context.is_plain = users || (context.is_plain && !tag.tensors && !context.in_framework);
         context.reads_clock |= tag.clock;
         context.cause = tag.cause;
         context.purpose = tag.purpose.or(context.purpose);

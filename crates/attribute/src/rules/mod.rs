@@ -110,8 +110,8 @@ pub(crate) enum Kind {
     Data,
     /// A library that computes on arrays, and is no model's framework.
     Arrays,
-    /// Part of Python's own library that only parses or rearranges objects.
-    Plain,
+    /// Any code of a library that models compute with.
+    Tensors,
     /// Reads the time.
     Clock,
     /// A function whose name says that it gets a batch.
@@ -163,7 +163,7 @@ const KINDS: &[(&str, Kind)] = &[
     ("task", Kind::Task),
     ("data", Kind::Data),
     ("arrays", Kind::Arrays),
-    ("plain", Kind::Plain),
+    ("tensors", Kind::Tensors),
     ("clock", Kind::Clock),
     ("getter", Kind::Getter),
     ("library", Kind::Library),

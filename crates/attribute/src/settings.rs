@@ -66,7 +66,7 @@ impl Framework {
     pub fn of(kind: &str, files: &[&str]) -> Option<&'static Self> {
         let is_in_stack = |pattern: &String| {
             let pattern = Pattern::new(pattern);
-            files.iter().any(|file| pattern.before_end(file, '/').is_some())
+            files.iter().any(|file| pattern.before_end(file).is_some())
         };
         let mut of_kind = TABLE.framework.iter().filter(|framework| framework.loader == kind);
         of_kind.find(|framework| framework.file.is_empty() || framework.file.iter().any(is_in_stack))

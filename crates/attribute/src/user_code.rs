@@ -23,7 +23,7 @@ pub(crate) fn find(profile: &Profile, rules: &Rules) -> Table<FunctionId, bool> 
         .filter(|rule| rule.kind == Kind::Library)
         .flat_map(|rule| &rule.frame.file)
         .collect();
-    let home_of = |file| patterns.iter().find_map(|pattern| pattern.before_end(file, '/'));
+    let home_of = |file| patterns.iter().find_map(|pattern| pattern.before_end(file));
     let known: BTreeSet<&str> = files.iter().copied().filter(|&file| home_of(file).is_some()).collect();
     let mut homes: BTreeSet<&str> = known.iter().filter_map(|&file| home_of(file)).collect();
     homes.extend(

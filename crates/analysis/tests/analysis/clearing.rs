@@ -260,7 +260,11 @@ fn plain_python_in_or_after_the_model_may_be_making_data_unless_it_watches_a_clo
     for caller in [FORWARD, "<module>@train.py+8"] {
         let share = |parts: &[(u64, &str)]| suspected_of_a_line(caller, parts);
         assert_near(share(&[(30, "load!_pickle.so"), (10, TENSOR), (60, "k:[kernel]")]), 0.5, 0.02);
-        assert_near(share(&[(100, "raw_decode@json/decoder.py")]), 0.5, 0.02);
+        assert_near(
+            share(&[(100, "MolFromSmiles@/envs/torch/lib/python3.12/site-packages/rdkit/Chem.py")]),
+            0.5,
+            0.02,
+        );
         assert_eq!(share(&[(10, "PyNumber_Add!python3"), (30, TENSOR), (60, "k:[kernel]")]), None);
         assert_eq!(share(&[(70, "PyFloat_FromDouble!python3"), (30, "clock_gettime!libc.so.6")]), None);
     }
@@ -270,7 +274,8 @@ fn plain_python_in_or_after_the_model_may_be_making_data_unless_it_watches_a_clo
 fn a_line_that_maps_a_file_is_suspected_of_copying_from_it_but_not_of_a_librarys_work() {
     let reader = (1, "load_file@/site-packages/safetensors/torch.py");
     assert_near(suspected_of_a_line(FORWARD, &[reader, (49, TENSOR), (50, "k:[kernel]")]), 0.5, 0.02);
-    assert_eq!(suspected_of_a_line(FORWARD, &[reader, (99, "update@/site-packages/ema/core.py")]), None);
+    let averaging = format!("update@/site-packages/ema/core.py;{TENSOR}");
+    assert_eq!(suspected_of_a_line(FORWARD, &[reader, (99, &averaging)]), None);
 }
 
 #[test]

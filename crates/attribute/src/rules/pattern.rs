@@ -4,6 +4,9 @@ use feedscope_profile::{Class, FrameKind, Function};
 
 use crate::names;
 
+/// The directories in which an environment keeps Python's library and its packages.
+const ENVIRONMENTS: [&str; 4] = ["/lib/python3", "/lib64/python3", "/site-packages/", "/dist-packages/"];
+
 /// Text in which `*` stands for any run of characters.
 #[derive(Debug, Clone)]
 pub(crate) struct Pattern {
@@ -26,17 +29,24 @@ impl Pattern {
         rest.ends_with(last.as_str())
     }
 
-    /// Whether it matches `text`, or an end of it that follows a `separator`.
-    fn matches_end(&self, text: &str, separator: char) -> bool {
+    /// Whether it matches the dotted name `text`, or its last parts.
+    fn matches_end(&self, text: &str) -> bool {
         text.ends_with(self.parts[self.parts.len() - 1].as_str())
-            && (self.matches(text)
-                || text.match_indices(separator).any(|(at, _)| self.matches(&text[at + 1..])))
+            && (self.matches(text) || text.match_indices('.').any(|(at, _)| self.matches(&text[at + 1..])))
     }
 
-    /// What precedes the shortest end of `text` that it matches, where an end follows a `separator`.
-    pub fn before_end<'a>(&self, text: &'a str, separator: char) -> Option<&'a str> {
-        let starts = text.rmatch_indices(separator).map(|(at, _)| at + 1).chain([0]);
-        starts.into_iter().find(|&at| self.matches(&text[at..])).map(|at| &text[..at])
+    /// What precedes the shortest end of `path` that it matches.
+    ///
+    /// Environments are often named after a library, so `torch/*` must not match all of `envs/torch/lib/python3.12`.
+    /// An end reaches out of an environment's library only if the pattern names that, or starts at the root.
+    pub fn before_end<'a>(&self, path: &'a str) -> Option<&'a str> {
+        path.ends_with(self.parts[self.parts.len() - 1].as_str()).then_some(())?;
+        let starts = path.rmatch_indices('/').map(|(at, _)| at + 1).chain([0]);
+        let (before, end) = starts.map(|at| path.split_at(at)).find(|(_, end)| self.matches(end))?;
+        let names = |dir: &str| self.parts.iter().any(|part| part.contains(dir));
+        let is_in_library = ENVIRONMENTS.iter().any(|dir| end.contains(dir));
+        let is_meant = end.starts_with('/') || names("python3") || names("-packages");
+        (!is_in_library || is_meant).then_some(before)
     }
 
     /// Where the first star begins, unless there is none or it comes first.
@@ -85,15 +95,15 @@ impl Matcher {
 
     /// Whether the Python function `name` in `file` passes.
     pub fn matches_code(&self, name: &str, file: &str) -> bool {
-        passes(&self.function, |pattern| pattern.matches_end(name, '.'))
-            && passes(&self.file, |pattern| pattern.matches_end(file, '/'))
+        passes(&self.function, |pattern| pattern.matches_end(name))
+            && passes(&self.file, |pattern| pattern.before_end(file).is_some())
     }
 
     /// Whether `class` or one of its bases passes.
     pub fn matches_class(&self, class: &Class) -> bool {
         let own = format!("{}.{}", class.module, class.name);
         passes(&self.class, |pattern| {
-            std::iter::once(&own).chain(&class.bases).any(|name| pattern.matches_end(name, '.'))
+            std::iter::once(&own).chain(&class.bases).any(|name| pattern.matches_end(name))
         })
     }
 
@@ -127,8 +137,22 @@ mod tests {
 
     #[test]
     fn an_end_starts_at_a_separator() {
-        assert!(Pattern::new("Compose").matches_end("mine.Compose", '.'));
-        assert!(!Pattern::new("Compose").matches_end("mine.DeCompose", '.'));
-        assert!(Pattern::new("PIL/*.py").matches_end("/env/PIL/Image.py", '/'));
+        assert!(Pattern::new("Compose").matches_end("mine.Compose"));
+        assert!(!Pattern::new("Compose").matches_end("mine.DeCompose"));
+        assert_eq!(Pattern::new("PIL/*.py").before_end("/env/PIL/Image.py"), Some("/env/"));
+    }
+
+    #[test]
+    fn an_environments_name_is_no_package() {
+        for (pattern, file, expected) in [
+            ("torch/*", "site-packages/yaml/parser.py", false),
+            ("torch/*", "json/decoder.py", false),
+            ("torch/*", "site-packages/torch/_tensor.py", true),
+            ("torch/*/site-packages/yaml/*", "site-packages/yaml/parser.py", true),
+            ("/envs/torch/*", "site-packages/yaml/parser.py", true),
+        ] {
+            let path = format!("/envs/torch/lib/python3.12/{file}");
+            assert_eq!(Pattern::new(pattern).before_end(&path).is_some(), expected, "{pattern} on {file}");
+        }
     }
 }

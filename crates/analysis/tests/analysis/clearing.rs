@@ -290,3 +290,14 @@ fn a_suspect_that_is_named_as_the_getter_is_work_and_no_overhead() {
     assert_near(spent(&diagnosis, Place::Input), 0.5, 0.01);
     assert_eq!(diagnosis.findings[0].id(), "costly-transform");
 }
+
+#[test]
+fn a_suspect_is_the_users_line_and_not_code_that_a_library_generated() {
+    let mut run = Marked::new();
+    for _ in 0..50 {
+        run.batches(1, 0, 30, FORWARD);
+        run.job.run(run.trainer, 30, &format!("{UNKNOWN};root@<template>+7"));
+    }
+    let doubts = &run.job.diagnose().trainers[0].doubts;
+    assert!(matches!(&doubts[..], [Doubt::Suspect(_, site)] if site.short() == "train.py:12"), "{doubts:?}");
+}

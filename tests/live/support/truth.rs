@@ -60,6 +60,10 @@ impl Truth {
             table += &format!("{step}: {measured:.1}% seen, {real:.1}% true\n");
             worst = worst.max((measured - real).abs());
         }
+        let rows = report["rows"].as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap());
+        for name in rows.filter(|name| !self.steps.contains_key(*name)).take(3) {
+            table += &format!("beside them, {name}: {:.2} s\n", Self::seconds(report, name));
+        }
         println!("{table}worst: {worst:.2} points");
         let stolen = self.stolen / total;
         let is_close = worst <= points + 100.0 * stolen && (seen / total - 1.0).abs() <= 0.1 + stolen;

@@ -26,7 +26,7 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
     });
     let has_model = timeline.own.iter().any(|slice| slice.label.row == RowId::MODEL);
     let has_framework = timeline.own.iter().any(|slice| attribution.is_in_framework(slice.stack));
-    let other_work = lines_unlike_the_model(subject, timeline);
+    let unlike = if has_framework { lines_unlike_the_model(subject, timeline) } else { BTreeMap::new() };
     let (mut leading_lines, mut times, mut seen) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
     for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| !slice.asks()) {
         let stack = slice.python_stack();
@@ -35,13 +35,10 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
             attribution.python_frame(stack).is_none_or(|frame| leading.contains(&line(frame)));
         let innermost =
             attribution.users_frame(stack).map(line).filter(|_| attribution.chore(stack).is_none());
-        let is_unlike = |line| other_work.get(line).is_some_and(|work| work.covers(subject, slice));
-        let by_its_work = innermost
-            .as_ref()
-            .filter(|line| {
-                has_framework && (is_unlike(*line) || looks_like_loading(subject, timeline, slice))
-            })
-            .copied();
+        let by_its_work = innermost.filter(|line| {
+            unlike.get(line).is_some_and(|why| why.covers(subject, slice))
+                || (has_framework && looks_like_loading(subject, timeline, slice))
+        });
         let suspect = match slice.label.row {
             _ if attribution.gpu_call(stack).is_some() || attribution.handles_data(stack) => None,
             RowId::START_UP | RowId::SHUTDOWN => None,

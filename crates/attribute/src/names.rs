@@ -2,6 +2,9 @@
 
 use feedscope_profile::{Class, FrameKind, Function};
 
+/// Where Python's installers put packages.
+pub(crate) const INSTALLED: [&str; 2] = ["/site-packages/", "/dist-packages/"];
+
 /// Methods through which Python calls an object, so that the object's class names the step.
 const CALLS: [&str; 4] = ["__call__", "forward", "_wrapped_call_impl", "_call_impl"];
 const CONSTRUCTORS: [&str; 5] = ["__init__", "custom_init", "__new__", "__setstate__", "__repr__"];

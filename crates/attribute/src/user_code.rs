@@ -8,10 +8,8 @@ use std::collections::BTreeSet;
 
 use feedscope_profile::{FrameKind, FunctionId, Profile, StackId, Table};
 
+use crate::names::INSTALLED;
 use crate::rules::{Kind, Rules};
-
-/// Where Python's installers put packages.
-const INSTALLED: [&str; 2] = ["/site-packages/", "/dist-packages/"];
 
 /// For each function, whether it is Python code of the user's.
 pub(crate) fn find(profile: &Profile, rules: &Rules) -> Table<FunctionId, bool> {

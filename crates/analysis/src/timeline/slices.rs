@@ -152,7 +152,8 @@ pub(crate) fn of_threads(subject: Subject<'_>) -> impl Iterator<Item = Slice> {
             && activity != Activity::Running
             && sample.weight < EXACT_WAIT;
         // Native frames may tell where Python's were missed.
-        let is_matched = label.basis == Basis::Inferred && sample.end != WalkEnd::NotWalked;
+        let is_walked = sample.end != WalkEnd::NotWalked;
+        let is_matched = label.basis == Basis::Inferred && is_walked;
         let is_placed =
             has_frames || is_matched || (label.basis == Basis::Seen && label.row == RowId::START_UP);
         Some(Slice {
@@ -162,7 +163,7 @@ pub(crate) fn of_threads(subject: Subject<'_>) -> impl Iterator<Item = Slice> {
             stack: sample.stack,
             label: *label,
             is_seen: has_frames && !is_summed,
-            is_walked: sample.end != WalkEnd::NotWalked,
+            is_walked,
             is_sum: sample.extra > 0,
             on_device: attribution.is_device_work(sample, label),
             input: is_placed.then_some(f64::from(u8::from(is_asking(label)))),

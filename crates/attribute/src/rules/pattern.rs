@@ -2,10 +2,10 @@
 
 use feedscope_profile::{Class, FrameKind, Function};
 
-use crate::names;
+use crate::names::{self, INSTALLED};
 
-/// The directories in which an environment keeps Python's library and its packages.
-const ENVIRONMENTS: [&str; 4] = ["/lib/python3", "/lib64/python3", "/site-packages/", "/dist-packages/"];
+/// Where an environment keeps Python's own library.
+const STANDARD: [&str; 2] = ["/lib/python3", "/lib64/python3"];
 
 /// Text in which `*` stands for any run of characters.
 #[derive(Debug, Clone)]
@@ -29,9 +29,14 @@ impl Pattern {
         rest.ends_with(last.as_str())
     }
 
+    /// A quick test that rules out most texts before each of their ends is tried.
+    fn may_end(&self, text: &str) -> bool {
+        text.ends_with(self.parts[self.parts.len() - 1].as_str())
+    }
+
     /// Whether it matches the dotted name `text`, or its last parts.
     fn matches_end(&self, text: &str) -> bool {
-        text.ends_with(self.parts[self.parts.len() - 1].as_str())
+        self.may_end(text)
             && (self.matches(text) || text.match_indices('.').any(|(at, _)| self.matches(&text[at + 1..])))
     }
 
@@ -40,11 +45,13 @@ impl Pattern {
     /// Environments are often named after a library, so `torch/*` must not match all of `envs/torch/lib/python3.12`.
     /// An end reaches out of an environment's library only if the pattern names that, or starts at the root.
     pub fn before_end<'a>(&self, path: &'a str) -> Option<&'a str> {
-        path.ends_with(self.parts[self.parts.len() - 1].as_str()).then_some(())?;
+        if !self.may_end(path) {
+            return None;
+        }
         let starts = path.rmatch_indices('/').map(|(at, _)| at + 1).chain([0]);
         let (before, end) = starts.map(|at| path.split_at(at)).find(|(_, end)| self.matches(end))?;
         let names = |dir: &str| self.parts.iter().any(|part| part.contains(dir));
-        let is_in_library = ENVIRONMENTS.iter().any(|dir| end.contains(dir));
+        let is_in_library = STANDARD.iter().chain(&INSTALLED).any(|dir| end.contains(dir));
         let is_meant = end.starts_with('/') || names("python3") || names("-packages");
         (!is_in_library || is_meant).then_some(before)
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use feedscope_attribute::RowId;
+use feedscope_attribute::{Loop, ModelLine, Purpose, RowId};
 use feedscope_profile::{FrameId, FunctionId};
 
 use crate::thresholds::{FULL, MENTIONED, MOST, NOTABLE};
@@ -17,7 +17,8 @@ type Line = (FunctionId, u32);
 pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> Option<(f64, Site)> {
     let Subject { profile, attribution, .. } = subject;
     let line = |frame| line_of(subject, frame);
-    let (leading, early) = (&attribution.loops[timeline.thread].suspects, early_lines(subject, timeline));
+    let Loop { suspects: leading, model, .. } = &attribution.loops[timeline.thread];
+    let (early, work) = (early_lines(subject, timeline), work_of_lines(subject, timeline));
     // A pause in the loop itself makes no data, unless it polls workers that cannot keep up. A function that the loop
     // calls before the model may be polling for anything.
     let may_poll = loaders.iter().any(|Loader { usage, times, .. }| {
@@ -26,28 +27,49 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
     });
     let has_model = timeline.own.iter().any(|slice| slice.label.row == RowId::MODEL);
     let has_framework = timeline.own.iter().any(|slice| attribution.is_in_framework(slice.stack));
-    let unlike = if has_framework { lines_unlike_the_model(subject, timeline) } else { BTreeMap::new() };
-    let (mut leading_lines, mut times, mut seen) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
+    // A job that runs backward passes and no optimizer updates its weights at a line of its own.
+    let training =
+        timeline.own.iter().filter(|slice| attribution.purpose(slice.stack) == Some(Purpose::Training));
+    let by_hand = timeline.updates.is_empty()
+        && training.map(|slice| attribution.is_backward(slice.stack)).min() == Some(true);
+    let is_step = |work: &Work| work.only_waits() || (by_hand && work.in_place > NOTABLE * work.walked);
+    let (mut outer_lines, mut times, mut seen) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
     for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| !slice.asks()) {
-        let stack = slice.python_stack();
+        let (stack, runs) = (slice.python_stack(), slice.activity.is_runnable());
+        let (leads, outside_the_step) = *outer_lines.entry(stack).or_insert_with(|| {
+            let lines = || profile.walk(stack).map(line);
+            let is_outside = |line: &Line| model.get(line) == Some(&ModelLine::Outside);
+            (lines().find(|line| leading.contains(line)), lines().find(is_outside))
+        });
         let sleeps = slice.activity == Activity::Asleep && !may_poll;
         let in_the_loop_itself =
             attribution.python_frame(stack).is_none_or(|frame| leading.contains(&line(frame)));
         let innermost =
             attribution.users_frame(stack).map(line).filter(|_| attribution.chore(stack).is_none());
-        let by_its_work = innermost.filter(|line| {
-            unlike.get(line).is_some_and(|why| why.covers(subject, slice))
-                || (has_framework && looks_like_loading(subject, timeline, slice))
+        let is_at_the_line = attribution.python_frame(stack) == attribution.users_frame(stack);
+        let unlike_the_model = innermost.filter(|line| {
+            let work = work.get(line).copied().unwrap_or_default();
+            let is_plain = work.is_plain(timeline) && (is_at_the_line || attribution.is_plain(stack));
+            // A data library may only map a file, from which the line then copies.
+            let computes = runs && (is_plain || (work.handles_data && is_at_the_line));
+            has_framework && (computes || looks_like_loading(subject, timeline, slice))
+        });
+        // Work after the model may be for the next batch. Under a line that runs the model, libraries keep its books.
+        let beside_the_model = innermost.filter(|line| {
+            let is_own = model.get(line).is_none_or(|kind| *kind != ModelLine::Step && is_at_the_line);
+            // A wait that no rule knows may be for a device, even between its samples.
+            let is_known = timeline.device.is_empty() || attribution.waiting(stack).is_some();
+            let is_other = runs || (is_known && budget::place_of(subject, timeline, slice) == Place::Other);
+            has_model && is_own && is_other && !sleeps && !work.get(line).is_some_and(is_step)
         });
         let suspect = match slice.label.row {
             _ if attribution.gpu_call(stack).is_some() || attribution.handles_data(stack) => None,
             RowId::START_UP | RowId::SHUTDOWN => None,
-            RowId::MODEL => by_its_work,
+            RowId::MODEL => unlike_the_model.or(outside_the_step.filter(|_| runs)),
             _ if sleeps && (!has_model || in_the_loop_itself) => None,
             _ => {
-                let find = || profile.walk(stack).map(line).find(|line| leading.contains(line));
                 let by_its_time = innermost.filter(|line| early.contains(line) && !sleeps);
-                leading_lines.entry(stack).or_insert_with(find).or(by_its_time).or(by_its_work)
+                leads.or(by_its_time).or(unlike_the_model).or(beside_the_model)
             }
         };
         times.extend(suspect.map(|line| (line, seconds)));
@@ -79,34 +101,32 @@ fn looks_like_loading(subject: Subject, timeline: &Timeline, slice: &Slice) -> b
     }
 }
 
-/// Why a line's work does not look like a model's.
-enum Unlike {
-    /// It takes long, and mostly runs outside every tensor library.
-    Plain,
-    /// It calls a data library. That may only map a file, from which the line then copies.
-    Reads,
+/// The seconds for which one of the user's lines was the innermost, and ran. Whole lines are judged, since kernel time
+/// seldom has the native frames that show its purpose.
+#[derive(Clone, Copy, Default)]
+struct Work {
+    all: f64,
+    /// With native frames. The next three are parts of this.
+    walked: f64,
+    plain: f64,
+    on_clock: f64,
+    in_place: f64,
+    handles_data: bool,
 }
 
-impl Unlike {
-    fn covers(&self, Subject { attribution, .. }: Subject, slice: &Slice) -> bool {
-        let stack = slice.python_stack();
-        let is_at_the_line = attribution.python_frame(stack) == attribution.users_frame(stack);
-        slice.activity.is_runnable()
-            && (is_at_the_line || (matches!(self, Self::Plain) && attribution.is_plain(stack)))
+impl Work {
+    /// Whether it watches a clock, as a stand-in for a GPU does.
+    fn only_waits(self) -> bool {
+        self.on_clock > NOTABLE * self.walked
+    }
+
+    /// Whether it takes long, and mostly runs outside every tensor library.
+    fn is_plain(self, timeline: &Timeline) -> bool {
+        self.all >= MENTIONED * length(&timeline.run) && self.plain > MOST * self.walked && !self.only_waits()
     }
 }
 
-/// Whole lines are judged, since kernel time seldom has the native frames that show its purpose. A line that watches a
-/// clock only waits, as a stand-in for a GPU does.
-fn lines_unlike_the_model(subject: Subject, timeline: &Timeline) -> BTreeMap<Line, Unlike> {
-    #[derive(Default)]
-    struct Work {
-        all: f64,
-        walked: f64,
-        plain: f64,
-        on_clock: f64,
-        handles_data: bool,
-    }
+fn work_of_lines(subject: Subject, timeline: &Timeline) -> BTreeMap<Line, Work> {
     let (attribution, mut lines) = (subject.attribution, BTreeMap::<Line, Work>::new());
     let is_wanted = |slice: &Slice| slice.is_seen && slice.activity == Activity::Running;
     for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| is_wanted(slice)) {
@@ -117,16 +137,10 @@ fn lines_unlike_the_model(subject: Subject, timeline: &Timeline) -> BTreeMap<Lin
         work.walked += part(true);
         work.plain += part(attribution.is_plain(slice.stack));
         work.on_clock += part(attribution.reads_clock(slice.stack));
+        work.in_place += part(attribution.is_in_place(slice.stack));
         work.handles_data |= attribution.handles_data(slice.stack);
     }
-    let is_plain = |work: &Work| {
-        work.all >= MENTIONED * length(&timeline.run)
-            && work.plain > MOST * work.walked
-            && work.on_clock < NOTABLE * work.walked
-    };
-    let why =
-        |work: Work| is_plain(&work).then_some(Unlike::Plain).or(work.handles_data.then_some(Unlike::Reads));
-    lines.into_iter().filter_map(|(line, work)| Some((line, why(work)?))).collect()
+    lines
 }
 
 /// The user's lines that mostly run while the model has yet to begin, wherever they stand in the source.

@@ -29,7 +29,7 @@ pub use attribution::{Attribution, Options, attribute};
 pub use breakdown::{Breakdown, breakdown};
 pub use gpu::{Chore, GpuCall};
 pub use infer::fault_event;
-pub use input::{InputLine, Loop, Sign, hull};
+pub use input::{InputLine, Loop, ModelLine, Sign, hull};
 pub use label::{Basis, Label, Phase, Purpose, Row, RowId, TimeKind, Waiting};
 pub use operators::{Operator, operator_name, operators};
 pub use position::{Exemption, Position};

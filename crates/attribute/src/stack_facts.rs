@@ -84,6 +84,11 @@ impl Attribution {
         self.contexts[stack].is_plain
     }
 
+    /// Whether `stack` adds to a tensor in place.
+    pub fn is_in_place(&self, stack: StackId) -> bool {
+        self.contexts[stack].in_place
+    }
+
     /// Whether `stack` reads a clock.
     pub fn reads_clock(&self, stack: StackId) -> bool {
         self.contexts[stack].reads_clock

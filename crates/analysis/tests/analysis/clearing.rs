@@ -126,6 +126,18 @@ fn a_model_that_waits_for_data_keeps_the_loader_from_being_cleared() {
     }
 }
 
+#[test]
+fn so_does_a_wait_for_another_thread_after_the_model() {
+    for (inner, is_cleared) in [("join@threading.py", false), ("flush@/site-packages/wandb/sdk.py", true)] {
+        let mut run = Marked::new();
+        for _ in 0..50 {
+            run.batches(1, 0, 20, FORWARD);
+            run.job.wait(run.trainer, 30, Wait::Lock, &format!("<module>@train.py+8;{inner}"));
+        }
+        assert_eq!(run.job.diagnose().clears_the_loader(), is_cleared, "{inner}");
+    }
+}
+
 /// The share of the run at lines that could be making data.
 fn suspected(run: &Marked) -> Option<f64> {
     let diagnosis = run.job.diagnose();
@@ -136,7 +148,7 @@ fn suspected(run: &Marked) -> Option<f64> {
 }
 
 #[test]
-fn marks_tell_work_before_the_model_from_work_after_it() {
+fn work_on_either_side_of_the_model_may_be_making_data() {
     let play = |stacks: [&str; 2]| {
         let mut run = Marked::new();
         for _ in 0..50 {
@@ -146,11 +158,56 @@ fn marks_tell_work_before_the_model_from_work_after_it() {
         suspected(&run)
     };
     assert_near(play([&format!("{UNKNOWN};{TENSOR}"), FORWARD]), 0.4, 0.01);
-    assert_eq!(play([FORWARD, &format!("{UNKNOWN};{TENSOR}")]), None);
-    // This may be for the next batch.
+    // These may be for the next batch.
+    assert_near(play([FORWARD, &format!("{UNKNOWN};{TENSOR}")]), 0.6, 0.01);
+    assert_near(play([FORWARD, UNKNOWN]), 0.6, 0.01);
     assert_near(play([FORWARD, &format!("{UNKNOWN};sort@numpy/_core/fromnumeric.py")]), 0.6, 0.01);
     // A line that mostly runs the model is the model's, whatever else it does.
     assert_eq!(play(["<module>@train.py+5", FORWARD]), None);
+}
+
+/// The suspected share of a run whose steps take 20 ms in each of `stacks`, which begin at a line of the loop.
+fn suspected_of_a_step(stacks: &[String]) -> Option<f64> {
+    let mut run = Marked::new();
+    for _ in 0..30 {
+        run.call(MarkKind::Batch, 0);
+        for stack in stacks {
+            run.job.run(run.trainer, 20, &format!("<module>@train.py+{stack}")).end = WalkEnd::Root;
+        }
+    }
+    suspected(&run)
+}
+
+#[test]
+fn the_step_begins_with_the_first_layer_and_ends_with_the_update() {
+    const MODULE: &str = "_call_impl@torch/nn/modules/module.py;forward@train.py";
+    const LAYER: &str = "_call_impl@torch/nn/modules/module.py;forward@torch/nn/modules/conv.py";
+    let functional = |line: u32| format!("{line};interpolate@torch/nn/functional.py");
+    let net = |line: u32, inner: &str| format!("5;{MODULE}+{line};{inner}");
+    let (layers, update) = (net(3, LAYER), "7;step@torch/optim/sgd.py".to_owned());
+    let with = |extra: String| suspected_of_a_step(&[layers.clone(), update.clone(), extra]);
+    let argument = format!("5;{TENSOR}");
+    for outside in [functional(4), format!("4;{MODULE}+30;{TENSOR}"), net(2, TENSOR), argument, functional(8)]
+    {
+        assert!(with(outside.clone()).is_some_and(|share| (share - 1.0 / 3.0).abs() < 0.02), "{outside}");
+    }
+    let later_block = |line: u32, inner: &str| net(4, &format!("{MODULE}+{line};{inner}"));
+    for inside in [functional(6), net(4, TENSOR), net(2, "at::_ops::linear::call!libtorch_cpu.so")] {
+        assert_eq!(with(inside.clone()), None, "{inside}");
+    }
+    assert_eq!(suspected_of_a_step(&[layers.clone(), later_block(41, TENSOR), later_block(42, LAYER)]), None);
+    // An evaluation has a loss and no update. A model of plain tensors has no known layer.
+    assert_eq!(suspected_of_a_step(&[layers, functional(8)]), None);
+    assert_eq!(suspected_of_a_step(&[net(2, TENSOR), functional(6), update]), None);
+}
+
+#[test]
+fn adding_in_place_is_the_update_only_where_no_optimizer_runs() {
+    let backward = "6;backward@torch/autograd/__init__.py".to_owned();
+    let adds = "8;at::_ops::sub__Tensor::call!libtorch_cpu.so".to_owned();
+    assert_eq!(suspected_of_a_step(&[backward.clone(), adds.clone()]), None);
+    assert_near(suspected_of_a_step(&[backward.clone(), format!("8;{TENSOR}")]), 0.5, 0.02);
+    assert_near(suspected_of_a_step(&[backward, "7;step@torch/optim/sgd.py".into(), adds]), 0.33, 0.02);
 }
 
 #[test]
@@ -265,7 +322,8 @@ fn plain_python_in_or_after_the_model_may_be_making_data_unless_it_watches_a_clo
             0.5,
             0.02,
         );
-        assert_eq!(share(&[(10, "PyNumber_Add!python3"), (30, TENSOR), (60, "k:[kernel]")]), None);
+        let on_tensors = share(&[(10, "PyNumber_Add!python3"), (30, TENSOR), (60, "k:[kernel]")]);
+        assert_eq!(on_tensors.is_none(), caller == FORWARD);
         assert_eq!(share(&[(70, "PyFloat_FromDouble!python3"), (30, "clock_gettime!libc.so.6")]), None);
     }
 }

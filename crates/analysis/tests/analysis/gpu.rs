@@ -350,3 +350,10 @@ fn a_graph_whose_gpu_idles_while_workers_work_does_not_clear_its_loader() {
         assert_eq!(job.diagnose().clears_the_loader(), is_cleared, "{busy}");
     }
 }
+
+#[test]
+fn a_line_that_could_be_making_data_costs_no_more_than_the_gpu_idles() {
+    let step = Step { data: 1, launches: 19, backward: 20, logging: 60, ..Step::default() };
+    assert!(job(step, 0.97).diagnose().clears_the_loader());
+    assert!(!job(step, 0.5).diagnose().clears_the_loader());
+}

@@ -56,6 +56,10 @@ pub(crate) struct Context {
     pub on_arrays: bool,
     /// It is in the user's code, or in what that calls, with no tensor library further in.
     pub is_plain: bool,
+    /// It is in a part of a model that has weights.
+    pub in_layer: bool,
+    /// It adds to a tensor in place.
+    pub in_place: bool,
     /// It reads a clock.
     pub reads_clock: bool,
     /// It is in the loop of an executor's or a pool's worker.
@@ -141,6 +145,8 @@ pub(crate) fn of_stacks(
         context.in_framework = !users && (context.in_framework || shape == Some(Shape::Model));
         context.on_arrays = !users && !context.in_framework && (context.on_arrays || tag.arrays);
         context.is_plain = users || (context.is_plain && !tag.tensors && !context.in_framework);
+        context.in_layer |= tag.layer;
+        context.in_place |= tag.in_place;
         context.reads_clock |= tag.clock;
         context.cause = tag.cause;
         context.purpose = tag.purpose.or(context.purpose);

@@ -23,7 +23,7 @@ pub(super) struct Lines<'a> {
 }
 
 /// A call of a function: the line that made it, and the function.
-type Call = (Option<LineId>, FunctionId);
+pub(super) type Call = (Option<LineId>, FunctionId);
 
 /// The time under the user's functions.
 #[derive(Default)]
@@ -95,7 +95,7 @@ impl Lines<'_> {
         let known = self.seen.takes_batches || chosen.iter().any(|candidate| candidate.sign >= Sign::Rule);
         let is_suspect = |id: LineId| match models.is_empty() {
             true => !known && loops.contains(&self.call(id)),
-            false => leads(id) || (!self.seen.marked && self.may_be_argument(id, &models)),
+            false => leads(id),
         };
         let suspects = self.times.keys().copied().filter(|id| !inputs.contains(id) && is_suspect(*id));
         let place = |id: LineId| (self.tree.line(id).function, self.tree.line(id).number);
@@ -105,30 +105,26 @@ impl Lines<'_> {
         };
         Loop {
             suspects: suspects.map(place).collect(),
+            model: self.model_lines(),
             inputs: chosen.into_iter().map(input).collect(),
             function: self.longest_loop(),
         }
     }
 
-    fn call(&self, id: LineId) -> Call {
+    pub fn call(&self, id: LineId) -> Call {
         (self.tree.line(id).caller, self.tree.line(id).function)
     }
 
-    fn is_users(&self, id: LineId) -> bool {
+    pub fn is_users(&self, id: LineId) -> bool {
         self.tags.users[self.tree.line(id).function]
     }
 
-    fn runs_model(&self, id: LineId) -> bool {
+    pub fn runs_model(&self, id: LineId) -> bool {
         self.times[&id].model > STRAY_MODEL * self.times[&id].total
     }
 
     fn is_under(&self, id: Option<LineId>, outer: Option<LineId>) -> bool {
         outer.is_none() || id.is_some_and(|id| self.tree.outwards(id).any(|line| Some(line) == outer))
-    }
-
-    /// Whether `id` is in a function of the user's that a line calls beside the model. Only marks tell which is first.
-    fn may_be_argument(&self, id: LineId, models: &BTreeMap<Call, ModelLines>) -> bool {
-        self.is_users(id) && !models.contains_key(&self.call(id)) && self.is_on_models_line(self.call(id))
     }
 
     /// Whether a line of the user's that runs the model makes this call.

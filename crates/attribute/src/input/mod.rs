@@ -4,13 +4,16 @@
 //! lines that do run the model.
 
 mod lines;
+mod step;
 mod tree;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use feedscope_profile::{FunctionId, Profile, StackId, Table, ThreadId};
 use rustc_hash::FxHashMap;
 
+pub use self::step::ModelLine;
 pub(crate) use self::tree::CallTree;
 pub use self::tree::hull;
 use crate::context::Context;
@@ -64,6 +67,8 @@ pub struct Loop {
     pub inputs: Vec<InputLine>,
     /// The user's other lines that could be making the model's data, as far as their place in the loop tells.
     pub suspects: Vec<(FunctionId, u32)>,
+    /// The user's lines under which the model's framework runs.
+    pub model: BTreeMap<(FunctionId, u32), ModelLine>,
     /// The user's function whose lines repeat for the longest time.
     pub function: Option<FunctionId>,
 }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::context::Context;
 use crate::tags::Tags;
 use crate::thresholds::EXACT_WAIT;
-use crate::{Phase, RowId, Waiting, names};
+use crate::{Phase, Purpose, RowId, Waiting, names};
 
 /// An index into [`CallTree::lines`]. A line's callers have smaller ones.
 pub(crate) type LineId = u32;
@@ -75,6 +75,10 @@ impl CallTree {
 pub(crate) struct LineTime {
     pub total: f64,
     pub model: f64,
+    /// In a part of the model that has weights.
+    pub layers: f64,
+    /// In a backward pass or an optimizer that the line calls.
+    pub training: f64,
     /// Asleep, which makes no data.
     pub asleep: f64,
     /// Blocked on a lock, a pipe or a peer, with no Python frame to say what for.
@@ -171,6 +175,8 @@ impl Visits {
                 line.total += time;
                 // Where steps are asynchronous, compiling may be all that the trainer is seen to do for the model.
                 line.model += part(context.row == RowId::MODEL || context.compiling);
+                line.layers += part(context.in_layer);
+                line.training += part(below.training);
                 line.asleep += part(state == State::Asleep && !below.reaches_rule);
                 line.blocked += part(state == State::Blocked && context.waiting.is_none() && !below.users);
                 line.receiving += part(below.receiving);
@@ -202,6 +208,7 @@ struct Below {
     receiving: bool,
     iterating: bool,
     getter: bool,
+    training: bool,
     /// One of them is the user's own.
     users: bool,
 }
@@ -213,6 +220,7 @@ impl Below {
         let asks = matches!(tag.phase, Some(Phase::Batch | Phase::Starting | Phase::Stopping));
         self.ruled = asks || (self.ruled && (iterator || !users));
         self.reaches_rule |= asks;
+        self.training |= tag.purpose == Some(Purpose::Training);
         self.receiving &= iterator || !users;
         // Libraries use generators for much else, such as context managers and a model's parameters.
         let tells = iterator && !names::is_comprehension(function) && (users || !function.generator);

@@ -112,6 +112,10 @@ pub(crate) enum Kind {
     Arrays,
     /// Any code of a library that models compute with.
     Tensors,
+    /// A part of a model that has weights.
+    Layer,
+    /// Adds to a tensor in place, as an update of weights does.
+    InPlace,
     /// Reads the time.
     Clock,
     /// A function whose name says that it gets a batch.
@@ -164,6 +168,8 @@ const KINDS: &[(&str, Kind)] = &[
     ("data", Kind::Data),
     ("arrays", Kind::Arrays),
     ("tensors", Kind::Tensors),
+    ("layer", Kind::Layer),
+    ("in-place", Kind::InPlace),
     ("clock", Kind::Clock),
     ("getter", Kind::Getter),
     ("library", Kind::Library),

@@ -1,0 +1,71 @@
+//! Finds where the step begins and ends among the lines that run the model's framework.
+//!
+//! A framework's modules and functions also augment data. So the step is taken to begin with the first layer that has
+//! weights, and to end with the update.
+
+use std::collections::BTreeMap;
+
+use feedscope_profile::FunctionId;
+
+use super::lines::{Call, Lines};
+use super::tree::LineId;
+use crate::thresholds::STRAY_MODEL;
+
+/// What a line has the model's framework do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ModelLine {
+    /// It stands before the first layer or after the update, so it may be making data.
+    Outside,
+    /// It is part of the step, as a loss is, or of a model whose layers are not known.
+    Step,
+    /// It runs layers. Whatever else it computes may be their input.
+    Layers,
+}
+
+/// The lines of one call, by their numbers.
+#[derive(Default)]
+struct Body {
+    /// Those that run layers or train, in no order.
+    step: Vec<u32>,
+    has_layers: bool,
+    trains: bool,
+    /// Whether any of its time is not the model's, which shows that the model has not called it.
+    calls_the_model: bool,
+}
+
+impl Lines<'_> {
+    pub(super) fn model_lines(&self) -> BTreeMap<(FunctionId, u32), ModelLine> {
+        let has_layers = |id: LineId| self.times[&id].layers > STRAY_MODEL * self.times[&id].total;
+        let mut bodies = BTreeMap::<Call, Body>::new();
+        for (&id, time) in self.times {
+            let (body, trains) = (bodies.entry(self.call(id)).or_default(), time.training > 0.0);
+            body.step.extend((has_layers(id) || trains).then_some(self.tree.line(id).number));
+            body.has_layers |= has_layers(id);
+            body.trains |= trains;
+            body.calls_the_model |= time.model < time.total;
+        }
+        bodies.values_mut().for_each(|body| body.step.sort_unstable());
+        let place = |id: LineId| (&bodies[&self.call(id)], Some(self.tree.line(id).number));
+        let has_begun = |id: LineId| {
+            let (body, number) = place(id);
+            body.has_layers && !body.calls_the_model && body.step.first().copied() < number
+        };
+        let mut lines = BTreeMap::new();
+        for &id in self.times.keys().filter(|&&id| self.is_users(id) && self.runs_model(id)) {
+            let (body, number) = place(id);
+            let is_outside =
+                number < body.step.first().copied() || (body.trains && number > body.step.last().copied());
+            let kind = match () {
+                _ if has_layers(id) => ModelLine::Layers,
+                _ if body.has_layers && is_outside && !self.tree.outwards(id).skip(1).any(has_begun) => {
+                    ModelLine::Outside
+                }
+                _ => ModelLine::Step,
+            };
+            // A function that several layers share is part of the step, although the first calls it too.
+            let known = lines.entry((self.tree.line(id).function, self.tree.line(id).number)).or_insert(kind);
+            *known = kind.max(*known);
+        }
+        lines
+    }
+}

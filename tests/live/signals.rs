@@ -72,6 +72,20 @@ mod exact {
     }
 
     #[test]
+    fn a_step_that_follows_a_wait_gets_its_share() {
+        let scratch = scratch(User::Unprivileged);
+        let recording = record(&scratch, &[], &["python3", "signals/after_a_wait.py", "12"]);
+        let truth: serde_json::Value = serde_json::from_str(&recording.stdout).unwrap();
+        let (profile, steps) = (recording.profile(), ["first", "second"]);
+        let [seen, real] =
+            [steps.map(|step| seconds_in(&profile, step)), steps.map(|step| truth[step].as_f64().unwrap())];
+        // At 250 ticks a second the standard error is 1.1 points. A timer on the exact CPU clock is 20 points low.
+        let share = |[first, second]: [f64; 2]| first / (first + second);
+        assert!((share(seen) - share(real)).abs() < 0.07, "{seen:?} seen, {real:?} true");
+        assert!((seen.iter().sum::<f64>() / real.iter().sum::<f64>() - 1.0).abs() < 0.1, "{seen:?} {real:?}");
+    }
+
+    #[test]
     fn python_frames_are_of_the_same_instant_as_the_native_stack() {
         let scratch = scratch(User::Current);
         for python in pythons() {

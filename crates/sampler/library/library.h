@@ -17,6 +17,9 @@
 
 /* It is ignored by default, so a stray one ends no process, and debuggers pass it on without stopping. */
 #define TICK SIGURG
+/* This thread's clocks that count the scheduler's ticks which found it running, anywhere or in user space. */
+#define ALL_TICKS ((clockid_t)(~0u << 3 | 4))
+#define USER_TICKS ((clockid_t)(~0u << 3 | 5))
 #define PAGE 4096ull
 #define NO_STACK ((stack_t){.ss_flags = SS_DISABLE})
 
@@ -41,7 +44,7 @@ struct thread {
     int *timer;
     pid_t tid, creator;
     bool blocks_tick;
-    /* Its CPU clock at the next sample, and the period that leads there. */
+    /* Its clock of ticks at the next sample, and the period that leads there. */
     uint64_t due, period;
     uint64_t kernel_time;
     uint64_t stack_top;

@@ -90,9 +90,8 @@ static long take_units(uint64_t count) {
 static bool was_in_kernel(const greg_t *registers) {
     /* The registers alone would count too much. A tick that the way out of the kernel held up is user time to the
      * system, and a hypervisor's own faults leave the same sign as ours. */
-    const clockid_t all_ticks = ~0u << 3 | 4, user_ticks = ~0u << 3 | 5;
     uint64_t before = self.kernel_time;
-    self.kernel_time = read_clock(all_ticks) - read_clock(user_ticks);
+    self.kernel_time = read_clock(ALL_TICKS) - read_clock(USER_TICKS);
     if ((int64_t)(self.kernel_time - before) <= 0) return false;
     /* The instruction `syscall` leaves the return address and the flags in these two. */
     if (registers[REG_RCX] == registers[REG_RIP] && registers[REG_R11] == registers[REG_EFL]) return true;
@@ -104,7 +103,7 @@ static bool was_in_kernel(const greg_t *registers) {
     return prefix != 0xf3 || (registers[REG_RDI] + 64) % PAGE < 128 || (registers[REG_RSI] + 64) % PAGE < 128;
 }
 
-static void take_sample(const greg_t *registers, uint64_t weight) {
+static void take_sample(const greg_t *registers, uint64_t weight, uint64_t ran) {
     static const unsigned char ORDER[17] = {REG_RAX, REG_RBX, REG_RCX, REG_RDX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_RIP,
                                             REG_R8,  REG_R9,  REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15};
     uint64_t depth = self.stack_top - registers[REG_RSP];
@@ -122,7 +121,7 @@ static void take_sample(const greg_t *registers, uint64_t weight) {
     STORE(sample->tid, self.tid);
     struct copy copy = {(char *)(sample + 1), (char *)sample + units * UNIT, false};
     sample->time = read_clock(CLOCK_MONOTONIC);
-    sample->ran = self.due;
+    sample->ran = ran;
     sample->weight = weight;
     sample->program = process.program;
     sample->pid = process.pid;
@@ -144,11 +143,11 @@ void on_tick(int number, siginfo_t *info, void *context) {
     if (info->si_code != SI_TIMER || info->si_value.sival_ptr != &self || !self.period) return;
     uint64_t period = self.period == STANDING_BY ? STANDBY_PERIOD : self.period;
     /* The kernel looks at the timer once a tick, and a long system call runs to its end first. */
-    uint64_t now = read_clock(CLOCK_THREAD_CPUTIME_ID), weight = now < self.due ? 0 : (1 + (now - self.due) / period) * period;
+    uint64_t now = read_clock(ALL_TICKS), weight = now < self.due ? 0 : (1 + (now - self.due) / period) * period;
     self.due += weight;
     if (weight && self.period != STANDING_BY && LOAD(process.shared->period) > STANDING_BY)
-        take_sample(((ucontext_t *)context)->uc_mcontext.gregs, weight);
+        take_sample(((ucontext_t *)context)->uc_mcontext.gregs, weight, read_clock(CLOCK_THREAD_CPUTIME_ID) + self.due - now);
     /* A sample that took longer than its period must not be followed by another at once, for ever. */
-    for (now = read_clock(CLOCK_THREAD_CPUTIME_ID); self.due <= now + 20000;) self.due += period;
+    for (now = read_clock(ALL_TICKS); self.due <= now + 20000;) self.due += period;
     arm();
 }

@@ -57,7 +57,7 @@ void arm(void) {
     if (period == CLOSED || self.blocks_tick || !self.timer || LOAD(process.left)) return;
     if (period != self.period) {
         /* The first sample comes anywhere in its period, so that short threads get their share. */
-        uint64_t now = read_clock(CLOCK_THREAD_CPUTIME_ID), chance = (now + self.tid) * 0x9e3779b97f4a7c15 >> 24;
+        uint64_t now = read_clock(ALL_TICKS), chance = (read_clock(CLOCK_MONOTONIC) + self.tid) * 0x9e3779b97f4a7c15 >> 24;
         self.due = now + (period == STANDING_BY ? STANDBY_PERIOD : 1 + chance % period);
         self.period = period;
     }
@@ -89,7 +89,9 @@ static bool make_timer(void) {
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = TICK, .sigev_value.sival_ptr = &self};
     event._sigev_un._tid = self.tid;
     int timer;
-    if (CALL(SYS_timer_create, CLOCK_THREAD_CPUTIME_ID, &event, &timer)) return false;
+    /* A timer fires only at a tick. On the exact CPU clock, a tick soon after a wait would be less likely to fire it than
+     * a later one, since less CPU time leads up to it. */
+    if (CALL(SYS_timer_create, ALL_TICKS, &event, &timer)) return false;
     for (int *place = timers; place < timers + MOST_THREADS; place++) {
         int empty = 0;
         if (LOAD(*place) || !__atomic_compare_exchange_n(place, &empty, timer + 1, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) continue;

@@ -76,7 +76,7 @@ pub struct Sample {
     pub time: u64,
     /// Its thread's CPU clock at the end of the time that it stands for.
     pub ran: u64,
-    /// The CPU time that it stands for.
+    /// The CPU time that it stands for, by the count of ticks.
     pub weight: u64,
     /// A number that each exec changes, and a fork does not.
     pub program: u64,

@@ -10,6 +10,8 @@ use crate::MS;
 const STEP: i64 = MS as i64 / 20;
 /// A look settles this part of the difference between the clock and all earlier looks.
 const SETTLED: i64 = 4;
+/// The same for a sample at a tick. Ticks are fair, and what is owed at one depends on how long ago its thread woke.
+const SETTLED_AT_A_TICK: i64 = 32;
 /// At most this many looks' time stays owed, since a thread that ends takes it along.
 const CREDIT: i64 = 2;
 
@@ -30,8 +32,17 @@ impl Account {
 
     /// The weight of a look that by itself stands for `due`. Rounds are `pace` apart.
     pub fn pay(&mut self, total: u64, due: u64, pace: u64) -> u64 {
+        self.settle(total, due, pace, SETTLED)
+    }
+
+    /// The same for a sample that a thread took of itself at a tick.
+    pub fn pay_at_a_tick(&mut self, total: u64, due: u64, pace: u64) -> u64 {
+        self.settle(total, due, pace, SETTLED_AT_A_TICK)
+    }
+
+    fn settle(&mut self, total: u64, due: u64, pace: u64, parts: i64) -> u64 {
         let (owed, due) = (total.wrapping_sub(self.paid) as i64, due as i64);
-        let weight = (due + (owed - due) / SETTLED).max(owed - CREDIT * pace as i64);
+        let weight = (due + (owed - due) / parts).max(owed - CREDIT * pace as i64);
         self.book(((weight + STEP / 2) / STEP * STEP).max(0) as u64)
     }
 

@@ -67,9 +67,6 @@ pub struct Watched {
     pub is_timed: bool,
     /// Its CPU clock at the first look after its last own sample; `None` until that look.
     signalled_at: Option<u64>,
-    /// The CPU time between our taking it over and its first own sample, as far as later samples have not made up
-    /// for it; `None` until that sample.
-    backlog: Option<u64>,
     /// When it may next have a look, where threads take turns at those.
     pub look_due: u64,
     /// Its switches less its turns while it is off a CPU. On one, that is one less.
@@ -103,7 +100,6 @@ impl Watched {
             backoff: Backoff::default(),
             is_timed: false,
             signalled_at: Some(before.ran),
-            backlog: is_new.then_some(0),
             look_due: 0,
             drift: 0,
             held: 0,
@@ -292,11 +288,8 @@ impl Watched {
         // The timer's samples stand for the time in which it took none.
         let was_timed = std::mem::take(&mut self.is_timed);
         let weight = if was_timed { sample.weight.min(round.pace) } else { sample.weight };
-        let backlog = self.backlog.get_or_insert(self.cpu.owed(sample.ran).saturating_sub(weight) / MS * MS);
-        // Spread over several samples, since one would charge it all to whatever it happened to meet.
-        let more = weight.min(*backlog);
-        *backlog -= more;
-        self.cpu.book(weight + more)
+        // Ticks only estimate its CPU time, and it may have run for a while since another source last sampled it.
+        self.cpu.pay_at_a_tick(sample.ran, weight, round.pace)
     }
 
     /// For how long it has run without taking a sample of itself, at least. Call it after a look.

@@ -174,6 +174,14 @@ fn counts_that_go_unread_give_no_wrong_rate() {
     }
 }
 
+#[test]
+fn a_count_that_was_not_marked_is_not_stated_as_exact() {
+    let verdict = |run| ask("report", run, &[])["verdict"].to_string();
+    assert!(verdict("field/no-loader-starved").contains("batches a second (about "));
+    assert!(verdict("unread/new-iterator-persistent").contains("Starting and ending at least "));
+    assert!(!verdict("field/timm-starved").contains("(about "));
+}
+
 /// Workers may idle while the trainer waits, for the GIL or for a scheduler, and still work ahead.
 #[test]
 fn only_workers_that_rest_during_the_step_are_told_to_prefetch() {

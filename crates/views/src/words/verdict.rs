@@ -2,7 +2,7 @@
 
 use feedscope_analysis::incidents::Incident;
 use feedscope_analysis::{
-    Diagnosis, Doubt, Lag, Limit, Loader, STARVED, Straggler, Times, Trainer, Undecided,
+    Diagnosis, Doubt, Evidence, Lag, Limit, Loader, STARVED, Straggler, Times, Trainer, Undecided,
 };
 use feedscope_attribute::{Attribution, Purpose, RowId, Sign};
 
@@ -67,7 +67,8 @@ fn pace(times: &Times) -> String {
     let seconds = duration(times.run_seconds);
     match (times.batches_per_second.zip(times.batches), times.updates_per_second) {
         (Some((rate, batches)), _) => {
-            format!(", at {} batches a second ({} in {seconds})", figure(rate), count(batches))
+            let about = if times.evidence == Some(Evidence::Marked) { "" } else { "about " };
+            format!(", at {} batches a second ({about}{} in {seconds})", figure(rate), count(batches))
         }
         (None, Some(rate)) => format!(", at {} optimizer steps a second (over {seconds})", figure(rate)),
         (None, None) => format!(" (over {seconds}; batches were not counted)"),
@@ -180,7 +181,12 @@ fn limit(attribution: &Attribution, loader: &Loader, leading: Option<RowId>) -> 
         Limit::PinMemory => format!("The one thread that pins memory was always busy, while {idle}."),
         Limit::Stage => format!("A thread that passes the batches on was always busy, while {idle}."),
         Limit::Epochs => format!(
-            "Starting and ending {} cost {} of the time, and waiting within them {}.",
+            "Starting and ending {}{} cost {} of the time, and waiting within them {}.",
+            if times.evidence > Some(Evidence::Sampled) && times.batches.is_some() {
+                ""
+            } else {
+                "at least "
+            },
             counted(times.epochs, "epoch"),
             share(times.between_seconds() / times.run_seconds),
             share(times.wait_seconds / times.run_seconds)

@@ -3,7 +3,7 @@
 //! Costs are measured. What cannot be, such as how uneven batches are, is chosen so that the model takes
 //! as long as the job did.
 
-use feedscope_attribute::{Attribution, Row, TimeKind};
+use feedscope_attribute::{Attribution, Row, RowId, TimeKind};
 
 use super::{Costs, Gil, Model};
 use crate::thresholds::{
@@ -176,14 +176,19 @@ impl Observed<'_> {
         let setting = |of: fn(&Settings) -> Option<i64>| {
             self.settings.and_then(of).and_then(|settings| usize::try_from(settings).ok())
         };
-        let part_of = |slot: Slot, row: &str| {
-            let in_row = |entry: &Entry| entry.slot == slot && self.attribution.rows[entry.row].name == row;
-            ratio(
-                self.usage.total(in_row),
-                self.usage.total(|entry| {
-                    entry.slot == slot && entry.row != feedscope_attribute::RowId::UNATTRIBUTED
-                }),
-            )
+        // Marks may place a sample here whose row was inferred from the step's.
+        let part_of = |slot: Slot, test: &dyn Fn(&Entry) -> bool| {
+            let is_known = |entry: &Entry| {
+                entry.slot == slot && ![RowId::UNATTRIBUTED, RowId::MODEL].contains(&entry.row)
+            };
+            ratio(self.usage.total(|entry| is_known(entry) && test(entry)), self.usage.total(is_known))
+        };
+        let samples = |entry: &Entry| self.attribution.rows[entry.row].name == Row::SAMPLER;
+        // Freeing the old batch, on the line that asks, unmaps the memory through which a process passed it.
+        let frees = |entry: &Entry| {
+            let is_shared = self.threads.main.as_ref().is_some_and(|stage| stage.ruled && !stage.in_trainer);
+            let in_loader = entry.python_stack().and_then(|stack| self.attribution.loader_kind(stack));
+            is_shared && in_loader.is_none() && matches!(entry.kind, TimeKind::Kernel | TimeKind::Allocation)
         };
         let waited = self.time(Slot::Make, Activity::Helpers);
         let cores = self.cpus.usable().unwrap_or(MANY_CORES);
@@ -216,8 +221,10 @@ impl Observed<'_> {
             drained: self.drained,
             launch: 0.0,
             first_fill: f64::INFINITY,
-            sampler: (part_of(Slot::Serial, Row::SAMPLER), part_of(Slot::Turn, Row::SAMPLER)),
-            receiving: part_of(Slot::Serial, Row::TRANSFER),
+            sampler: (part_of(Slot::Serial, &samples), part_of(Slot::Turn, &samples)),
+            receiving: part_of(Slot::Serial, &|entry| {
+                Some(entry.row) == self.attribution.transfer || frees(entry)
+            }),
             serial_delay: ratio(self.time(Slot::Serial, Activity::Core), totals.serial_cpu),
             storage: ratio(self.time(Slot::Make, Activity::Io), totals.make_blocked),
             pins: self.threads.relay.as_ref().is_some_and(|stage| stage.pins),

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use feedscope_attribute::TimeKind;
 
-use super::{Activity, Slice};
-use crate::thresholds::SOON;
+use super::{Activity, Slice, Timeline};
+use crate::thresholds::{FEW, SOON};
 use crate::{length, ratio};
 
 /// Ways in which slices are alike.
@@ -82,5 +82,44 @@ fn extend_calls(slices: &mut [&mut Slice]) {
         } else if runs && slice.is_seen {
             call = call.filter(|(_, input)| Some(*input) == slice.input);
         }
+    }
+}
+
+/// A trainer's seen samples between marks, each with its place and whether it asks for a batch, in order.
+///
+/// The line that asks also frees the old batch, just after the mark. That is kernel time, whose stacks are missed more
+/// often than the step's. But a missed sample has its time, and those that were seen at that point of a step tell what ran.
+pub(super) struct Freeing(Vec<((bool, u64), bool)>);
+
+impl Freeing {
+    pub fn new(timeline: &Timeline, during: &Range<u64>) -> Self {
+        let seen = timeline.own.iter().filter(|slice| slice.is_seen && slice.activity == Activity::Running);
+        let between = seen
+            .filter(|slice| during.contains(&slice.time()) && timeline.step_around(slice.time()).is_none());
+        let mut places: Vec<_> = between.map(|slice| (Self::place(timeline, slice), slice.asks())).collect();
+        places.sort_unstable();
+        Self(places)
+    }
+
+    /// Whether `slice` has native frames, which kernel time lacks, and how long after a mark it was taken.
+    fn place(timeline: &Timeline, slice: &Slice) -> (bool, u64) {
+        let mark = timeline.step_before(slice.time()).map_or(0, |step| step.span.end);
+        (slice.is_walked, slice.time().saturating_sub(mark))
+    }
+
+    /// The share of the time between marks that goes on it.
+    pub fn share(&self) -> f64 {
+        ratio(self.0.iter().filter(|(_, asks)| *asks).count() as f64, self.0.len() as f64)
+    }
+
+    /// The chance that a `missed` sample was of it.
+    pub fn chance(&self, timeline: &Timeline, missed: &Slice) -> f64 {
+        let (is_walked, delay) = Self::place(timeline, missed);
+        let at = self.0.partition_point(|(place, _)| *place < (is_walked, delay));
+        let around = self.0[at.saturating_sub(FEW)..].iter().take(2 * FEW);
+        let mut near: Vec<_> = around.filter(|(place, _)| place.0 == is_walked).collect();
+        near.sort_by_key(|(place, _)| place.1.abs_diff(delay));
+        near.truncate(FEW);
+        ratio(near.iter().filter(|(_, asks)| *asks).count() as f64, near.len() as f64)
     }
 }

@@ -7,6 +7,7 @@ use feedscope_attribute::{InputLine, Phase, Purpose, RowId, Sign};
 use feedscope_profile::{FrameKind, FunctionId, StackId};
 use rustc_hash::FxHashMap;
 
+use super::missed::Freeing;
 use super::{Activity, Call, Evidence, Slice, Source, Step, Timeline, missed};
 use crate::thresholds::{FEW, OFTEN_SEEN, STARVED, UNMARKED};
 use crate::workers::is_making;
@@ -294,27 +295,20 @@ impl Timeline {
     /// Marks tell where a slice was whose stack does not, and any wait that was timed exactly. `blind` says that no
     /// stack was known to ask for a batch.
     fn place_among_marks(&mut self, blind: bool, during: &Range<u64>) {
-        // Freeing the old batch lies between marks, and much of it is kernel time, whose stacks are often missed.
-        let is_between =
-            |slice: &Slice| slice.activity == Activity::Running && self.step_around(slice.time()).is_none();
-        let between = self
-            .own
-            .iter()
-            .filter(|slice| slice.is_seen && during.contains(&slice.time()) && is_between(slice));
-        let (asks, all) = between
-            .fold((0.0, 0.0), |(asks, all), slice| (asks + f64::from(u8::from(slice.asks())), all + 1.0));
+        let freeing = Freeing::new(self, during);
         for at in 0..self.own.len() {
             let slice = &self.own[at];
             // One sample's stack says little of all the waiting for a core since the sample before.
             if slice.is_seen && slice.activity == Activity::Core && self.step_around(slice.time()).is_none() {
-                self.own[at].input =
-                    Some(if during.contains(&slice.time()) { ratio(asks, all) } else { 0.0 });
+                self.own[at].input = Some(if during.contains(&slice.time()) { freeing.share() } else { 0.0 });
             } else if !slice.is_seen || (!slice.asks() && (blind || slice.is_long_wait())) {
                 let part = |step: &Step| (step.loader, ratio(step.waited, length(&step.span)).min(1.0));
                 let runs =
                     slice.activity == Activity::Running && !slice.is_seen && during.contains(&slice.time());
-                let outside =
-                    if runs { slice.input.unwrap_or(ratio(asks, all)) } else { slice.mostly_asks().into() };
+                let outside = match runs {
+                    true => slice.input.unwrap_or_else(|| freeing.chance(self, slice)),
+                    false => slice.mostly_asks().into(),
+                };
                 let (loader, input) = self.step_around(slice.time()).map_or((slice.loader, outside), part);
                 (self.own[at].loader, self.own[at].input) = (loader, Some(input));
             }

@@ -3,7 +3,7 @@
 use feedscope_analysis::{Diagnosis, Evidence, Limit, Place, Topic, WhatIf};
 use feedscope_attribute::Purpose;
 use feedscope_profile::keys::{fact, process};
-use feedscope_profile::{MarkKind, RunId, Wait};
+use feedscope_profile::{MarkKind, PythonRead, RunId, Wait, WalkEnd};
 use feedscope_written::{COMPOSE, FETCH, Job, MS, NEXT, WORKER};
 
 use crate::Diagnose;
@@ -523,4 +523,32 @@ fn a_queue_that_is_read_in_a_known_loaders_loop_feeds_the_same_steps() {
     assert!(loaders.iter().all(|loader| loader.times.purpose == Some(Purpose::Training)));
     assert_near(loaders.iter().find_map(|loader| loader.times.batches_per_second), 25.0, 0.1);
     assert_near(diagnosis.times.lost_share, 0.75, 0.01);
+}
+
+#[test]
+fn a_missed_sample_just_after_a_mark_is_like_those_that_were_seen_there() {
+    let (mut run, freeing) = (Marked::new(), "<module>@train.py;k:[kernel]");
+    for batch in 0..80 {
+        run.call(MarkKind::Batch, 10);
+        // Three of four samples of freeing the old batch are missed, and none of the model's time in the kernel.
+        let sample = run.job.run(run.trainer, 10, if batch % 4 == 0 { freeing } else { "k:[kernel]" });
+        sample.end = WalkEnd::NotWalked;
+        sample.python = if batch % 4 == 0 { PythonRead::Verified } else { PythonRead::Unverified };
+        run.job.run(run.trainer, 20, &format!("{FORWARD};k:[kernel]")).end = WalkEnd::NotWalked;
+    }
+    assert_near(run.job.diagnose().times.lost_share, 0.5, 0.01);
+}
+
+#[test]
+fn freeing_a_workers_batch_is_part_of_receiving_it() {
+    let mut run = Marked::new();
+    let worker = run.job.process(Some(run.trainer));
+    for _ in 0..80 {
+        run.call(MarkKind::Batch, 3);
+        run.job.run(run.trainer, 10, "<module>@train.py;k:[kernel]");
+        run.job.run(run.trainer, 18, FORWARD);
+        run.job.run(worker, 6, FETCH);
+        run.job.wait(worker, 25, Wait::Peer, &format!("{WORKER};get@multiprocessing/queues.py"));
+    }
+    assert_eq!(run.job.diagnose().times.limit, Some(Limit::Transfer));
 }

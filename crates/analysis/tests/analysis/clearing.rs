@@ -196,6 +196,9 @@ fn the_step_begins_with_the_first_layer_and_ends_with_the_update() {
         assert_eq!(with(inside.clone()), None, "{inside}");
     }
     assert_eq!(suspected_of_a_step(&[layers.clone(), later_block(41, TENSOR), later_block(42, LAYER)]), None);
+    let contained = |inner: &str| format!("5;forward@torch/nn/modules/container.py;{inner}");
+    let front = contained(&format!("{MODULE}+30;{TENSOR}"));
+    assert_near(suspected_of_a_step(&[front, contained(LAYER)]), 0.5, 0.02);
     // An evaluation has a loss and no update. A model of plain tensors has no known layer.
     assert_eq!(suspected_of_a_step(&[layers, functional(8)]), None);
     assert_eq!(suspected_of_a_step(&[net(2, TENSOR), functional(6), update]), None);

@@ -14,7 +14,7 @@ use crate::thresholds::STRAY_MODEL;
 /// What a line has the model's framework do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ModelLine {
-    /// It stands before the first layer or after the update, so it may be making data.
+    /// It may run before the first layer or after the update, and so be making data.
     Outside,
     /// It is part of the step, as a loss is, or of a model whose layers are not known.
     Step,
@@ -25,7 +25,7 @@ pub enum ModelLine {
 /// The lines of one call, by their numbers.
 #[derive(Default)]
 struct Body {
-    /// Those that run layers or train, in no order.
+    /// Those that run layers or train.
     step: Vec<u32>,
     has_layers: bool,
     trains: bool,
@@ -53,13 +53,17 @@ impl Lines<'_> {
         let mut lines = BTreeMap::new();
         for &id in self.times.keys().filter(|&&id| self.is_users(id) && self.runs_model(id)) {
             let (body, number) = place(id);
-            let is_outside =
-                number < body.step.first().copied() || (body.trains && number > body.step.last().copied());
+            let callers = || self.tree.outwards(id).skip(1);
+            let is_outside = match body.has_layers {
+                true => {
+                    number < body.step.first().copied() || (body.trains && number > body.step.last().copied())
+                }
+                // One line may run both this and the layers, as a container or a hook does. Their order is not known.
+                false => callers().find(|&caller| self.is_users(caller)).is_some_and(has_layers),
+            };
             let kind = match () {
                 _ if has_layers(id) => ModelLine::Layers,
-                _ if body.has_layers && is_outside && !self.tree.outwards(id).skip(1).any(has_begun) => {
-                    ModelLine::Outside
-                }
+                _ if is_outside && !callers().any(has_begun) => ModelLine::Outside,
                 _ => ModelLine::Step,
             };
             // A function that several layers share is part of the step, although the first calls it too.

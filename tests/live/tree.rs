@@ -70,12 +70,19 @@ fn threads_born_during_an_attach_are_counted_once() {
     job.tell("1000");
     for _ in 0..5 {
         let profile = scratch.record(&["-F", "999", "-d", "0.3", "-p", &job.pid()], &[]).profile();
-        let mut cpu = profile.threads.map(|_| 0);
+        let mut threads = profile.threads.map(|_| Vec::new());
         let samples =
             profile.samples.iter().filter(|sample| profile.events[sample.event].kind == EventKind::Cpu);
-        samples.for_each(|sample| cpu[sample.thread] += sample.weight / 1_000_000);
-        let most = cpu.values().max().unwrap();
-        assert!((10..=75).contains(most), "a thread of 50 ms has {most} ms");
+        samples.for_each(|sample| threads[sample.thread].push(sample));
+        assert!(threads.values().any(|samples| samples.len() >= 10), "no thread was sampled");
+        // Each burns 50 ms by its own clock, which stops while the host has the CPU. Perf's goes on, so a thread is
+        // held to the time between its samples.
+        for samples in threads.values() {
+            let [first, later @ ..] = &samples[..] else { continue };
+            let cpu = later.iter().map(|sample| sample.weight).sum::<u64>() / 1_000_000;
+            let wall = later.last().map_or(0, |last| last.time - first.time) / 1_000_000;
+            assert!(cpu <= wall + 5, "a thread has {cpu} ms of CPU in {wall} ms");
+        }
     }
 }
 

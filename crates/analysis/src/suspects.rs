@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use feedscope_attribute::{Loop, ModelLine, Purpose, RowId};
-use feedscope_profile::{FrameId, FunctionId};
+use feedscope_profile::{FrameId, FunctionId, StackId};
 
-use crate::thresholds::{FULL, MENTIONED, MOST, NOTABLE};
+use crate::thresholds::{FULL, MENTIONED, MOST, NOTABLE, SLEEPS_OF_POLLING};
 use crate::timeline::{Activity, Call, Evidence, Slice, Timeline};
 use crate::usage::Slot;
 use crate::{Loader, Place, Site, Subject, budget, heaviest, length, ratio};
@@ -25,6 +25,7 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
         let running = usage.total(|entry| entry.slot == Slot::Make && entry.activity.is_runnable());
         times.workers > 0 && running >= FULL * times.workers as f64 * times.run_seconds
     });
+    let polling = polling_stacks(timeline);
     let has_model = timeline.own.iter().any(|slice| slice.label.row == RowId::MODEL);
     let has_framework = timeline.own.iter().any(|slice| attribution.is_in_framework(slice.stack));
     // A job that runs backward passes and no optimizer updates its weights at a line of its own.
@@ -41,7 +42,8 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
             let is_outside = |line: &Line| model.get(line) == Some(&ModelLine::Outside);
             (lines().find(|line| leading.contains(line)), lines().find(is_outside))
         });
-        let sleeps = slice.activity == Activity::Asleep && !may_poll;
+        let polls = slice.activity == Activity::Asleep && polling.contains(&stack);
+        let sleeps = slice.activity == Activity::Asleep && !may_poll && !polls;
         let in_the_loop_itself =
             attribution.python_frame(stack).is_none_or(|frame| leading.contains(&line(frame)));
         let innermost =
@@ -52,7 +54,8 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
             let is_plain = work.is_plain(timeline) && (is_at_the_line || attribution.is_plain(stack));
             // A data library may only map a file, from which the line then copies.
             let computes = runs && (is_plain || (work.handles_data && is_at_the_line));
-            has_framework && (computes || looks_like_loading(subject, timeline, slice))
+            has_framework
+                && (computes || (polls && is_at_the_line) || looks_like_loading(subject, timeline, slice))
         });
         // Work after the model may be for the next batch. Under a line that runs the model, libraries keep its books.
         let beside_the_model = innermost.filter(|line| {
@@ -84,6 +87,26 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
 
 fn line_of(subject: Subject, frame: FrameId) -> Line {
     (subject.profile.frames[frame].function, subject.profile.frames[frame].line)
+}
+
+/// The stacks at which the trainer mostly sleeps again and again with no batch in between, as when it waits for a flag
+/// or a file. A pause for its own sake comes once for each batch.
+fn polling_stacks(timeline: &Timeline) -> BTreeSet<StackId> {
+    let arrivals: Vec<_> = timeline.steps.iter().filter(|step| step.batches > 0).collect();
+    let mut between = BTreeMap::<(StackId, usize), (u64, f64)>::new();
+    for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| slice.activity == Activity::Asleep)
+    {
+        let next = arrivals.partition_point(|step| step.span.end < slice.time());
+        let (sleeps, time) = between.entry((slice.python_stack(), next)).or_default();
+        (*sleeps, *time) = (*sleeps + 1, *time + seconds);
+    }
+    let mut balance = BTreeMap::<StackId, f64>::new();
+    for ((stack, next), (sleeps, seconds)) in between {
+        let Some(step) = arrivals.get(next) else { continue };
+        *balance.entry(stack).or_default() +=
+            if sleeps >= SLEEPS_OF_POLLING * step.batches { seconds } else { -seconds };
+    }
+    balance.into_iter().filter(|(_, balance)| *balance > 0.0).map(|(stack, _)| stack).collect()
 }
 
 /// Whether the trainer computes with NumPy, or waits for something else than its framework: a file, or what the user's

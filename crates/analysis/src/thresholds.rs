@@ -53,6 +53,8 @@ pub const UNSAMPLED: f64 = 0.05;
 
 /// A smaller share of the run is not named as a reason for doubt, unless there is no larger one.
 pub const MENTIONED: f64 = 0.03;
+/// A line that is seen to sleep this often for one batch polls. Without perf events, a look sees one sleep of several.
+pub const SLEEPS_OF_POLLING: u64 = 2;
 /// This share of the model's time may lie outside the run. Warming up and a last evaluation take less.
 pub const UNCOVERED: f64 = 0.3;
 /// The share of its time by which a rank must differ from the median of the others. Noise gives a third of it.

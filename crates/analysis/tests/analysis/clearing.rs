@@ -83,6 +83,28 @@ fn a_function_that_sleeps_before_the_model_keeps_the_loader_from_being_cleared()
 }
 
 #[test]
+fn a_line_that_polls_may_wait_for_data_wherever_it_stands() {
+    let in_forward = format!("{FORWARD};forward@train.py+9");
+    for stack in ["<module>@train.py+4", "<module>@train.py+8;refill@train.py+1", &in_forward] {
+        // The same time asleep: after each batch, in several sleeps after each, and after every tenth.
+        for (every, sleeps, polls) in [(1, 1, false), (1, 2, true), (10, 6, true)] {
+            let mut run = Marked::new();
+            for _ in 0..50 / every {
+                run.batches(every as _, 0, 20, FORWARD);
+                for _ in 0..sleeps {
+                    run.job.wait(run.trainer, 30 * every / sleeps, Wait::Sleep, stack);
+                }
+            }
+            run.batches(1, 0, 20, FORWARD);
+            match polls {
+                true => assert_near(suspected(&run), 0.6, 0.01),
+                false => assert_eq!(suspected(&run), None, "{stack}"),
+            }
+        }
+    }
+}
+
+#[test]
 fn data_work_inside_the_model_keeps_the_loader_from_being_cleared() {
     for (inner, share) in [
         ("forward@train.py+9;__call__@transformers/tokenization_utils_base.py", 0.6),

@@ -92,7 +92,7 @@ fn line_of(subject: Subject, frame: FrameId) -> Line {
 /// The stacks at which the trainer mostly sleeps again and again with no batch in between, as when it waits for a flag
 /// or a file. A pause for its own sake comes once for each batch.
 fn polling_stacks(timeline: &Timeline) -> BTreeSet<StackId> {
-    let arrivals: Vec<_> = timeline.steps.iter().filter(|step| step.batches > 0).collect();
+    let arrivals: Vec<_> = timeline.steps.iter().filter(|step| timeline.delivers(step)).collect();
     let mut between = BTreeMap::<(StackId, usize), (u64, f64)>::new();
     for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| slice.activity == Activity::Asleep)
     {

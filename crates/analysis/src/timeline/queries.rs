@@ -64,7 +64,7 @@ impl Timeline {
     }
 
     /// Whether `step` brought the trainer batches.
-    pub(super) fn delivers(&self, step: &Step) -> bool {
+    pub(crate) fn delivers(&self, step: &Step) -> bool {
         step.batches > 0 && !self.loaders[step.loader].joins
     }
 

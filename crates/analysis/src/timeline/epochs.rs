@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use feedscope_attribute::{Attribution, Purpose, RowId};
 
-use super::{Call, Epoch, NO_TURN, Stretch, Timeline};
-use crate::thresholds::{FEW, PEEK, SHORTEST_RUN, SHORTEST_STALL, STALL_STEPS, WARM_UP};
+use super::{Call, Epoch, NO_TURN, Timeline};
+use crate::thresholds::{FEW, PEEK, SHORTEST_RUN, SHORTEST_STALL, SKIPPED, STALL_STEPS, WARM_UP};
 use crate::{Subject, common, length, overlap, ratio, sum, whole};
 
 impl Timeline {
@@ -133,14 +133,28 @@ impl Timeline {
         first..epochs.iter().rposition(is_kept).map_or(epochs.len(), |last| last + 1)
     }
 
-    /// A moment in the first step, if that stands out among the steps as a stall does among waits. Libraries then load
-    /// their code and try out kernels, which no stack shows.
-    fn slow_first_step(&self, arrivals: &[u64]) -> Option<u64> {
-        let &[first, second, ..] = arrivals else { return None };
-        let own = |part: &Stretch| ratio(part.run_seconds - part.lost_seconds, part.batches as f64);
-        let parts = self.between(&[first, second, self.run.end]);
-        let is_slow = own(&parts[0]) > SHORTEST_STALL + STALL_STEPS * own(&parts[1]);
-        (is_slow && parts[1].batches >= FEW as i64).then(|| first.midpoint(second))
+    /// A moment in the first step or the second, if that stands out among the steps as a stall does among waits. Libraries
+    /// then load their code and try out kernels, which no stack shows.
+    fn slow_first_step(&self, arrivals: &[u64], signs: &[u64]) -> Option<u64> {
+        // A prefetcher takes several batches before it gives the first.
+        let begins = signs.iter().find(|sign| **sign >= self.run.start);
+        let taken = begins.map_or(0, |sign| arrivals.partition_point(|arrival| arrival < sign));
+        let is_slow = |at: usize| {
+            let &[first, second, ..] = arrivals.get(at..)? else { return None };
+            let edges = [first, second, self.run.end];
+            // The first stretch takes all earlier batches.
+            let parts = &self.between(&[self.run.start, first, second, self.run.end])[1..];
+            let stands_out = |seconds: [f64; 2]| {
+                let [first, later] = [0, 1].map(|at| ratio(seconds[at], parts[at].batches as f64));
+                first > SHORTEST_STALL + STALL_STEPS * later
+            };
+            // Long work beside the model can hide that the model was slow.
+            let is_slow = stands_out([0, 1].map(|at| parts[at].run_seconds - parts[at].lost_seconds))
+                || stands_out([0, 1].map(|at| self.in_model(&(edges[at]..edges[at + 1]))));
+            (is_slow && parts[1].batches >= FEW as i64).then(|| first.midpoint(second))
+        };
+        // A count may be read only after the step on its batch has begun.
+        (0..=taken).rev().find_map(is_slow)
     }
 
     /// Starts the run after those of its first steps in which the model was built, compiled or warmed up.
@@ -158,19 +172,18 @@ impl Timeline {
             ends.map(|(slice, _)| slice.span.end).collect()
         };
         arrivals.retain(|arrival| *arrival >= self.run.start);
-        arrivals.truncate(WARM_UP + 1);
-        let early =
-            self.own.iter().take_while(|slice| arrivals.last().is_some_and(|last| slice.time() < *last));
+        arrivals.truncate(SKIPPED as usize);
+        let (warm, signs) = (arrivals.iter().take(WARM_UP + 1).next_back(), self.signs_of_the_model());
+        let early = self.own.iter().take_while(|slice| warm.is_some_and(|warm| slice.time() < *warm));
         let compiled = early
             .filter(|slice| slice.is_seen && attribution.is_compiling(slice.stack))
             .map(|slice| slice.time())
             .max();
         // A job may take its first batch before it builds its model, as a prefetcher does.
-        let built = self.signs_of_the_model().first().copied().filter(|first| {
-            length(&(self.run.start..*first)) > SHORTEST_RUN
-                && arrivals.last().is_some_and(|last| first < last)
+        let built = signs.first().copied().filter(|first| {
+            length(&(self.run.start..*first)) > SHORTEST_RUN && warm.is_some_and(|warm| first < warm)
         });
-        let compiled = compiled.max(built).max(self.slow_first_step(&arrivals));
+        let compiled = compiled.max(built).max(self.slow_first_step(&arrivals, &signs));
         if let Some(&start) =
             arrivals.iter().find(|&&arrival| Some(arrival) > compiled && compiled > Some(self.run.start))
         {

@@ -109,6 +109,19 @@ fn a_first_step_lies_outside_the_run_only_if_it_stands_out() {
 }
 
 #[test]
+fn a_slow_first_step_is_found_behind_a_prefetcher_and_beside_long_preprocessing() {
+    for (ahead, beside) in [(1, 0), (7, 0), (0, 400)] {
+        let mut run = Marked::new();
+        (0..ahead).for_each(|_| run.call(MarkKind::Batch, 10));
+        for model in [600].into_iter().chain([30; 40]) {
+            run.batches(1, 10, model, FORWARD);
+            run.job.run(run.trainer, beside, "<module>@train.py+7");
+        }
+        assert_near(run.job.diagnose().times.batches_per_second, 1000.0 / (40 + beside) as f64, 1e-6);
+    }
+}
+
+#[test]
 fn waits_that_a_poller_sees_now_and_then_add_nothing_to_the_marks() {
     let mut run = Marked::new();
     let (trainer, loader) = (run.trainer, run.loader);

@@ -9,13 +9,13 @@ use feedscope_profile::ThreadId;
 use crate::incidents::{self, Incident};
 use crate::shifts::{self, Shift};
 use crate::stalls::{self, Recurrence, Stall};
-use crate::thresholds::STARVED;
+use crate::thresholds::{MOST, STARVED};
 use crate::timeline::{self, Timeline};
 use crate::usage::Booking;
 use crate::{
-    Cpus, Device, Doubt, Finding, GpuUse, Loader, Memory, PoolUse, Rank, RowTime, Site, Spent, Straggler,
-    Subject, ThreadTime, Times, Undecided, budget, doubts, findings, gpu, memory, ranks, ratio, wall, whole,
-    workers,
+    Cpus, Device, Doubt, Finding, GpuUse, Limit, Loader, Memory, Needless, PoolUse, Rank, RowTime, Site,
+    Spent, Straggler, Subject, ThreadTime, Times, Topic, Undecided, budget, doubts, findings, gpu, memory,
+    ranks, ratio, wall, whole, workers,
 };
 
 /// One trainer, with the loaders that it used in the selected time.
@@ -107,6 +107,20 @@ impl Diagnosis {
             && self.trainers.iter().all(is_clear)
     }
 
+    /// The model gives every batch a step. Where most of the time lost went on batches that had none, its limit is wrong.
+    fn blame_skipping(&mut self) -> Option<()> {
+        let (name, seconds) = self.findings.iter().find_map(|finding| match finding.topic {
+            Topic::Needless(Needless::Skipping { seconds, .. }) => Some((finding.loader.as_ref()?, seconds)),
+            _ => None,
+        })?;
+        let trainer = self.trainers.first_mut().filter(|it| seconds >= MOST * it.times.lost_seconds)?;
+        let loader = trainer.loaders.iter_mut().find(|loader| loader.name == *name)?;
+        for times in [&mut loader.times, &mut trainer.times, &mut self.times] {
+            times.limit = Some(Limit::Skipping);
+        }
+        Some(())
+    }
+
     /// The job's time lost over its worst fed trainer's: above one where ranks wait at different times.
     pub(crate) fn amplification(&self) -> f64 {
         self.trainers
@@ -161,9 +175,10 @@ pub fn diagnose(subject: Subject) -> Diagnosis {
     };
     diagnosis.lines = findings::lines(subject, &diagnosis);
     diagnosis.findings = findings::find(subject, &diagnosis);
+    diagnosis.blame_skipping();
     // A hang is no cost that a setting would lower.
     if diagnosis.incidents.iter().any(Incident::is_lasting_hang) {
-        diagnosis.findings.retain(|finding| matches!(finding.topic, crate::Topic::Memory { .. }));
+        diagnosis.findings.retain(|finding| matches!(finding.topic, Topic::Memory { .. }));
     }
     diagnosis
 }

@@ -37,7 +37,7 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
         (times.starved_share() < STARVED).then(|| suspects::find(subject, timeline, loaders)).flatten();
     // Whatever those lines do, it costs nothing while a GPU is busy. Without native frames, waiting for one is among them.
     let busy = loaders.iter().filter_map(|loader| Some(loader.gpu?.busy * loader.times.run_seconds));
-    let idle = 1.0 - ratio(busy.sum(), times.run_seconds) - times.starved_share();
+    let idle = 1.0 - ratio(busy.sum(), times.run_seconds) - times.held_share();
     room.extend(suspects.map(|(share, site)| (share.min(idle.max(0.0)), Doubt::Suspect(share, site))));
     let (lost, all) = (times.starved_share(), room.iter().map(|(share, _)| share).sum::<f64>());
     let largest = room.iter().map(|(share, _)| *share).fold(0.0, f64::max);

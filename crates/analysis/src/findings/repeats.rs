@@ -1,6 +1,7 @@
 //! Signs that work is done again, or for nothing: items that each epoch makes alike, and batches without a step.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use feedscope_attribute::Row;
 use feedscope_profile::{FrameId, StackId};
@@ -9,12 +10,12 @@ use super::costs::Search;
 use super::measure::most;
 use super::{Examination, Finding, Needless, Site, Topic};
 use crate::thresholds::{
-    A_TENTH, CACHE_BYTES_PER_SECOND, CACHE_SECONDS, CACHED, DOMINANT, FAR_MORE, FEW, MOST, NO_STEP,
+    A_TENTH, CACHE_BYTES_PER_SECOND, CACHE_SECONDS, CACHED, DOMINANT, FAR_MORE, FEW, MOST, NO_STEP, NOTABLE,
     RECURRING, SKIPPED, STARVED,
 };
 use crate::timeline::{Call, Step};
 use crate::usage::{Entry, Slot};
-use crate::{length, median, ratio};
+use crate::{Trainer, length, median, ratio};
 
 impl Examination<'_> {
     /// The loader's batches in the run.
@@ -63,7 +64,7 @@ impl Examination<'_> {
 
     /// The finding, and whether the loader keeps up once the skipping is over.
     pub(super) fn skipping(&self) -> Option<(Finding, bool)> {
-        let (timeline, arrivals) = (&self.diagnosis.trainers[0].timeline, self.arrivals());
+        let arrivals = self.arrivals();
         // The trainer's own time after each batch.
         let own =
             |pair: &[&Step]| (length(&(pair[0].span.start..pair[1].span.start)) - pair[0].waited).max(0.0);
@@ -87,7 +88,7 @@ impl Examination<'_> {
             && mean(before) <= step / FAR_MORE
             // A whole pass without steps is made for its data, as for their mean.
             && arrivals[start - 1].epoch == arrivals[start].epoch
-            && timeline.updates.iter().all(|(time, _)| !span.contains(time));
+            && !self.may_have_stepped(&span);
         is_skipping.then_some(())?;
         let (seconds, run) = (length(&span), self.diagnosis.trainers[0].times.run_seconds);
         let sign = Topic::Needless(Needless::Skipping { batches, seconds });
@@ -95,6 +96,21 @@ impl Examination<'_> {
         let waited: f64 = arrivals[start + 1..].iter().map(|step| step.lost).sum();
         let site = self.asking_line().or(finding.site.clone());
         Some((Finding { site, ..finding }, waited < STARVED * (run - seconds)))
+    }
+
+    /// Whether the model may have run during `span`. Steps that are only queued take the trainer no time either, until
+    /// the queue is full.
+    fn may_have_stepped(&self, span: &Range<u64>) -> bool {
+        let Trainer { timeline, gpu, .. } = &self.diagnosis.trainers[0];
+        // The updates in a CUDA graph are not marked, but those that warm it up are.
+        if timeline.updates.iter().any(|(time, _)| timeline.run.contains(time)) {
+            return timeline.updates.iter().any(|(time, _)| span.contains(time));
+        }
+        let worked = match gpu {
+            Some(gpu) => gpu.most_busy(self.profile, span),
+            None => ratio(timeline.device_work(span), length(span)),
+        };
+        worked >= NOTABLE
     }
 
     /// The line at which the trainer spends the most time on getting batches.

@@ -35,6 +35,16 @@ pub struct GpuUse {
     devices: Vec<Device>,
 }
 
+impl GpuUse {
+    /// The greatest share of `period` for which one of its GPUs can have been busy. Time without figures may have been.
+    pub(crate) fn most_busy(&self, profile: &Profile, period: &Range<u64>) -> f64 {
+        let idle = |device: &Device| {
+            activity(profile, device.gpu, period).map(|(span, busy)| (1.0 - busy) * length(&span)).sum()
+        };
+        1.0 - ratio(self.devices.iter().map(idle).reduce(f64::min).unwrap_or(0.0), length(period))
+    }
+}
+
 /// A GPU, as one trainer used it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Device {
@@ -143,6 +153,9 @@ impl Device {
 fn attach(subject: Subject, loader: &mut Loader, idle: Idle) {
     let times = &mut loader.times;
     times.hidden_share = Some(idle.hidden.min(times.lost_share.unwrap_or(0.0)));
+    // A trainer that is held up costs nothing while the GPU works through its queue.
+    times.contention_share =
+        times.contention_share.map(|share| share.min((1.0 - idle.busy - idle.for_data).max(0.0)));
     let (usage, model) = (&loader.usage, &mut loader.fit.model);
     let (step, run) = (times.run_seconds / model.steps(), times.run_seconds);
     let in_call = |call| {

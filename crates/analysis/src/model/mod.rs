@@ -212,6 +212,8 @@ pub enum Limit {
     NoPrefetch,
     /// A few long stalls.
     Stalls,
+    /// Batches that are made and thrown away, as when a run resumes.
+    Skipping,
     /// Workers take cores or the GIL from the step.
     Contention,
     /// Nothing that was seen.

@@ -357,3 +357,22 @@ fn a_line_that_could_be_making_data_costs_no_more_than_the_gpu_idles() {
     assert!(job(step, 0.97).diagnose().clears_the_loader());
     assert!(!job(step, 0.5).diagnose().clears_the_loader());
 }
+
+#[test]
+fn so_does_a_step_that_waits_for_a_core() {
+    for (busy, contention) in [(0.97, 0.03), (0.5, 0.3)] {
+        let mut job = machine();
+        let trainer = job.process(None);
+        let worker = job.process(Some(trainer));
+        for _ in 0..STEPS {
+            job.wait(trainer, 1, Wait::Peer, NEXT);
+            job.wait(trainer, 30, Wait::Core, MODEL);
+            job.run(trainer, 69, &format!("{MODEL};{LAUNCH}"));
+            job.run(worker, 100, &format!("{FETCH};__getitem__@mine.py;load@PIL/ImageFile.py"));
+        }
+        gpu(&mut job, trainer, busy, 10);
+        let diagnosis = job.diagnose();
+        assert_near(diagnosis.times.contention_share.unwrap(), contention);
+        assert_eq!(diagnosis.clears_the_loader(), busy > 0.9);
+    }
+}

@@ -22,6 +22,7 @@ pub(crate) fn limit(limit: Limit) -> &'static str {
         Limit::PinMemory => "pinning memory",
         Limit::Stage => "a thread between workers and trainer",
         Limit::Epochs => "the starts of epochs",
+        Limit::Skipping => "skipped batches",
         Limit::Ordering => "waiting behind slow batches",
         Limit::NoPrefetch => "having no prefetching",
         Limit::Stalls => "a few long stalls",

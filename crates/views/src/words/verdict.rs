@@ -178,6 +178,7 @@ fn limit(attribution: &Attribution, loader: &Loader, leading: Option<RowId>) -> 
         Limit::Storage => format!("{all} mostly waited for storage{}.", costliest(their)),
         Limit::Sampler => "Most of that went on the sampler, which the trainer runs itself.".into(),
         Limit::Transfer => "Most of that went on receiving batches, which the trainer does itself.".into(),
+        Limit::Skipping => "Most of that went on its first batches, which no step followed.".into(),
         Limit::PinMemory => format!("The one thread that pins memory was always busy, while {idle}."),
         Limit::Stage => format!("A thread that passes the batches on was always busy, while {idle}."),
         Limit::Epochs => format!(

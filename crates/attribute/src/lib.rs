@@ -35,6 +35,6 @@ pub use operators::{Operator, operator_name, operators};
 pub use position::{Exemption, Position};
 pub use roles::Role;
 pub use rules::{Cause, During, Rules, RulesError};
-pub use settings::{Framework, Setting};
+pub use settings::{Framework, OwnSync, Setting};
 pub use stack_facts::LoaderKind;
 pub use thresholds::EXACT_WAIT;

@@ -10,6 +10,7 @@ use crate::rules::Pattern;
 #[derive(Deserialize)]
 struct Table {
     framework: Vec<Framework>,
+    sync: Vec<OwnSync>,
 }
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
@@ -125,5 +126,24 @@ mod tests {
         ] {
             assert_eq!(typed(kind, file, setting, purpose).as_deref(), expected, "{file}");
         }
+    }
+}
+
+/// A framework that waits for the GPU in every step, with no line of the user's asking it to.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OwnSync {
+    /// The framework.
+    pub name: String,
+    /// What to type, and where, so that it does not.
+    pub settings: String,
+    file: Vec<String>,
+}
+
+impl OwnSync {
+    /// The one that waits in a function of `file`.
+    pub fn in_file(file: &str) -> Option<&'static Self> {
+        let fits = |pattern: &String| Pattern::new(pattern).before_end(file).is_some();
+        TABLE.sync.iter().find(|sync| sync.file.iter().any(fits))
     }
 }

@@ -30,6 +30,8 @@ NO_CHANGE_TO_APPLY = {
     *("raise_quota", "widen_affinity", "free_the_machine", "keep_gpu_memory"),
     *("no_cure", "find_the_wait", "record_the_source", "find_the_leak"),
     "unordered",
+    # This changes only a log. `cargo xtask bench gpu` follows it.
+    "frameworks_sync",
 }
 # Seconds after which a check counts as hung.
 PATIENCE = 240

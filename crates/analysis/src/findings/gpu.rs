@@ -1,6 +1,8 @@
 //! Findings about a GPU that idles for another reason than data.
 
-use feedscope_attribute::{Chore, GpuCall, RowId, TimeKind};
+use std::collections::BTreeSet;
+
+use feedscope_attribute::{Chore, GpuCall, Row, RowId, TimeKind};
 
 use super::{Examination, Finding, Topic};
 use crate::gpu::{Idle, call_of};
@@ -63,11 +65,38 @@ impl Examination<'_> {
     /// and no cure more than `most`.
     fn idling(&self, topic: GpuTopic, test: Test, cured: f64, most: f64) -> Option<Finding> {
         let share = Some(self.share_of(test)).filter(|share| *share > 0.0)?;
+        let is_relieved = self.relief_by_pinning(topic, test);
         let saving = |saved: f64| {
-            let cut = |entry: &Entry| if test(entry) { (saved / share).min(1.0) } else { 0.0 };
+            let cut = |entry: &Entry| match test(entry) {
+                true => (saved / share).min(1.0),
+                false => f64::from(u8::from(is_relieved(entry))),
+            };
             self.finding(Topic::Gpu(topic), share, &Change { cut: Some(&cut), ..self.change() })
         };
-        Some(Finding { max_gain: saving(most).max_gain, site: self.site(test), ..saving(cured) })
+        Some(Finding {
+            max_gain: saving(most).max_gain,
+            site: self.site(test),
+            python: self.python_function(test),
+            ..saving(cured)
+        })
+    }
+
+    /// What else the trainer is rid of if the cure for the `copies` is that its loader begins to pin. A thread then receives
+    /// the batches in its place, and takes the page faults on their shared memory. Without privileges those show
+    /// only as kernel time on the copy's line.
+    fn relief_by_pinning(&self, topic: GpuTopic, copies: Test) -> impl Fn(&Entry) -> bool {
+        let begins = topic == GpuTopic::PageableCopies
+            && self.loader.times.workers > 0
+            && self.loader.settings.as_ref().is_some_and(|settings| settings.pin_memory == Some(false));
+        let line = |entry: &Entry| self.attribution.python_frame(entry.python_stack()?);
+        let lines: BTreeSet<_> = self.loader.usage.select(copies).map(|(entry, _)| line(entry)).collect();
+        move |entry| match entry.slot {
+            Slot::Serial if begins => self.row_name(entry) != Row::SAMPLER,
+            Slot::Step if begins => {
+                matches!(entry.kind, TimeKind::Kernel | TimeKind::PageFault) && lines.contains(&line(entry))
+            }
+            _ => false,
+        }
     }
 
     fn copies(&self, idle: Idle) -> Option<Finding> {

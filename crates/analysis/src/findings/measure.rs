@@ -58,8 +58,6 @@ impl Examination<'_> {
         let parts = || usage.select(test);
         let running = parts()
             .filter(|(entry, _)| entry.activity == Activity::Running && entry.kind != TimeKind::Unknown);
-        let python = parts()
-            .filter_map(|(entry, time)| Some((self.attribution.python_frame(entry.python_stack()?)?, time)));
         let native = || parts().filter_map(|(entry, time)| Some((self.native_function(entry.stack?)?, time)));
         let is_native = native().map(|(_, time)| time).sum::<f64>() > MOST * time;
         let speedup = gain(remains);
@@ -69,11 +67,18 @@ impl Examination<'_> {
             lines: self.lines(test, whole),
             in_step,
             row: most(parts().map(|(entry, time)| (entry.row, time))),
-            python: most(python.map(|(frame, time)| (self.profile.frames[frame].function, time))),
+            python: self.python_function(test),
             native: most(native()).filter(|_| is_native),
             kind: most(running.map(|(entry, time)| (entry.kind, time))),
             ..self.worth(topic, ratio(time, whole).min(1.0), speedup)
         }
+    }
+
+    /// The innermost Python function of most of the entries that pass `test`.
+    pub(super) fn python_function(&self, test: Test) -> Option<FunctionId> {
+        most(self.loader.usage.select(test).filter_map(|(entry, time)| {
+            Some((self.profile.frames[self.attribution.python_frame(entry.python_stack()?)?].function, time))
+        }))
     }
 
     /// The line of the user's code under which most of the entries that pass `test` are. Work that runs none

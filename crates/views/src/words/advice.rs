@@ -78,6 +78,7 @@ pub(super) struct Templates {
     pub pin_tensor: Template,
     pub copy_on_second_stream: Template,
     pub read_results_seldom: Template,
+    pub frameworks_sync: Template,
     pub keep_gpu_memory: Template,
 }
 

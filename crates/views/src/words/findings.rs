@@ -324,7 +324,7 @@ impl Case<'_> {
                 ),
                 self.uncured(&ADVICE.record_the_source),
             ),
-            Topic::Gpu(topic) => super::gpu::finding(*topic, self.finding, self.loader),
+            Topic::Gpu(topic) => super::gpu::finding(*topic, self.finding, self.loader, self.scope.profile),
             Topic::Memory { .. } => Default::default(),
         }
     }

@@ -1,6 +1,8 @@
 //! What is said about the GPU.
 
 use feedscope_analysis::{Diagnosis, Finding, GpuTopic, IdlePlace, Idling, Loader, STARVED, Site, Trainer};
+use feedscope_attribute::OwnSync;
+use feedscope_profile::Profile;
 
 use super::advice::{ADVICE, Advice};
 use super::{UNKNOWN_GAIN, share, times};
@@ -71,7 +73,12 @@ pub(crate) fn unknown(trainer: &Trainer) -> Option<String> {
 }
 
 /// A finding's evidence and its advice.
-pub(crate) fn finding(topic: GpuTopic, finding: &Finding, loader: &Loader) -> (String, Advice) {
+pub(crate) fn finding(
+    topic: GpuTopic,
+    finding: &Finding,
+    loader: &Loader,
+    profile: &Profile,
+) -> (String, Advice) {
     let place = finding.site.as_ref().map_or("the training step".into(), Site::short);
     let idle = loader.gpu.unwrap_or_default();
     let (part, idled, for_copies) = (share(finding.share), share(1.0 - idle.busy), share(idle.for_copies));
@@ -106,7 +113,12 @@ pub(crate) fn finding(topic: GpuTopic, finding: &Finding, loader: &Loader) -> (S
                 "{place} waits for the GPU for {part} of the trainer's time. That empties its queue, so it idles \
                  while the trainer goes on: {idled} of the time."
             ),
-            ADVICE.read_results_seldom.text(),
+            match finding.python.and_then(|function| OwnSync::in_file(&profile.functions[function].file)) {
+                Some(sync) => {
+                    ADVICE.frameworks_sync.with(&[("framework", &sync.name), ("settings", &sync.settings)])
+                }
+                None => ADVICE.read_results_seldom.text(),
+            },
         ),
         GpuTopic::FreesMemory => (
             format!(

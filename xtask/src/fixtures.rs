@@ -12,6 +12,9 @@ use serde_json::{Value, json};
 
 use crate::shell::cache;
 
+/// What stands for the UUID of a GPU.
+const GPU: &str = "GPU-0";
+
 /// Writes a recording for each run in `kept` but the variants `fixed`, and the truth of all. They go to the
 /// directory of `tests/recordings` that has the name of `kept`.
 pub fn write(kept: &Path) -> Result<()> {
@@ -34,6 +37,8 @@ pub fn write(kept: &Path) -> Result<()> {
             "batches",
             "synchronous",
             "ranks",
+            "gpu_busy",
+            "idle_in",
         ];
         let mut known: Value = keys
             .into_iter()
@@ -90,6 +95,11 @@ fn shrink(mut old: Profile, cache: &str) -> Profile {
     let runs = old.runs.map(|run| feedscope_profile::Run {
         host: "host".into(),
         command: command(&run.command),
+        warnings: run
+            .warnings
+            .iter()
+            .map(|text| old.gpus.values().fold(text.clone(), |text, gpu| text.replace(&gpu.uuid, GPU)))
+            .collect(),
         facts: run
             .facts
             .iter()
@@ -100,8 +110,9 @@ fn shrink(mut old: Profile, cache: &str) -> Profile {
     });
     let processes =
         old.processes.map(|it| feedscope_profile::Process { command: command(&it.command), ..it.clone() });
+    let gpus = old.gpus.map(|gpu| feedscope_profile::Gpu { uuid: GPU.into(), ..gpu.clone() });
     let Profile { libraries, functions, classes, frames, stacks, .. } = builder.profile;
-    Profile { runs, processes, libraries, functions, classes, frames, stacks, samples, objects, ..old }
+    Profile { runs, processes, gpus, libraries, functions, classes, frames, stacks, samples, objects, ..old }
 }
 
 fn copy(old: &Profile, frame: FrameId, cache: &str, builder: &mut Builder) -> FrameId {

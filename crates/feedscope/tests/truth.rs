@@ -239,6 +239,91 @@ fn predictions_come_within_a_tenth_of_the_change_really_made() {
     assert_misses("changes", &found);
 }
 
+/// These were recorded on an H100, with the truth from torch.profiler's kernels.
+#[test]
+fn a_real_gpu_gets_its_idle_time_its_cause_and_its_verdict() {
+    let (truths, mut found) = (truths("on_gpu"), BTreeMap::new());
+    for job in list("on_gpu/jobs.toml")["job"].as_array().unwrap() {
+        let name = job["name"].as_str().unwrap();
+        let (report, truth) = (ask("report", &format!("on_gpu/{name}"), &[]), &truths[name]);
+        let cleared = report["verdict"].as_str().unwrap().contains("not your bottleneck");
+        assert!(!cleared || job["cleared"] == true, "{name}: {}", report["verdict"]);
+        let (gpu, first, allowed) =
+            (&report["gpus"][0], &report["findings"][0]["id"], job["findings"].as_array().unwrap());
+        assert!(allowed.contains(first) || (allowed.is_empty() && first.is_null()), "{name}: {first}");
+
+        let off = |found: &Value, real: &Value| found.as_f64().unwrap() - real.as_f64().unwrap();
+        let (rate, real) = (&report["loader"]["batches_per_second"], &truth["batches_per_second"]);
+        let is_marked = report["loader"]["evidence"] == "marked";
+        for (what, error, most) in [
+            ("idle", -off(&gpu["busy_share"], &truth["gpu_busy"]), 0.03),
+            ("for data", off(&gpu["idle_for_data_share"], &truth["idle_in"]["input"]), 0.03),
+            ("rate", off(rate, real) / real.as_f64().unwrap(), if is_marked { 0.01 } else { 0.05 }),
+        ] {
+            found.extend((error.abs() > most).then(|| (format!("{name}: {what}"), error.to_string())));
+        }
+        found.extend(
+            (job["cleared"] != cleared).then(|| (format!("{name}: verdict"), report["verdict"].to_string())),
+        );
+    }
+    assert_misses("on_gpu", &found);
+}
+
+#[test]
+fn gains_on_a_real_gpu_and_sixteen_cores_come_within_a_tenth() {
+    let (truths, jobs, mut found) = (truths("on_gpu"), list("on_gpu/jobs.toml"), BTreeMap::new());
+    let rate = |run: &str| truths[run]["batches_per_second"].as_f64().unwrap();
+    let mut check = |from: &str, to: &str, predicted: &Value| {
+        let real = rate(to) / rate(from);
+        let is_off = predicted.as_f64().is_none_or(|predicted| (predicted / real - 1.0).abs() > 0.1);
+        found.extend(is_off.then(|| (format!("{from} to {to}"), format!("{predicted} for {real}"))));
+    };
+    for sweep in jobs["sweep"].as_array().unwrap() {
+        let (name, counts) = (sweep["name"].as_str().unwrap(), sweep["workers"].as_array().unwrap());
+        for (from, to) in counts
+            .iter()
+            .flat_map(|from| counts.iter().map(move |to| (from, to)))
+            .filter(|(from, to)| from != to)
+        {
+            let answer = ask("predict", &format!("on_gpu/{name}-{from}"), &[&format!("--workers={to}")]);
+            check(&format!("{name}-{from}"), &format!("{name}-{to}"), &answer["speedup"]);
+        }
+    }
+    for cure in jobs["cure"].as_array().unwrap() {
+        let [slow, fixed] = ["slow", "fixed"].map(|how| format!("{}-{how}", cure["name"].as_str().unwrap()));
+        let report = ask("report", &format!("on_gpu/{slow}"), &[]);
+        let finding = report["findings"].as_array().unwrap().iter().find(|it| it["id"] == cure["finding"]);
+        check(&slow, &fixed, &finding.unwrap()["speedup"]);
+    }
+    assert_misses("gains_on_gpu", &found);
+}
+
+#[test]
+fn a_wait_that_a_framework_makes_by_itself_gets_that_frameworks_setting() {
+    for (run, setting) in [
+        ("lightning-slow", "prog_bar=False"),
+        ("transformers-slow", "logging_nan_inf_filter=False"),
+        ("pinned", "total.item()"),
+    ] {
+        let report = ask("report", &format!("on_gpu/{run}"), &[]);
+        let sync = report["findings"].as_array().unwrap().iter().find(|it| it["id"] == "sync-every-step");
+        assert!(sync.unwrap()["advice"].as_str().unwrap().contains(setting), "{run}");
+    }
+}
+
+/// Its first twenty launches return at once, and no optimizer is seen inside a CUDA graph.
+#[test]
+fn queued_steps_are_told_from_skipped_batches() {
+    let (queued, skipped) =
+        (ask("report", "on_gpu/queued-graphs", &[]), ask("report", "on_gpu/resumed", &[]));
+    assert!(queued["findings"].as_array().unwrap().iter().all(|it| it["id"] != "skipped-batches"));
+    assert!(
+        queued["gpus"][0]["idle_for_data_share"].as_f64() > Some(0.1),
+        "nothing is looked for in a fed job"
+    );
+    assert_eq!(skipped["loader"]["limit"], "skipping");
+}
+
 /// TensorFlow's threads wait for the GIL before they have any Python frame.
 #[test]
 fn python_in_tf_data_is_seen_to_queue_for_the_gil() {

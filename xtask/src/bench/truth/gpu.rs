@@ -1,60 +1,135 @@
-//! A ResNet on a real GPU in six states, against CUDA events. See `tests/workloads/gpu/resnet.py`.
+//! Jobs on a real GPU, against torch.profiler's kernels and changes really made. See `tests/workloads/on_gpu`.
 
-use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use serde::Deserialize;
 
-use super::lab::{Job, Lab, Options};
-use super::{Cell, Table};
+use super::lab::{Job, Lab, Options, Run};
+use super::{Cell, Table, percent_off, times};
+use crate::bench::{as_user, figure, record};
 
-const COLUMNS: &[&str] = &["State", "Idle by events", "Idle reported", "Error", "Of that for data", "Cause"];
-
-/// Each state, and its first finding.
-const STATES: [(&str, Option<&str>); 6] = [
-    ("starved", Some("too-few-workers")),
-    ("fed", None),
-    ("hidden", None),
-    ("launch-bound", Some("launch-bound")),
-    ("pageable", Some("pageable-copies")),
-    ("in-loop", Some("preprocessing-in-loop")),
+const STATES: &[&str] = &[
+    "Job",
+    "Idle",
+    "Error of the idle share (3 points)",
+    "Error of the share for data (3 points)",
+    "First finding",
+    "Verdict",
 ];
+const GAINS: &[&str] = &["Change", "Real", "Error of the prediction (10%)"];
 
-pub fn measure(options: &Options) -> Result<()> {
-    ensure!(
-        options.kept.is_some() || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|it| Path::new(it).exists()),
-        "NOTHING WAS MEASURED: this benchmark needs an NVIDIA GPU, and this machine has none. \
-         `cargo xtask test gpu` runs the same states on a pretend one"
-    );
-    let lab = Lab::new("gpu", options)?;
-    let mut table = Table::new(COLUMNS);
-    for (state, finding) in lab.chosen(STATES.into(), |state| state.0)? {
-        table.row(&format!("`{state}`"), judge(&lab, state, finding));
-    }
-    table.finish()
+#[derive(clap::Args)]
+pub struct Args {
+    /// A virtual environment with CUDA builds of PyTorch and JAX, and torchvision, timm, Lightning, Transformers and accelerate
+    #[arg(long, value_name = "DIR", required_unless_present = "kept")]
+    environment: Option<PathBuf>,
+    #[command(flatten)]
+    options: Options,
 }
 
-fn judge(lab: &Lab, state: &str, finding: Option<&str>) -> Result<Vec<Cell>> {
-    let job = Job {
-        script: "resnet.py".into(),
-        arguments: vec![state.into()],
-        environment: "torch".into(),
-        launcher: Vec::new(),
+#[derive(Deserialize)]
+struct List {
+    job: Vec<Entry>,
+    sweep: Vec<Entry>,
+    cure: Vec<Entry>,
+}
+
+/// `jobs.toml` says what each field means.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    name: String,
+    findings: Vec<String>,
+    cleared: bool,
+    workers: Vec<u32>,
+    finding: String,
+    cured: Vec<String>,
+    #[serde(flatten)]
+    job: Job,
+}
+
+pub fn measure(Args { environment, options }: &Args) -> Result<()> {
+    let lab = Lab::without_installing("on_gpu", options)?;
+    let environment = environment.as_ref().map(std::path::absolute).transpose()?.unwrap_or_default();
+    let within = |job: &Job| Job { environment: environment.display().to_string(), ..job.clone() };
+    let List { job: jobs, sweep, cure } = lab.list("jobs.toml")?;
+    let mut states = Table::new(STATES);
+    for entry in lab.chosen(jobs, |entry| &entry.name)? {
+        states.row(
+            &entry.name,
+            lab.run(&entry.name, &within(&entry.job)).and_then(|run| judge(&lab, &entry, &run)),
+        );
+    }
+    states.finish()?;
+    if !options.names.is_empty() {
+        return Ok(());
+    }
+
+    let run = |name: String, job: &Job, arguments: &[String]| {
+        lab.run(&name, &Job { arguments: [arguments, &["unprofiled".into()]].concat(), ..within(job) })
     };
-    let run = lab.run(state, &job)?;
-    let report = lab.ask("report", &run, &[])?;
-    let gpu = &report["gpus"][0];
-    let truth = 1.0 - run.truth.gpu_busy.context("the job did not tell how busy its GPU was")?.min(1.0);
-    let (idle, for_data) =
-        (gpu["busy_share"].as_f64().map(|busy| 1.0 - busy), gpu["idle_for_data_share"].as_f64());
-    let true_for_data = if state == "starved" { truth } else { 0.0 };
-    let first = report["findings"][0]["id"].as_str();
-    let percent =
-        |share: Option<f64>| share.map_or("none".to_owned(), |share| format!("{:.1}%", 100.0 * share));
+    let mut gains = Table::new(GAINS);
+    for Entry { name, workers, job, .. } in &sweep {
+        let with = |count: &u32| {
+            run(format!("{name}-{count}"), job, &[&job.arguments[..], &[count.to_string()]].concat())
+        };
+        let runs = workers.iter().map(|count| Ok((count, with(count)?))).collect::<Result<Vec<_>>>()?;
+        for (from, before) in &runs {
+            for (to, after) in runs.iter().filter(|(to, _)| to != from) {
+                let answer = lab.ask("predict", before, &[format!("--workers={to}")])?;
+                gains.row(
+                    &format!("{name}, {from} to {to} workers"),
+                    gain(answer["speedup"].as_f64(), before, after),
+                );
+            }
+        }
+    }
+    for Entry { name, finding, cured, job, .. } in &cure {
+        let (before, after) =
+            (run(format!("{name}-slow"), job, &job.arguments)?, run(format!("{name}-fixed"), job, cured)?);
+        let report = lab.ask("report", &before, &[])?;
+        let found = report["findings"].as_array().into_iter().flatten().find(|it| it["id"] == **finding);
+        gains.row(
+            &format!("{name}, `{finding}`"),
+            gain(found.and_then(|it| it["speedup"].as_f64()), &before, &after),
+        );
+    }
+    gains.finish()?;
+
+    if options.kept.is_none() {
+        let job = within(&Job { script: "unchanged.py".into(), ..Job::default() });
+        let alone = lab.truth(&as_user(), &job)?.other;
+        for source in ["--source=auto", "--source=signal"] {
+            let is_same = lab.truth(&record("recording", &[source]), &job)?.other == alone;
+            figure(
+                &format!("Training under {source}"),
+                if is_same { "same" } else { "changed" }.into(),
+                Some(("same", is_same)),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn judge(lab: &Lab, entry: &Entry, run: &Run) -> Result<Vec<Cell>> {
+    let report = lab.ask("report", run, &[])?;
+    let (gpu, first) = (&report["gpus"][0], report["findings"][0]["id"].as_str());
+    let busy = run.truth.gpu_busy.context("the job did not tell how busy its GPU was")?;
+    let for_data = gpu["idle_for_data_share"].as_f64().zip(run.truth.idle_in.get("input"));
+    let cleared = report["verdict"].as_str().is_some_and(|verdict| verdict.contains("not your bottleneck"));
+    let is_right =
+        first.map_or(entry.findings.is_empty(), |first| entry.findings.iter().any(|id| id == first));
     Ok(vec![
-        Cell::plain(percent(Some(truth))),
-        Cell::plain(percent(idle)),
-        Cell::error(idle.map(|idle| 100.0 * (idle - truth)), 5.0, ""),
-        Cell::judged(percent(for_data), for_data.is_some_and(|share| (share - true_for_data).abs() <= 0.05)),
-        Cell::judged(first.unwrap_or("none"), idle.is_some() && first == finding),
+        Cell::plain(format!("{:.1}%", 100.0 * (1.0 - busy))),
+        Cell::error(gpu["busy_share"].as_f64().map(|found| 100.0 * (busy - found)), 3.0, ""),
+        Cell::error(for_data.map(|(found, real)| 100.0 * (found - real)), 3.0, ""),
+        Cell::judged(first.unwrap_or("none"), is_right),
+        Cell::judged(if cleared { "cleared" } else { "not cleared" }, cleared == entry.cleared),
     ])
+}
+
+fn gain(predicted: Option<f64>, before: &Run, after: &Run) -> Result<Vec<Cell>> {
+    let real = before.speedup_of(after)?;
+    Ok(vec![Cell::plain(times(Some(real))), Cell::error(percent_off(predicted, real), 10.0, "%")])
 }

@@ -22,7 +22,7 @@ const TRUTH_FILE: &str = "truth.json";
 #[derive(clap::Args)]
 pub struct Options {
     /// Which rows, by name or by a beginning and `*` [default: all]
-    names: Vec<String>,
+    pub names: Vec<String>,
     /// Keep each run as DIR/NAME/{profile.fsr,truth.json}
     #[arg(long, value_name = "DIR")]
     keep: Option<PathBuf>,
@@ -41,16 +41,20 @@ pub struct Options {
 }
 
 /// How to run a job.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub struct Job {
     pub script: String,
     #[serde(default)]
     pub arguments: Vec<String>,
-    /// The name of a virtual environment.
+    /// The name of a virtual environment, or its absolute path.
+    #[serde(default)]
     pub environment: String,
     /// Python's arguments before the script, which start several ranks of it.
     #[serde(default)]
     pub launcher: Vec<String>,
+    /// Its own options for `feedscope record`.
+    #[serde(default)]
+    pub record: Vec<String>,
 }
 
 impl Job {
@@ -74,6 +78,9 @@ pub struct Truth {
     pub synchronous: Option<bool>,
     /// The share of the time in which the GPU ran kernels.
     pub gpu_busy: Option<f64>,
+    /// The share in which it ran none while the trainer was in each place, such as `input`.
+    #[serde(default)]
+    pub idle_in: BTreeMap<String, f64>,
     /// The row that should come first.
     pub costly: Option<String>,
     #[serde(default)]
@@ -86,7 +93,7 @@ pub struct Truth {
     #[serde(default)]
     pub recorded_with: Vec<String>,
     #[serde(flatten)]
-    other: BTreeMap<String, Value>,
+    pub other: BTreeMap<String, Value>,
 }
 
 /// A recording and its truth.
@@ -119,6 +126,11 @@ impl<'a> Lab<'a> {
         if options.kept.is_none() {
             venv::for_tests()?;
         }
+        Self::without_installing(workloads, options)
+    }
+
+    /// For jobs that bring their own environment.
+    pub fn without_installing(workloads: &str, options: &'a Options) -> Result<Self> {
         let (sources, stage) = (Path::new("tests/workloads").join(workloads), tempfile::tempdir()?);
         let feedscope = options.feedscope.clone().map_or_else(release_binary, Ok)?;
         output(command("cp", ["-rL"]).arg(sources.join(".")).arg(stage.path()))?;
@@ -181,7 +193,7 @@ impl<'a> Lab<'a> {
     }
 
     /// Runs `job` under `wrapper`.
-    fn truth(&self, wrapper: &[&str], job: &Job) -> Result<Truth> {
+    pub fn truth(&self, wrapper: &[&str], job: &Job) -> Result<Truth> {
         let printed = output(
             command("timeout", ["--kill-after=5", "120"])
                 .args(wrapper)
@@ -195,9 +207,10 @@ impl<'a> Lab<'a> {
     }
 
     fn record(&self, job: &Job, dir: &Path) -> Result<()> {
-        let options: Vec<_> = self.options.record.iter().map(String::as_str).collect();
+        let all = [&self.options.record[..], &job.record].concat();
+        let options: Vec<_> = all.iter().map(String::as_str).collect();
         let mut truth = self.truth(&record("recording", &options), job)?;
-        truth.recorded_with.clone_from(&self.options.record);
+        truth.recorded_with = all;
         for (index, line) in fs::read_to_string(self.stage.path().join(&job.script))?.lines().enumerate() {
             if let Some((_, mark)) = line.trim_start().split_once("  # ") {
                 truth.marks.entry(mark.to_owned()).or_default().push(format!("{}:{}", job.script, index + 1));

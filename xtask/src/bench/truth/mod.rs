@@ -24,8 +24,8 @@ pub enum Benchmark {
     Try(Box<trials::Args>),
     /// Each finding where it must fire and where it must not, and the gain of its advice
     Findings(Options),
-    /// A GPU's idle share and its cause, against CUDA events. It needs an NVIDIA GPU
-    Gpu(Options),
+    /// A GPU's idle share and its cause, against torch.profiler. It needs an NVIDIA GPU
+    Gpu(gpu::Args),
 }
 
 impl Benchmark {
@@ -36,7 +36,7 @@ impl Benchmark {
             Self::Predict(options) => predict::measure(&Lab::new("changes", options)?),
             Self::Try(args) => trials::measure(args),
             Self::Findings(options) => findings::measure(&Lab::new("causes", options)?),
-            Self::Gpu(options) => gpu::measure(options),
+            Self::Gpu(args) => gpu::measure(args),
         }
     }
 }

@@ -239,6 +239,8 @@ impl Fit {
             }
             // A model that misses the job's time, as where its speed changes, is no judge of whether workers were busy.
             Limit::Workers | Limit::Cores if is_off && self.busy < IDLE_WORKERS => Limit::Unexplained,
+            // So short a wait needs no explanation, whatever contention adds to it.
+            Limit::Unexplained if lost < STARVED => Limit::Trainer,
             Limit::Unexplained if is_off && self.busy >= IDLE_WORKERS => Limit::Workers,
             limit => limit,
         }

@@ -565,3 +565,18 @@ fn freeing_a_workers_batch_is_part_of_receiving_it() {
     }
     assert_eq!(run.job.diagnose().times.limit, Some(Limit::Transfer));
 }
+
+#[test]
+fn a_short_wait_is_not_called_unexplained_because_contention_adds_to_it() {
+    let mut run = Marked::new();
+    let (trainer, worker) = (run.trainer, run.job.process(Some(run.trainer)));
+    for _ in 0..100 {
+        run.batches(1, 8, 88, FORWARD);
+        run.job.wait(trainer, 4, Wait::Core, FORWARD);
+        run.job.run(worker, 10, &format!("{FETCH};{COMPOSE}"));
+        run.job.wait(worker, 90, Wait::Peer, &format!("{WORKER};get@multiprocessing/queues.py"));
+    }
+    let diagnosis = run.job.diagnose();
+    assert_near(Some(diagnosis.times.held_share()), 0.12, 0.005);
+    assert_eq!((diagnosis.times.limit, diagnosis.clears_the_loader()), (Some(Limit::Trainer), false));
+}

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use feedscope_attribute::{Attribution, Purpose, RowId};
 
-use super::{Call, Epoch, NO_TURN, Timeline};
+use super::{Call, Epoch, Evidence, NO_TURN, Timeline};
 use crate::thresholds::{FEW, PEEK, SHORTEST_RUN, SHORTEST_STALL, SKIPPED, STALL_STEPS, WARM_UP};
 use crate::{Subject, common, length, overlap, ratio, sum, whole};
 
@@ -133,8 +133,8 @@ impl Timeline {
         first..epochs.iter().rposition(is_kept).map_or(epochs.len(), |last| last + 1)
     }
 
-    /// A moment in the first step or the second, if that stands out among the steps as a stall does among waits. Libraries
-    /// then load their code and try out kernels, which no stack shows.
+    /// A moment in the first step, if that stands out among the steps as a stall does among waits. Libraries then load
+    /// their code and try out kernels, which no stack shows.
     fn slow_first_step(&self, arrivals: &[u64], signs: &[u64]) -> Option<u64> {
         // A prefetcher takes several batches before it gives the first.
         let begins = signs.iter().find(|sign| **sign >= self.run.start);
@@ -154,7 +154,8 @@ impl Timeline {
             (is_slow && parts[1].batches >= FEW as i64).then(|| first.midpoint(second))
         };
         // A count may be read only after the step on its batch has begun.
-        (0..=taken).rev().find_map(is_slow)
+        let is_exact = self.loaders.iter().all(|loader| loader.evidence == Evidence::Marked);
+        (0..=taken.saturating_sub(is_exact.into())).rev().find_map(is_slow)
     }
 
     /// Starts the run after those of its first steps in which the model was built, compiled or warmed up.

@@ -80,7 +80,7 @@ pub(crate) struct Seen {
     pub paused: f64,
     /// Nanoseconds in which it may have waited for another thread inside a known loader.
     pub awaits: f64,
-    /// Nanoseconds in which it was blocked in the model's code, as when it waits for a step's results.
+    /// Nanoseconds in which it waited in the model's code, as for a step's results.
     pub awaits_model: f64,
     /// All its nanoseconds, start-up and shutdown aside.
     pub total: f64,
@@ -117,7 +117,7 @@ pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> 
         let blocked = matches!(event, EventKind::Wait(Wait::Lock | Wait::Peer | Wait::Unknown));
         seen.awaits += part(blocked && context.phase == Phase::Batch);
         seen.awaits_room |= blocked && hands_over;
-        seen.awaits_model += part(blocked && context.row == RowId::MODEL);
+        seen.awaits_model += part((blocked || context.awaits_gpu) && context.row == RowId::MODEL);
         seen.paused += part(context.waiting.is_some());
         if context.waiting.is_none() && !matches!(event, EventKind::Wait(Wait::Unknown | Wait::Lock)) {
             seen.last_busy = seen.last_busy.max(sample.time);

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::rows::{Nesting, NestingId, RowBook};
 pub(crate) use self::zone::Zone;
-use crate::rules::{Duty, Shape};
+use crate::rules::{Duty, GpuRule, Shape};
 use crate::tags::{RuleIndex, Tag, Tags};
 use crate::{Phase, Purpose, RowId, TimeKind, Waiting, names};
 
@@ -50,6 +50,8 @@ pub(crate) struct Context {
     pub waiting: Option<Waiting>,
     /// It decodes or transforms data, whether or not that has a row. A model may too, as when it tokenises its input.
     pub handles_data: bool,
+    /// Whether it waits for a GPU, which the runtime does by spinning.
+    pub awaits_gpu: bool,
     /// It is in the model's framework, and no code of the user's lies further in.
     pub in_framework: bool,
     /// It computes with NumPy or the like, which the user's code has called.
@@ -146,6 +148,7 @@ pub(crate) fn of_stacks(
         context.on_arrays = !users && !context.in_framework && (context.on_arrays || tag.arrays);
         context.is_plain = users || (context.is_plain && !tag.tensors && !context.in_framework);
         context.in_layer |= tag.layer;
+        context.awaits_gpu |= matches!(tag.gpu, Some(GpuRule::Wait | GpuRule::Result));
         context.in_place |= tag.in_place;
         context.reads_clock |= tag.clock;
         context.cause = tag.cause;

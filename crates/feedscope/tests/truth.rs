@@ -246,13 +246,14 @@ fn a_real_gpu_gets_its_idle_time_its_cause_and_its_verdict() {
     for job in list("on_gpu/jobs.toml")["job"].as_array().unwrap() {
         let name = job["name"].as_str().unwrap();
         let (report, truth) = (ask("report", &format!("on_gpu/{name}"), &[]), &truths[name]);
-        let cleared = report["verdict"].as_str().unwrap().contains("not your bottleneck");
+        let cleared = report["verdict"].as_str().is_some_and(|text| text.contains("not your bottleneck"));
         assert!(!cleared || job["cleared"] == true, "{name}: {}", report["verdict"]);
         let (gpu, first, allowed) =
             (&report["gpus"][0], &report["findings"][0]["id"], job["findings"].as_array().unwrap());
         assert!(allowed.contains(first) || (allowed.is_empty() && first.is_null()), "{name}: {first}");
 
-        let off = |found: &Value, real: &Value| found.as_f64().unwrap() - real.as_f64().unwrap();
+        let off =
+            |found: &Value, real: &Value| found.as_f64().unwrap_or(f64::INFINITY) - real.as_f64().unwrap();
         let (rate, real) = (&report["loader"]["batches_per_second"], &truth["batches_per_second"]);
         let is_marked = report["loader"]["evidence"] == "marked";
         for (what, error, most) in [

@@ -21,7 +21,7 @@ const GAINS: &[&str] = &["Change", "Real", "Error of the prediction (10%)"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A virtual environment with CUDA builds of PyTorch and JAX, and torchvision, timm, Lightning, Transformers and accelerate
+    /// A virtual environment with CUDA builds of PyTorch and JAX, and the libraries that the jobs import
     #[arg(long, value_name = "DIR", required_unless_present = "kept")]
     environment: Option<PathBuf>,
     #[command(flatten)]

@@ -199,6 +199,8 @@ impl<'a> Lab<'a> {
                 .args(wrapper)
                 .args(job.words()?)
                 .env("PATH", "/usr/bin:/bin")
+                // Compilers keep their caches there.
+                .env("HOME", self.stage.path())
                 .current_dir(self.stage.path()),
         )?;
         let told: Vec<_> = printed.lines().filter_map(|line| line.strip_prefix("TRUTH ")).collect();

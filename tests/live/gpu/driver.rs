@@ -78,7 +78,7 @@ fn each_of_the_drivers_figures_gives_the_activity_of_the_gpu_in_use() {
         ("mig", None),
     ];
     side_by_side(&cases, |scratch, &(driver, note)| {
-        let profile = record(scratch, driver, note, 2.0);
+        let profile = record(scratch, driver, note, 4.0);
         let gpu = &profile.gpus[GpuId(0)];
         assert_eq!(
             (profile.gpus.len(), &*gpu.uuid, &*gpu.name),

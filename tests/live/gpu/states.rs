@@ -56,9 +56,8 @@ fn check(source: &str, states: &[State]) {
                 .map(|line| line["share"].as_f64().unwrap())
                 .sum()
         };
-        let [busy, other, checkpoint] =
-            ["busy", "other", "checkpoint"].map(|key| truth[key].as_f64().unwrap());
-        let for_data = if place == Some("input") { 1.0 - busy - other - checkpoint } else { 0.0 };
+        let [busy, other, checkpoint, for_data] =
+            ["busy", "other", "checkpoint", "data"].map(|key| truth[key].as_f64().unwrap());
         assert!((gpu["busy_share"].as_f64().unwrap() - busy).abs() < 0.05, "{state}");
         assert!((gpu["idle_for_data_share"].as_f64().unwrap() - for_data).abs() < 0.07, "{state}");
         assert!((idle_in("checkpoint") - checkpoint).abs() < 0.05, "{state}");

@@ -99,12 +99,18 @@ def move(items):
     return runtime.upload_with_rocm() if ROCM else runtime.upload(0, False)
 
 
+def idle_seconds():
+    """A clock that runs only while the GPU idles."""
+    return time.monotonic() - runtime.busy_seconds()
+
+
 def train(name, seconds):
     state, net, update, photo = STATES[name], Net(), Update(), Image.new("RGB", (900, 900))
-    marks, tallied, saved = [], 0, 0
+    marks, tallied, saved, starved, asked = [], 0, 0, 0, idle_seconds()
     workers, collate = (0, move) if state.moves else (state.workers, list)
     for _ in DataLoader(Slow(state), num_workers=workers, collate_fn=collate):
-        marks.append((time.time(), runtime.busy_seconds(), tallied, saved))
+        starved += idle_seconds() - asked
+        marks.append((time.time(), runtime.busy_seconds(), tallied, saved, starved))
         if marks[-1][0] - marks[0][0] > seconds:
             break
         if state.blurs:
@@ -122,12 +128,13 @@ def train(name, seconds):
         tallied, began = tallied + time.monotonic() - began, time.monotonic()
         if state.saves and len(marks) % 20 == 0:
             torch.save(Weights(state), io.BytesIO())
-        saved += time.monotonic() - began
+        saved, asked = saved + time.monotonic() - began, idle_seconds()
     # The recorder needs a moment to find the GPU, and the queue to fill.
     marks = marks[len(marks) // 5 :]
     (start, *before), (end, *after) = marks[0], marks[-1]
     rates = {
-        key: (b - a) / (end - start) for key, a, b in zip(["busy", "other", "checkpoint"], before, after)
+        key: (b - a) / (end - start)
+        for key, a, b in zip(["busy", "other", "checkpoint", "data"], before, after)
     }
     rates["batches_per_second"] = (len(marks) - 1) / (end - start)
     print(json.dumps({"state": name, "start": start, "end": end, **rates}), flush=True)

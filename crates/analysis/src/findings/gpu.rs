@@ -62,10 +62,16 @@ impl Examination<'_> {
     }
 
     /// A finding about the entries that pass `test`. Its cure saves the share `cured` of the trainer's time,
-    /// and no cure more than `most`.
-    fn idling(&self, topic: GpuTopic, test: Test, cured: f64, most: f64) -> Option<Finding> {
+    /// and no cure more than `most`. It also rids the trainer of the entries that pass `is_relieved`.
+    fn idling(
+        &self,
+        topic: GpuTopic,
+        test: Test,
+        is_relieved: Test,
+        cured: f64,
+        most: f64,
+    ) -> Option<Finding> {
         let share = Some(self.share_of(test)).filter(|share| *share > 0.0)?;
-        let is_relieved = self.relief_by_pinning(topic, test);
         let saving = |saved: f64| {
             let cut = |entry: &Entry| match test(entry) {
                 true => (saved / share).min(1.0),
@@ -81,18 +87,15 @@ impl Examination<'_> {
         })
     }
 
-    /// What else the trainer is rid of if the cure for the `copies` is that its loader begins to pin. A thread then receives
-    /// the batches in its place, and takes the page faults on their shared memory. Without privileges those show
-    /// only as kernel time on the copy's line.
-    fn relief_by_pinning(&self, topic: GpuTopic, copies: Test) -> impl Fn(&Entry) -> bool {
-        let begins = topic == GpuTopic::PageableCopies
-            && self.loader.times.workers > 0
-            && self.loader.settings.as_ref().is_some_and(|settings| settings.pin_memory == Some(false));
+    /// What the trainer is rid of, beside its `copies`, once its loader pins. A thread then receives the batches in its
+    /// place, and takes the page faults on their shared memory. Without privileges those show only as kernel time on
+    /// the copy's line.
+    fn relief_by_pinning(&self, copies: Test) -> impl Fn(&Entry) -> bool {
         let line = |entry: &Entry| self.attribution.python_frame(entry.python_stack()?);
         let lines: BTreeSet<_> = self.loader.usage.select(copies).map(|(entry, _)| line(entry)).collect();
         move |entry| match entry.slot {
-            Slot::Serial if begins => self.row_name(entry) != Row::SAMPLER,
-            Slot::Step if begins => {
+            Slot::Serial => self.row_name(entry) != Row::SAMPLER,
+            Slot::Step => {
                 matches!(entry.kind, TimeKind::Kernel | TimeKind::PageFault) && lines.contains(&line(entry))
             }
             _ => false,
@@ -108,14 +111,19 @@ impl Examination<'_> {
             (GpuTopic::BlockingCopies, 1.0)
         };
         let test = |entry: &Entry| self.is_in(entry, &[GpuCall::Copy, GpuCall::BlockingCopy]);
-        self.idling(topic, &test, cured * idle.for_copies, idle.for_copies)
+        let begins_to_pin = topic == GpuTopic::PageableCopies
+            && self.loader.times.workers > 0
+            && self.loader.settings.as_ref().is_some_and(|settings| settings.pin_memory == Some(false));
+        let relief = begins_to_pin.then(|| self.relief_by_pinning(&test));
+        let is_relieved = |entry: &Entry| relief.as_ref().is_some_and(|relief| relief(entry));
+        self.idling(topic, &test, &is_relieved, cured * idle.for_copies, idle.for_copies)
     }
 
     /// Without the wait the trainer's work overlaps the GPU's, and the slower of the two sets the pace. A
     /// copy or a checkpoint still stands between two steps' kernels.
     fn waits(&self, topic: GpuTopic, call: GpuCall, idle: Idle) -> Option<Finding> {
         let overlap = (1.0 - idle.busy - idle.for_copies - idle.in_checkpoints).max(0.0);
-        self.idling(topic, &|entry| self.is_in(entry, &[call]), overlap, overlap)
+        self.idling(topic, &|entry| self.is_in(entry, &[call]), &|_| false, overlap, overlap)
     }
 
     fn launches(&self, idle: Idle) -> Option<Finding> {
@@ -137,6 +145,12 @@ impl Examination<'_> {
                 && idle.in_model >= self.share_of(&|entry| self.is_in(entry, &calls))
         };
         (is_bound && idle.in_model >= NOTABLE).then_some(())?;
-        self.idling(GpuTopic::LaunchBound, &drives, idle.in_model.min(HALF * in_model), idle.in_model)
+        self.idling(
+            GpuTopic::LaunchBound,
+            &drives,
+            &|_| false,
+            idle.in_model.min(HALF * in_model),
+            idle.in_model,
+        )
     }
 }

@@ -141,17 +141,19 @@ impl Timeline {
         let taken = begins.map_or(0, |sign| arrivals.partition_point(|arrival| arrival < sign));
         let is_slow = |at: usize| {
             let &[first, second, ..] = arrivals.get(at..)? else { return None };
-            let edges = [first, second, self.run.end];
             // The first stretch takes all earlier batches.
-            let parts = &self.between(&[self.run.start, first, second, self.run.end])[1..];
-            let stands_out = |seconds: [f64; 2]| {
-                let [first, later] = [0, 1].map(|at| ratio(seconds[at], parts[at].batches as f64));
-                first > SHORTEST_STALL + STALL_STEPS * later
+            let [_, step, rest] = self.between(&[self.run.start, first, second, self.run.end])[..] else {
+                return None;
+            };
+            let stands_out = |in_step: f64, in_rest: f64| {
+                ratio(in_step, step.batches as f64)
+                    > SHORTEST_STALL + STALL_STEPS * ratio(in_rest, rest.batches as f64)
             };
             // Long work beside the model can hide that the model was slow.
-            let is_slow = stands_out([0, 1].map(|at| parts[at].run_seconds - parts[at].lost_seconds))
-                || stands_out([0, 1].map(|at| self.in_model(&(edges[at]..edges[at + 1]))));
-            (is_slow && parts[1].batches >= FEW as i64).then(|| first.midpoint(second))
+            let is_slow =
+                stands_out(step.run_seconds - step.lost_seconds, rest.run_seconds - rest.lost_seconds)
+                    || stands_out(self.in_model(&(first..second)), self.in_model(&(second..self.run.end)));
+            (is_slow && rest.batches >= FEW as i64).then(|| first.midpoint(second))
         };
         // A count may be read only after the step on its batch has begun.
         let is_exact = self.loaders.iter().all(|loader| loader.evidence == Evidence::Marked);

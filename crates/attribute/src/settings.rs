@@ -65,12 +65,8 @@ impl Framework {
     /// The framework around a loader of this `kind`, such as `DataLoader`. `files` are those of the trainer's
     /// stack as it asks for a batch.
     pub fn of(kind: &str, files: &[&str]) -> Option<&'static Self> {
-        let is_in_stack = |pattern: &String| {
-            let pattern = Pattern::new(pattern);
-            files.iter().any(|file| pattern.before_end(file).is_some())
-        };
         let mut of_kind = TABLE.framework.iter().filter(|framework| framework.loader == kind);
-        of_kind.find(|framework| framework.file.is_empty() || framework.file.iter().any(is_in_stack))
+        of_kind.find(|framework| framework.file.is_empty() || any_fits(&framework.file, files))
     }
 
     /// What to type to give `setting` this `value`, as in `dataloader_num_workers=4`. `None` if the framework does
@@ -91,6 +87,30 @@ impl Framework {
             None => text,
         })
     }
+}
+
+/// A framework that waits for the GPU in every step, with no line of the user's asking it to.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OwnSync {
+    /// The framework.
+    pub name: String,
+    /// What to type, and where, so that it does not.
+    pub settings: String,
+    file: Vec<String>,
+}
+
+impl OwnSync {
+    /// The one that waits in a function of `file`.
+    pub fn in_file(file: &str) -> Option<&'static Self> {
+        TABLE.sync.iter().find(|sync| any_fits(&sync.file, &[file]))
+    }
+}
+
+/// Whether one of `patterns` fits the end of one of `files`.
+fn any_fits(patterns: &[String], files: &[&str]) -> bool {
+    let mut patterns = patterns.iter().map(|pattern| Pattern::new(pattern));
+    patterns.any(|pattern| files.iter().any(|file| pattern.before_end(file).is_some()))
 }
 
 #[cfg(test)]
@@ -126,24 +146,5 @@ mod tests {
         ] {
             assert_eq!(typed(kind, file, setting, purpose).as_deref(), expected, "{file}");
         }
-    }
-}
-
-/// A framework that waits for the GPU in every step, with no line of the user's asking it to.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct OwnSync {
-    /// The framework.
-    pub name: String,
-    /// What to type, and where, so that it does not.
-    pub settings: String,
-    file: Vec<String>,
-}
-
-impl OwnSync {
-    /// The one that waits in a function of `file`.
-    pub fn in_file(file: &str) -> Option<&'static Self> {
-        let fits = |pattern: &String| Pattern::new(pattern).before_end(file).is_some();
-        TABLE.sync.iter().find(|sync| sync.file.iter().any(fits))
     }
 }

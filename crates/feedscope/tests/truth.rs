@@ -37,6 +37,10 @@ fn ask(verb: &str, run: &str, options: &[&str]) -> Value {
     ask_of(verb, &kept(run), options)
 }
 
+fn is_cleared(report: &Value) -> bool {
+    report["verdict"].as_str().is_some_and(|text| text.contains("not your bottleneck"))
+}
+
 /// Compares what was missed with the list of known misses, so that neither a new miss nor a mended one goes unseen.
 #[track_caller]
 fn assert_misses(kind: &str, found: &BTreeMap<String, String>) {
@@ -56,7 +60,7 @@ fn misses(recording: &Path, job: &Value, truth: &Value, has_marks: bool) -> Vec<
     assert_eq!(report["incidents"], Value::Array(Vec::new()), "{}", job["name"]);
     let loader = if job["times_only_training"] == true { &report["loaders"][0] } else { &report["loader"] };
     let (verdict, mut missed) = (report["verdict"].as_str(), Vec::new());
-    let cleared = verdict.is_some_and(|text| text.contains("not your bottleneck"));
+    let cleared = is_cleared(&report);
     // On some machines a job that is meant to be fed is not.
     let is_starved = job["starved"] == true || truth["lost"].as_f64() >= Some(0.1);
     assert!(!(cleared && is_starved), "{}: {verdict:?}", job["name"]);
@@ -246,7 +250,7 @@ fn a_real_gpu_gets_its_idle_time_its_cause_and_its_verdict() {
     for job in list("on_gpu/jobs.toml")["job"].as_array().unwrap() {
         let name = job["name"].as_str().unwrap();
         let (report, truth) = (ask("report", &format!("on_gpu/{name}"), &[]), &truths[name]);
-        let cleared = report["verdict"].as_str().is_some_and(|text| text.contains("not your bottleneck"));
+        let cleared = is_cleared(&report);
         assert!(!cleared || job["cleared"] == true, "{name}: {}", report["verdict"]);
         let (gpu, first, allowed) =
             (&report["gpus"][0], &report["findings"][0]["id"], job["findings"].as_array().unwrap());
@@ -312,7 +316,8 @@ fn a_wait_that_a_framework_makes_by_itself_gets_that_frameworks_setting() {
     }
 }
 
-/// Its first twenty launches return at once, and no optimizer is seen inside a CUDA graph.
+/// `queued-graphs` is a run of `graph-fed` that waits long for its second batch. Its first twenty launches return at
+/// once, and no optimizer is seen inside a CUDA graph.
 #[test]
 fn queued_steps_are_told_from_skipped_batches() {
     let (queued, skipped) =

@@ -1,11 +1,12 @@
 //! Jobs on a real GPU, against torch.profiler's kernels and changes really made. See `tests/workloads/on_gpu`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::lab::{Job, Lab, Options, Run};
+use super::loaders::is_cleared;
 use super::{Cell, Table, percent_off, times};
 use crate::bench::{as_user, figure, record};
 
@@ -50,6 +51,11 @@ struct Entry {
 }
 
 pub fn measure(Args { environment, options }: &Args) -> Result<()> {
+    ensure!(
+        options.kept.is_some() || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|it| Path::new(it).exists()),
+        "NOTHING WAS MEASURED: this benchmark needs an NVIDIA GPU, and this machine has none. \
+         `cargo xtask test gpu` runs jobs on a pretend one"
+    );
     let lab = Lab::without_installing("on_gpu", options)?;
     let environment = environment.as_ref().map(std::path::absolute).transpose()?.unwrap_or_default();
     let within = |job: &Job| Job { environment: environment.display().to_string(), ..job.clone() };
@@ -117,7 +123,7 @@ fn judge(lab: &Lab, entry: &Entry, run: &Run) -> Result<Vec<Cell>> {
     let (gpu, first) = (&report["gpus"][0], report["findings"][0]["id"].as_str());
     let busy = run.truth.gpu_busy.context("the job did not tell how busy its GPU was")?;
     let for_data = gpu["idle_for_data_share"].as_f64().zip(run.truth.idle_in.get("input"));
-    let cleared = report["verdict"].as_str().is_some_and(|verdict| verdict.contains("not your bottleneck"));
+    let cleared = is_cleared(&report) == Some(true);
     let is_right =
         first.map_or(entry.findings.is_empty(), |first| entry.findings.iter().any(|id| id == first));
     Ok(vec![

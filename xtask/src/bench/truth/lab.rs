@@ -60,6 +60,7 @@ pub struct Job {
 impl Job {
     /// Its command line.
     pub fn words(&self) -> Result<Vec<String>> {
+        ensure!(!self.environment.is_empty(), "{} has no `environment` in its list of jobs", self.script);
         let python = cache()?.join(&self.environment).join("bin/python").display().to_string();
         Ok([&[python][..], &self.launcher, std::slice::from_ref(&self.script), &self.arguments].concat())
     }

@@ -12,11 +12,13 @@ use crate::seen::Seen;
 const LEVELS: usize = 7;
 /// Objects that one search of one thread looks at.
 const MAX_OBJECTS: usize = 2048;
+/// A variable may hold an iterator for each of several tasks. A longer list or dictionary is data.
+const MAX_ITERATORS: usize = 16;
 /// Built-in types that keep what they wrap in one of their first two members, as those of `itertools` do.
 const WRAPPERS: [&str; 5] = ["cell", "enumerate", "filter", "map", "zip"];
 
 /// The objects that `rules` name, each with its rule, in the locals and value stacks of `frames`, in the
-/// globals of the outermost, and in the other iterators and generators among them.
+/// globals of the outermost, and in the other iterators, generators and short collections among them.
 ///
 /// The thread may be running, and slots above the top of a value stack are stale. Both can only lead
 /// to something that is no live object, which is left out.
@@ -36,7 +38,7 @@ pub(super) fn held_by(values: &mut Values, frames: &[Seen], rules: &[Watch]) -> 
         level.extend(globals.iter().map(|item| (item.value, false)));
     }
     let (mut visited, mut found) = (FxHashSet::default(), Vec::new());
-    for _ in 0..LEVELS {
+    for depth in 0..LEVELS {
         level.retain(|&(object, _)| object != 0 && visited.len() < MAX_OBJECTS && visited.insert(object));
         level.iter().for_each(|&(object, _)| values.view.want(object, layout.object_body));
         values.view.fetch();
@@ -55,6 +57,16 @@ pub(super) fn held_by(values: &mut Values, frames: &[Seen], rules: &[Watch]) -> 
                 ("builtins", "generator") => values.slots(object),
                 // `zip` and `map` keep their iterators in a tuple.
                 ("builtins", "tuple") if is_wrapped => values.items(object),
+                ("builtins", "list" | "tuple") if depth == 0 => values
+                    .length(object)
+                    .filter(|&length| length as usize <= MAX_ITERATORS)
+                    .and_then(|_| values.items(object)),
+                ("builtins", "dict") if depth == 0 => {
+                    let items = objects::dict(values.view, layout, object).ok();
+                    items
+                        .filter(|items| items.len() <= MAX_ITERATORS)
+                        .map(|items| items.iter().map(|item| item.value).collect())
+                }
                 ("builtins", name) if !WRAPPERS.contains(&name) => None,
                 ("builtins" | "itertools", _) => {
                     let members = values.view.get(object + layout.object_body, 16);

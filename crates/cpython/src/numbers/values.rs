@@ -159,7 +159,7 @@ impl Values<'_, '_> {
         terms.into_iter().try_fold(0i64, |sum, term| sum.checked_add(self.integer(term)?))
     }
 
-    fn length(&mut self, object: u64) -> Option<i64> {
+    pub fn length(&mut self, object: u64) -> Option<i64> {
         self.flags(object).filter(|flags| flags & (LIST | TUPLE | DICT) != 0)?;
         self.view.word(object, self.types.layout.object_body).ok()?.try_into().ok()
     }

@@ -302,6 +302,11 @@ def counted():
                 stop(count=step + 1, found=step == 0, instance=int(source is second))
         del wrapped
         stop()
+    for collect in (lambda: [0, Feed(first)], lambda: {"task": Feed(first)}):
+        tasks = collect()
+        stop(count=0, found=True, instance=0)
+        del tasks
+        stop()
     feed = Feed(second)
     vars(feed)
     feed.inside(count=0, found=True, instance=1)

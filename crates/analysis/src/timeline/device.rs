@@ -2,6 +2,8 @@
 //!
 //! Input then costs the time in which those threads do not work: they have no batch, or loading has their cores.
 
+use std::collections::BTreeMap;
+
 use feedscope_attribute::{Attribution, RowId, TimeKind};
 
 use super::queries::during;
@@ -75,8 +77,12 @@ impl Timeline {
             .collect();
 
         let (mut worked, mut kept, mut steps) = (0.0, 0.0, Vec::new());
+        let mut beside = self.beside_own_samples();
         for step in &mut self.steps {
-            worked += during(&self.device, &step.span);
+            worked += match step.is_sampled() {
+                true => beside.remove(&step.span.end).unwrap_or(0.0),
+                false => during(&self.device, &step.span),
+            };
             step.lost = step.waited - take(&mut worked, step.waited);
         }
         let (mut made, spare_cores) = (0.0, cores.map_or(0.0, |cores| (cores - 1.0).max(0.0)));
@@ -105,6 +111,36 @@ impl Timeline {
             steps.push(Step { loader, call: Call::Part, span, waited: lost, lost, ..Step::default() });
         }
         self.add(steps);
+    }
+
+    /// The device's work beside each of the trainer's samples, by the time at which that sample ends.
+    ///
+    /// A sample of running time seems to reach back over the waits before it. But what the device did in those is theirs.
+    fn beside_own_samples(&self) -> BTreeMap<u64, f64> {
+        let running: Vec<_> = self.own.iter().filter(|slice| slice.activity == Activity::Running).collect();
+        let (long, short): (Vec<_>, Vec<_>) = self
+            .own
+            .iter()
+            .filter(|slice| !slice.activity.is_runnable())
+            .partition(|slice| slice.is_long_wait());
+        let next = |slices: &[&Slice], time: u64| {
+            slices.get(slices.partition_point(|slice| slice.span.end < time)).map(|slice| slice.span.clone())
+        };
+        let (mut beside, mut rest) = (BTreeMap::new(), Vec::new());
+        for &(time, seconds) in &self.device {
+            match next(&long, time).filter(|wait| wait.start < time) {
+                Some(wait) => *beside.entry(wait.end).or_default() += seconds,
+                None => rest.extend(next(&running, time).map(|span| (span.end, seconds))),
+            }
+        }
+        // Short waits for the device have no place in time, only their sum.
+        let awaited = short.iter().filter(|slice| slice.activity == Activity::Lock && !slice.mostly_asks());
+        let all = rest.iter().map(|(_, seconds)| seconds).sum();
+        let part = 1.0 - ratio(awaited.map(|slice| length(&slice.span)).sum(), all).min(1.0);
+        for (end, seconds) in rest {
+            *beside.entry(end).or_default() += part * seconds;
+        }
+        beside
     }
 
     /// A trainer may be many steps ahead of its device. The run then lasts until that has begun the last.

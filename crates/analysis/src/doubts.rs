@@ -19,6 +19,8 @@ pub enum Doubt {
     Contention(f64),
     /// It was at lines that could be making data, and most of all at this one.
     Suspect(f64, Site),
+    /// Its compiled step has this augmentation, whose part of the step no stack shows.
+    Compiled(String),
     /// The run is too short to judge.
     TooShort,
     /// This share of the model's time lies outside the run.
@@ -39,6 +41,11 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
     let busy = loaders.iter().filter_map(|loader| Some(loader.gpu?.busy * loader.times.run_seconds));
     let idle = 1.0 - ratio(busy.sum(), times.run_seconds) - times.held_share();
     room.extend(suspects.map(|(share, site)| (share.min(idle.max(0.0)), Doubt::Suspect(share, site))));
+    let compiled = timeline.own.iter().find_map(|slice| subject.attribution.compiled_transform(slice.stack));
+    let class = compiled.and_then(|frame| subject.profile.frames[frame].receiver);
+    let class =
+        class.filter(|_| times.starved_share() < STARVED).map(|id| subject.profile.classes[id].name.clone());
+    room.extend(class.map(|name| (idle.max(0.0), Doubt::Compiled(name))));
     let (lost, all) = (times.starved_share(), room.iter().map(|(share, _)| share).sum::<f64>());
     let largest = room.iter().map(|(share, _)| *share).fold(0.0, f64::max);
     let least = if lost < STARVED && lost + all >= STARVED { largest.min(MENTIONED) } else { STARVED };

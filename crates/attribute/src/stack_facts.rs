@@ -136,6 +136,11 @@ impl Attribution {
         self.contexts[stack].compiling
     }
 
+    /// The frame of a random transform that `stack` compiles into a training step.
+    pub fn compiled_transform(&self, stack: StackId) -> Option<FrameId> {
+        self.contexts[stack].compiled_transform
+    }
+
     /// Whether `stack` calls a graph, which may get its own batches.
     pub fn is_in_graph(&self, stack: StackId) -> bool {
         self.contexts[stack].in_graph

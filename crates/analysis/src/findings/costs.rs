@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use feedscope_attribute::{Cause, During, Row, RowId, TimeKind};
+use feedscope_attribute::{Cause, During, ModelLine, Row, RowId, TimeKind};
 use feedscope_profile::{FrameKind, Function};
 
 use super::measure::{Test, most};
@@ -154,7 +154,19 @@ impl Examination<'_> {
     pub(super) fn in_the_step(&self) -> Vec<Finding> {
         let mut explained = BTreeSet::new();
         let mut findings = self.known(During::Step, |_| true, &mut explained);
-        let test = |entry: &Entry| is_in_loop(self.attribution, entry) && !explained.contains(entry);
+        // A transform that is one of the model's layers has no line that could be moved.
+        let lines = &self.attribution.loops[self.diagnosis.trainers[0].thread].model;
+        let is_layer = |stack| {
+            let frame = self.attribution.users_frame(stack).map(|frame| &self.profile.frames[frame]);
+            self.attribution.is_in_framework(stack)
+                && frame.and_then(|frame| lines.get(&(frame.function, frame.line)))
+                    > Some(&ModelLine::Outside)
+        };
+        let test = |entry: &Entry| {
+            is_in_loop(self.attribution, entry)
+                && !explained.contains(entry)
+                && !entry.python_stack().is_some_and(is_layer)
+        };
         if self.loader.usage.total(test) >= NOTABLE * self.loader.times.run_seconds {
             let cut = |entry: &Entry| f64::from(u8::from(test(entry)));
             let moved = Change { cut: Some(&cut), moves_to_workers: true, ..self.change() };

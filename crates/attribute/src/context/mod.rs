@@ -78,6 +78,8 @@ pub(crate) struct Context {
     pub purpose: Option<Purpose>,
     /// It traces or compiles the model.
     pub compiling: bool,
+    /// The random transform that it traces into a training step.
+    pub compiled_transform: Option<FrameId>,
     /// It is in the call of a graph that may get its own batches.
     pub in_graph: bool,
     /// It is in the code that a device's threads run.
@@ -153,6 +155,10 @@ pub(crate) fn of_stacks(
         context.reads_clock |= tag.clock;
         context.cause = tag.cause;
         context.purpose = tag.purpose.or(context.purpose);
+        if context.compiling && context.purpose == Some(Purpose::Training) && shape == Some(Shape::Transform)
+        {
+            context.compiled_transform = context.compiled_transform.or(tag.random.then_some(node.frame));
+        }
         context.in_graph |= tag.graph;
         context.in_device |= tag.device;
         context.called_back |= context.in_device && context.python.is_none() && language == FrameKind::Python;

@@ -91,6 +91,11 @@ fn doubt(doubt: &Doubt) -> String {
             share(*part),
             site.short()
         ),
+        Doubt::Compiled(name) => {
+            format!(
+                "{name} is compiled into its step, where that augmentation's cost cannot be told from the model's."
+            )
+        }
         Doubt::TooShort => "That run is too short to rule out the loader: record for longer.".into(),
         Doubt::Uncovered(part) => {
             format!(

@@ -17,7 +17,7 @@ pub use self::split::Split;
 pub(crate) use self::split::call_of;
 use crate::model::GpuLoad;
 use crate::thresholds::{FULL_QUEUE, MOST, NO_IDLING};
-use crate::timeline::{Activity, Evidence, Timeline};
+use crate::timeline::{Activity, Evidence, Slice, Timeline};
 use crate::usage::Slot;
 use crate::{Loader, Subject, Trainer, common, length, ratio};
 
@@ -94,7 +94,11 @@ pub(crate) fn measure(subject: Subject, timeline: &Timeline, loaders: &mut [Load
     let home = profile.threads[timeline.thread].process;
     let own: Vec<_> = profile.gpus.iter().filter(|(_, gpu)| gpu.processes.contains(&home)).collect();
     let split = Split::of(subject, timeline, loaders);
-    if own.is_empty() && split.in_runtime() == 0.0 {
+    // A job on the CPU enters the runtime too, to count the devices.
+    let uses =
+        |slice: &Slice| subject.attribution.gpu_call(slice.stack).is_some_and(|call| call != GpuCall::Other);
+    if own.is_empty() && (split.in_runtime() == 0.0 || !timeline.own.iter().chain(&timeline.others).any(uses))
+    {
         return None;
     }
     let (mut devices, mut known) = (Vec::new(), Vec::new());

@@ -205,7 +205,7 @@ pub(crate) fn is_in_loop(attribution: &Attribution, entry: &Entry) -> bool {
     let stack = entry.python_stack().filter(|&stack| attribution.asking_part(stack).is_none());
     entry.slot == Slot::Step
         && entry.activity != Activity::Idle
-        && stack.is_some_and(|stack| attribution.handles_data(stack))
+        && stack.is_some_and(|stack| attribution.handles_data(stack) && attribution.chore(stack).is_none())
 }
 
 /// The seconds that workers took from the step: it cannot have waited for them for longer than they ran.

@@ -42,6 +42,8 @@ pub const UNREAD: f64 = 0.05;
 pub const SELDOM_READ: f64 = 8.0;
 /// For this share of the run, a loader behind another thread may be filling the queue between them.
 pub const QUEUE_FILLING: f64 = 0.2;
+/// Over so many batches, the counts of two loaders that are drawn at random differ by about five.
+pub const PACE_BATCHES: u64 = 12;
 /// A backward pass has its own batch if getting one before it takes this part of the most before any.
 pub const OWN_BATCH: f64 = 0.25;
 /// Arrivals give the rate by themselves if they span this share of the run. Else a stall lies at one end.

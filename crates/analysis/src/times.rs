@@ -148,7 +148,12 @@ impl Times {
                 .filter(|step| step.batches > 0 && (within.start..=within.end).contains(&step.span.end));
             arrivals.copied().collect::<Vec<_>>()
         };
-        let (arrivals, is_alone) = (came(run), timeline.turns.len() == 1 && timeline.device.is_empty());
+        let delivering = timeline
+            .loaders
+            .iter()
+            .filter(|loader| loader.is_counted && !loader.joins && !loader.epochs.is_empty());
+        let is_alone = timeline.turns.len() == 1 && delivering.count() <= 1 && timeline.device.is_empty();
+        let arrivals = came(run);
         let span =
             arrivals.first().zip(arrivals.last()).map_or(0..0, |(first, last)| first.span.end..last.span.end);
         // From one arrival to another no batch is cut in two.
@@ -176,7 +181,8 @@ impl Times {
         let rate = |count: f64| ratio(count * (1.0 + ratio(self.odd_part, batches)), seconds);
         self.batches_per_second = Some(rate(batches));
         self.items_per_second = all_items(&mut later()).map(|items| rate(items as f64));
-        if arrivals.iter().all(|step| step.call == Call::Batch) {
+        // Where only samples show the loader, backward passes have counted.
+        if source.evidence == Evidence::Sampled || arrivals.iter().all(|step| step.call == Call::Batch) {
             let all = came(window);
             (self.batches, self.items) =
                 (Some(sum(all.iter().map(|step| step.batches))), all_items(&mut all.iter()));

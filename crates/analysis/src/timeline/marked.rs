@@ -138,8 +138,12 @@ impl Timeline {
             return;
         };
         // Batches that are asked for at another line may have no backward pass.
+        // Lines with no model between them make the same batch.
+        let model = &subject.attribution.loops[self.thread].model;
+        let place = |(function, line)| (function, model.range((function, 0)..(function, line)).count());
         let lines =
             asking_lines(subject, self.own.iter().filter(|slice| slice.asks() && slice.loader == loader));
+        let lines: Vec<_> = lines.into_iter().map(|(line, time)| (place(line), time)).collect();
         let (all, updates) = (
             lines.iter().map(|(_, time)| time).sum::<f64>(),
             sum(self.updates.iter().map(|(_, count)| *count)) as f64,
@@ -162,6 +166,8 @@ impl Timeline {
         }
         let most = asking.iter().copied().fold(0.0, f64::max);
         let counts = passes.iter().enumerate().filter(|(at, _)| asking[at % cycle] >= OWN_BATCH * most);
+        // Whatever was read of its own count is incomplete.
+        self.steps.iter_mut().filter(|step| step.loader == loader).for_each(|step| step.batches = 0);
         let step = |(_, pass): (_, &&Mark)| Step::count(loader, pass.end, pass.calls.into());
         self.add(counts.map(step).collect::<Vec<_>>());
         self.loaders[loader].is_counted = true;

@@ -13,7 +13,7 @@ mod sampled;
 mod slices;
 mod turns;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use feedscope_attribute::{LoaderKind, Purpose, Sign};
@@ -215,9 +215,13 @@ impl Timeline {
         let Subject { profile, attribution, window, .. } = subject;
         counts.marks.sort_by_key(|mark| mark.end);
         let of_loader = |mark: &&Mark| !matches!(mark.kind, MarkKind::Optimizer | MarkKind::Backward);
-        let (own, behind): (Vec<_>, Vec<_>) =
-            counts.marks.iter().filter(of_loader).partition(|mark| mark.thread == self.thread);
-        let instances = match own.is_empty() {
+        // The trainer may open a loader, and leave the asking to another thread.
+        let batches = || counts.marks.iter().filter(|mark| mark.kind == MarkKind::Batch);
+        let mut left: BTreeSet<_> = batches().map(|mark| mark.source).collect();
+        batches().filter(|mark| mark.thread == self.thread).for_each(|mark| _ = left.remove(&mark.source));
+        let is_own = |mark: &&Mark| mark.thread == self.thread && !left.contains(&mark.source);
+        let (own, behind): (Vec<_>, Vec<_>) = counts.marks.iter().filter(of_loader).partition(is_own);
+        let instances = match own.is_empty() && behind.is_empty() {
             true => self.add_counts(subject, &counts.iterators),
             false => self.add_marks(subject, &own),
         };

@@ -6,8 +6,8 @@ use std::ops::Range;
 use feedscope_attribute::{Attribution, Purpose, RowId};
 
 use super::{Call, Evidence, NO_TURN, Step, Timeline};
-use crate::thresholds::{FEW, UNREAD};
-use crate::{covered, heaviest, length, sum};
+use crate::thresholds::{FEW, LARGE, PACE_BATCHES, UNREAD};
+use crate::{covered, heaviest, length, ratio, sum};
 
 impl Timeline {
     /// Says which loaders alternate from one batch to the next, and when the trainer went from one turn to another.
@@ -84,7 +84,9 @@ impl Timeline {
         let updates = self.updates.iter().filter(|(time, _)| self.turn_at(*time) == Some(turn));
         let updates = sum(updates.map(|(_, count)| *count)) as f64;
         let is_near = |count: f64, other: f64| (count - other).abs() <= (UNREAD * other).max(FEW as f64);
-        let are_paired = is_near(all / sharing.len() as f64, most) && !is_near(updates, all);
+        let are_paired = is_near(all / sharing.len() as f64, most)
+            && !is_near(updates, all)
+            && sharing.iter().all(|&index| self.keep_pace(leader, index));
         let together = are_paired || is_near(updates, most);
         // Counts tell loaders apart by their addresses, which Python reuses. So one that is built anew for each epoch
         // may appear as several, of which none has all the batches of its turn.
@@ -97,6 +99,24 @@ impl Timeline {
             loader.joins = together && index != leader;
             loader.is_counted &= is_whole || loader.evidence != Evidence::Counted;
         }
+    }
+
+    /// Whether two loaders mostly give as many batches as each other. Loaders that are drawn at random do so only in sum.
+    fn keep_pace(&self, leader: usize, other: usize) -> bool {
+        let (mut counts, mut alike) = ([0_u64; 2], Vec::new());
+        for step in &self.steps {
+            for (count, _) in
+                counts.iter_mut().zip([leader, other]).filter(|(_, loader)| *loader == step.loader)
+            {
+                *count = count.saturating_add(step.batches);
+            }
+            // Counts that were read together stand side by side, so a stretch is judged when the second has come.
+            if counts[0].min(counts[1]) >= PACE_BATCHES {
+                alike.push(counts[0].abs_diff(counts[1]) <= 1);
+                counts = [0; 2];
+            }
+        }
+        ratio(alike.iter().filter(|is_alike| !**is_alike).count() as f64, alike.len() as f64) <= LARGE
     }
 
     /// When the model's longest rest within `span` began, if the model has run by its end. Later work may be the

@@ -64,7 +64,11 @@ struct Candidate {
 impl Sign {
     /// Lines of one rank stand side by side in a loop. Those of a lower rank are part of its step.
     fn rank(self) -> Self {
-        if self == Self::Receives { Self::Iterator } else { self }
+        match self {
+            Self::Receives => Self::Iterator,
+            Self::Blocks | Self::Data => Self::Leads,
+            _ => self,
+        }
     }
 }
 
@@ -175,9 +179,10 @@ impl Lines<'_> {
             _ if has(time.receiving, WAITING_SIGN) && repeats => Sign::Receives,
             _ if has(time.iterating, MOST) && repeats => Sign::Iterator,
             _ if has(time.data, DATA_SIGN) && repeats && placed => Sign::Data,
+            // This comes before the waits, which count only if workers were seen: a pipe or a server may feed the line.
+            _ if leads && repeats && self.with_other_call_sites(id) >= LEADING * around => Sign::Leads,
             _ if has(time.blocked, WAITING_SIGN) && repeats && placed => Sign::Blocks,
             _ if has(time.receiving + time.blocked, WAITING_SIGN) => Sign::FirstWait,
-            _ if leads && repeats && self.with_other_call_sites(id) >= LEADING * around => Sign::Leads,
             _ => return None,
         })
     }

@@ -56,7 +56,7 @@ pub use room::Room;
 pub use shifts::{Cost, Shift};
 pub use spans::{BatchRecord, SpanStatistics, Spread, Step, span_statistics};
 pub use stalls::{Recurrence, Stall, StallCause};
-pub use thresholds::STARVED;
+pub use thresholds::{IDLE_WORKERS, STARVED};
 pub use timeline::{Arrival, Evidence, Settings, Stretch, Timeline};
 pub use times::Times;
 pub use wall::{PoolUse, RowTime, ThreadTime, WallTime};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use feedscope_attribute::{Attribution, Framework, LoaderKind, RowId, Sign};
 
 use crate::model::{Fit, Observed, fit};
-use crate::thresholds::{HAS_DATA, MOST, MOST_WORKERS};
+use crate::thresholds::{HAS_DATA, MOST, MOST_TIMED, MOST_WORKERS};
 use crate::timeline::{Activity, Call};
 use crate::usage::{Booking, Entry, Slot, Usage};
 use crate::workers::{Part, is_making};
@@ -91,8 +91,13 @@ impl Loader {
         let usual = pairs.filter(|pair| {
             stalls.iter().all(|(stall, _)| !(pair[0].span.end..pair[1].span.end).contains(&stall.start))
         });
+        // Within a burst, the time between batches says nothing of what they cost.
         let intervals: Option<Vec<_>> = usual
-            .map(|pair| (pair[1].batches == 1).then(|| length(&(pair[0].span.end..pair[1].span.end))))
+            .take(if source.burst > 1 { 0 } else { MOST_TIMED })
+            .map(|pair| {
+                (pair[1].batches == 1)
+                    .then(|| (length(&(pair[0].span.end..pair[1].span.end)), pair[1].waited))
+            })
             .collect();
         let (ahead, awaited) = beside_waits(booking);
         let waited = usage.total(|entry| matches!(entry.slot, Slot::Wait | Slot::Fill));
@@ -103,6 +108,7 @@ impl Loader {
             cpus: &cpus,
             settings: source.settings.as_ref(),
             workers: working * threads_each,
+            burst: source.burst,
             seconds: times.run_seconds,
             device: timeline.times_of(source.turn).iter().map(|span| timeline.device_work(span)).sum(),
             lost: times.lost_seconds,

@@ -1,4 +1,4 @@
-//! How many workers fit in memory and in `/dev/shm`.
+//! How many workers and batches fit in memory and in `/dev/shm`.
 
 use feedscope_profile::keys::{fact, process};
 use feedscope_profile::trouble::{Level, Resource};
@@ -17,6 +17,8 @@ pub struct Room {
     pub level: Level,
     /// The bytes that each worker takes.
     pub each: u64,
+    /// The bytes that each trainer's loader may add to both.
+    pub spare: u64,
 }
 
 impl Room {
@@ -32,7 +34,13 @@ impl Room {
             let level = Level { used: used.parse().ok()?, limit: limit.parse().ok()? };
             let (free, each) = (SAFELY_FULL * level.limit as f64 - level.used as f64, each(level));
             let more = (free.max(0.0) / (each.max(1) as f64 * sharing.max(1.0))) as usize;
-            Some(Self { workers: workers.saturating_add(more), resource, level, each })
+            Some(Self {
+                workers: workers.saturating_add(more),
+                resource,
+                level,
+                each,
+                spare: (free / sharing.max(1.0)) as u64,
+            })
         };
         let in_flight =
             |level: Level| (level.used as f64 / (workers.max(1) as f64 * sharing.max(1.0))) as u64;
@@ -40,6 +48,7 @@ impl Room {
             of(fact::MEMORY_LEVEL, Resource::Memory, &|_| private),
             of(fact::SHM_LEVEL, Resource::Shm, &in_flight),
         ];
-        limits.into_iter().flatten().min_by_key(|room| room.workers)
+        let spare = limits.iter().flatten().map(|room| room.spare).min()?;
+        Some(Self { spare, ..limits.into_iter().flatten().min_by_key(|room| room.workers)? })
     }
 }

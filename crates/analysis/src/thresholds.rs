@@ -151,8 +151,6 @@ pub const UNEVENNESS: (f64, f64) = (0.0, 3.0);
 pub const WORK_FACTOR: (f64, f64) = (0.75, 1.35);
 /// The batches that an epoch is cut into where they were not counted: enough for its ends not to matter.
 pub const UNCOUNTED_BATCHES: f64 = 200.0;
-/// A deeper queue for each worker changes nothing.
-pub const DEEPEST: usize = 64;
 /// So many timed batches show how their costs spread.
 pub const TIMED_BATCHES: usize = 8;
 /// A single worker that takes this many times as long as the step keeps the trainer waiting for every batch.
@@ -235,7 +233,8 @@ pub const LEAST_GAIN: f64 = 1.02;
 pub const CLEARLY_MORE: f64 = 1.1;
 /// Batches whose costs spread by this much hold each other up. Those of one size spread by a tenth or less.
 pub const UNEVEN: f64 = 0.3;
-/// How many times deeper a queue is advised, which hides a batch that is several times as slow.
+/// How many times deeper a queue is advised, which hides a batch that is several times as slow. Twice over if that gains
+/// clearly more.
 pub const DEEPER: usize = 4;
 
 /// So many lines of the user's code are listed.

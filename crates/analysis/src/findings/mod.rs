@@ -20,7 +20,7 @@ pub use self::gpu::GpuTopic;
 pub use self::lines::Line;
 pub use self::needless::Needless;
 pub use self::topic::{Passing, Topic};
-use crate::thresholds::{STARVED, WORTHWHILE};
+use crate::thresholds::{CLEARLY_MORE, STARVED, WORTHWHILE};
 use crate::usage::Entry;
 use crate::{Diagnosis, Loader, Pattern, Subject};
 
@@ -105,6 +105,10 @@ impl Finding {
 
     fn is_worthwhile(&self) -> bool {
         self.speedup >= Some(WORTHWHILE)
+    }
+
+    fn clearly_beats(&self, other: &Self) -> bool {
+        self.speedup > other.speedup.map(|speedup| CLEARLY_MORE * speedup)
     }
 
     /// Its stable name.

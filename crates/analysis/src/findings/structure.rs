@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use feedscope_attribute::{Role, RowId, TimeKind};
+use feedscope_attribute::{Role, RowId, Setting, TimeKind};
 
 use super::{Examination, Finding, Topic};
 use crate::model::Change;
 use crate::thresholds::{
-    CLEARLY_MORE, DEEPER, LARGE, LEAST_GAIN, MOST, NOTABLE, ONE_BATCH, RECURRING, STRAY, UNEVEN,
+    CLEARLY_MORE, DEEPER, LARGE, LEAST_GAIN, MOST, MOST_BATCHES, NOTABLE, ONE_BATCH, RECURRING, STRAY,
     WORTH_PROCESSES,
 };
 use crate::timeline::Activity;
@@ -16,7 +16,11 @@ use crate::{Limit, ratio};
 
 impl Examination<'_> {
     pub(super) fn in_the_structure(&self) -> Vec<Finding> {
-        let all = [self.workers(), self.shards(), self.gil(), self.ordering(), self.cpus(), self.pools()];
+        let deeper = self.queue().or_else(|| self.ordering());
+        // More workers make the queue deeper too, which may be all that they gain.
+        let workers =
+            self.workers().filter(|more| deeper.as_ref().is_none_or(|deeper| more.clearly_beats(deeper)));
+        let all = [workers, deeper, self.shards(), self.gil(), self.cpus(), self.pools()];
         all.into_iter().flatten().chain(self.epochs()).collect()
     }
 
@@ -58,6 +62,23 @@ impl Examination<'_> {
         let holds = self.diagnosis.forecast(loader, &change).low > LEAST_GAIN;
         (workers > loader.times.workers && holds)
             .then(|| self.finding(Topic::TooFewWorkers { workers }, self.lost_share(), &change))
+    }
+
+    /// The most batches that each worker has the memory to be ahead, where that is known.
+    fn deepest_queue(&self) -> Option<usize> {
+        let (model, bytes) = (&self.loader.fit.model, self.loader.contents.as_ref()?.storage_bytes);
+        let more = self.loader.room?.spare.checked_div(bytes.saturating_mul(model.workers as u64))?;
+        Some(model.prefetch.saturating_add(more as usize))
+    }
+
+    fn queue(&self) -> Option<Finding> {
+        let model = Some(&self.loader.fit.model).filter(|model| model.outruns_the_queue())?;
+        self.loader.framework?.typed(Setting::Prefetch, "", None)?;
+        let (burst, prefetch) = (model.burst, model.burst.div_ceil(model.workers));
+        let prefetch = prefetch.min(self.deepest_queue().unwrap_or(prefetch));
+        let change = Change { prefetch: Some(prefetch), ..self.change() };
+        (burst < MOST_BATCHES)
+            .then(|| self.finding(Topic::ShortQueue { burst, prefetch }, self.lost_share(), &change))
     }
 
     fn shards(&self) -> Option<Finding> {
@@ -106,19 +127,19 @@ impl Examination<'_> {
 
     fn ordering(&self) -> Option<Finding> {
         let (model, idle) = (&self.loader.fit.model, 1.0 - self.loader.worker_use.busy);
-        if !(model.in_turn
-            && model.in_order
-            && model.workers > 1
-            && idle >= NOTABLE
-            && self.loader.fit.unevenness >= Some(UNEVEN))
-        {
-            return None;
-        }
+        (model.in_turn && model.in_order && model.workers > 0 && idle >= NOTABLE && model.is_uneven())
+            .then_some(())?;
         // A PyTorch that has no such setting refuses the argument.
-        let unordered = self.loader.settings.as_ref().is_some_and(|settings| settings.in_order.is_some());
-        let prefetch = DEEPER * model.prefetch;
-        let change = Change { unordered, prefetch: (!unordered).then_some(prefetch), ..self.change() };
-        Some(self.finding(Topic::OrderedDelivery { unordered, prefetch }, idle, &change))
+        let unordered = model.workers > 1
+            && self.loader.settings.as_ref().is_some_and(|settings| settings.in_order.is_some());
+        let cure = |unordered: bool, times: usize| {
+            let prefetch =
+                (times * model.prefetch).min(self.deepest_queue().unwrap_or(DEEPER * model.prefetch));
+            let change = Change { unordered, prefetch: (!unordered).then_some(prefetch), ..self.change() };
+            self.finding(Topic::OrderedDelivery { unordered, prefetch }, idle, &change)
+        };
+        let cures = [cure(unordered, DEEPER), cure(false, DEEPER), cure(false, DEEPER * DEEPER)];
+        cures.into_iter().reduce(|best, next| if next.clearly_beats(&best) { next } else { best })
     }
 
     fn cpus(&self) -> Option<Finding> {

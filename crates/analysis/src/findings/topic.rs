@@ -17,6 +17,8 @@ pub enum Topic {
     TooFewWorkers { workers: usize },
     /// Nothing is made during the step. With the `workers` that should do so.
     NoPrefetch { workers: usize },
+    /// The trainer takes a `burst` of batches in a row, which the workers could have ready with this `prefetch`.
+    ShortQueue { burst: usize, prefetch: usize },
     /// Some workers have no data.
     TooFewShards,
     /// Worker threads queue for the GIL.
@@ -91,7 +93,13 @@ impl Topic {
 
     /// Whether only the model says that it is a fault, rather than a cost that was measured.
     pub(super) fn rests_on_the_model(&self) -> bool {
-        matches!(self, Self::TooFewWorkers { .. } | Self::NoPrefetch { .. } | Self::OrderedDelivery { .. })
+        matches!(
+            self,
+            Self::TooFewWorkers { .. }
+                | Self::NoPrefetch { .. }
+                | Self::ShortQueue { .. }
+                | Self::OrderedDelivery { .. }
+        )
     }
 
     /// The stable name of its findings.
@@ -101,6 +109,7 @@ impl Topic {
             Self::Needless(sign) => sign.id(),
             Self::TooFewWorkers { .. } => "too-few-workers",
             Self::NoPrefetch { .. } => "no-prefetch",
+            Self::ShortQueue { .. } => "short-queue",
             Self::TooFewShards => "too-few-shards",
             Self::Gil => "gil",
             Self::WorkerRestarts => "worker-restarts",

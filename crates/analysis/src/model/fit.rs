@@ -5,11 +5,10 @@
 
 use feedscope_attribute::{Attribution, Row, RowId, TimeKind};
 
-use super::{Costs, Gil, Model};
+use super::{Costs, Gil, Model, spread_sizes};
 use crate::thresholds::{
-    ALWAYS_WAITS, CROWDED, DEEPEST, EVEN, GIL_BEYOND_BYTECODE, GIL_QUEUE, HANDING_OUT, LARGE, MANY_CORES,
-    MOST, MOST_TIMED, NOTABLE, SIBLING_YIELD, TIMED_BATCHES, UNCOUNTED_BATCHES, UNEVENNESS, WAITS_AT_ALL,
-    WORK_FACTOR,
+    CROWDED, EVEN, GIL_BEYOND_BYTECODE, GIL_QUEUE, HANDING_OUT, LARGE, MANY_CORES, MOST, MOST_BATCHES,
+    NOTABLE, SIBLING_YIELD, UNCOUNTED_BATCHES, UNEVENNESS, WAITS_AT_ALL, WORK_FACTOR,
 };
 use crate::timeline::Activity;
 use crate::usage::{Entry, Slot, Usage};
@@ -25,6 +24,8 @@ pub(crate) struct Observed<'a> {
     pub settings: Option<&'a Settings>,
     /// The workers that had data.
     pub workers: usize,
+    /// How many batches the trainer takes in a row.
+    pub burst: usize,
     /// The trainer's time in the loader's turn.
     pub seconds: f64,
     /// The parts of it in which threads that it hands its steps to worked, and that it lost to input.
@@ -38,8 +39,8 @@ pub(crate) struct Observed<'a> {
     pub epochs: usize,
     /// In all epochs, if they could be counted.
     pub batches: Option<f64>,
-    /// The seconds between batches, where each was timed.
-    pub intervals: &'a [f64],
+    /// The seconds since the batch before, and those that the trainer waited, for each batch that was timed.
+    pub intervals: &'a [(f64, f64)],
     pub cold: bool,
     pub drained: bool,
 }
@@ -57,26 +58,6 @@ pub(crate) struct Fit {
     pub misfit: f64,
     /// The share of the workers that really worked while the trainer waited.
     pub busy: f64,
-}
-
-/// Costs that spread by `deviation` around 1, log-normally, in an order that is always the same.
-pub(crate) fn spread_sizes(deviation: f64) -> Vec<f64> {
-    const COUNT: u64 = 241;
-    let sigma = (1.0 + deviation * deviation).ln().sqrt();
-    let size = |rank: u64| {
-        // The logistic distribution's quantiles are close to the normal one's, and have a closed form.
-        let share = (rank as f64 + 0.5) / COUNT as f64;
-        (sigma * (share / (1.0 - share)).ln() / 1.81).exp()
-    };
-    // Cubing and multiplying modulo a prime mixes the ranks well enough.
-    let mut ranks: Vec<u64> = (0..COUNT).collect();
-    ranks.sort_by_key(|rank| (rank + 7).pow(3) * 2_654_435_761 % 4_294_967_291);
-    normalised(ranks.into_iter().map(size).collect())
-}
-
-fn normalised(sizes: Vec<f64>) -> Vec<f64> {
-    let mean = sizes.iter().sum::<f64>() / sizes.len() as f64;
-    sizes.into_iter().map(|size| (size / mean).max(1e-3)).collect()
 }
 
 /// The value in `range` at which the rising function `of` comes nearest to `target`.
@@ -104,7 +85,8 @@ pub(crate) fn fit(seen: &Observed) -> Fit {
         (model.costs, made) = (totals.zip(*per_second, |total, each| total * each), now);
     };
     count_work(&mut model, &mut per_second);
-    if model.epochs > 1.0 && seen.threads.main.as_ref().is_some_and(|stage| stage.waves > 1) {
+    // Workers that live on may have a slow start too, as when they fill a buffer to shuffle.
+    if model.epochs > 1.0 && seen.threads.main.as_ref().is_some_and(|stage| stage.waves > 1 || model.cold) {
         let fill = seen.usage.total(|entry| entry.slot == Slot::Fill) / (model.epochs - 1.0);
         model.launch = (fill - model.solve().fill).max(0.0);
     }
@@ -116,7 +98,9 @@ pub(crate) fn fit(seen: &Observed) -> Fit {
             model = on_demand;
         }
     }
-    if starved && model.workers > 1 && model.in_turn {
+    if let Some(sizes) = seen.sizes_of_joint_stalls(&model) {
+        model.sizes = sizes;
+    } else if starved && model.workers > 1 && model.in_turn {
         let uneven = |deviation: f64| Model { sizes: spread_sizes(deviation), ..model.clone() };
         // Uneven batches show as workers that idle while the trainer waits. A job that is merely slower than
         // its model has none.
@@ -148,7 +132,7 @@ impl Observed<'_> {
     }
 
     /// The share of their time within epochs for which the workers with data had nothing to do.
-    fn idle_share(&self) -> f64 {
+    pub(super) fn idle_share(&self) -> f64 {
         let [rest, work] = [Slot::Rest, Slot::Make].map(|slot| self.usage.total(|entry| entry.slot == slot));
         let alive = self.threads.main.as_ref().map_or(0, |stage| stage.alive).max(self.workers);
         let whole = (rest + work)
@@ -200,9 +184,10 @@ impl Observed<'_> {
             prefetch: setting(|settings| settings.prefetch_factor)
                 .filter(|_| in_turn)
                 .unwrap_or(2)
-                .clamp(1, DEEPEST),
+                .clamp(1, MOST_BATCHES),
+            burst: self.burst.clamp(1, MOST_BATCHES),
             in_order: self.settings.and_then(|settings| settings.in_order).unwrap_or(true),
-            sizes: self.timed_sizes(&costs),
+            sizes: self.timed_sizes(&costs).unwrap_or_else(|| spread_sizes(EVEN)),
             helper_width: if waited > NOTABLE * totals.make_cpu {
                 (stretch * totals.help_cpu / waited).max(1.0)
             } else {
@@ -247,26 +232,6 @@ impl Observed<'_> {
             per_second.scale_cpu(if running > 1.0 { model.capacity(running) / running } else { 1.0 });
         model.costs = totals.zip(per_second, |total, each| total * each);
         (model, per_second)
-    }
-
-    /// With one maker and a trainer that always waits, the time between batches shows what each cost.
-    fn timed_sizes(&self, costs: &Costs) -> Vec<f64> {
-        let (own, make) =
-            (costs.step_cpu + costs.step_blocked + costs.serial_cpu, costs.make_cpu + costs.make_blocked);
-        let shown = self.intervals.len() >= TIMED_BATCHES
-            && make > 0.0
-            && (self.workers == 0 || (self.workers == 1 && make > ALWAYS_WAITS * own));
-        let overlapped = if self.workers == 0 { own } else { 0.0 };
-        match shown {
-            true => normalised(
-                self.intervals
-                    .iter()
-                    .take(MOST_TIMED)
-                    .map(|interval| (interval - overlapped).max(EVEN * make))
-                    .collect(),
-            ),
-            false => spread_sizes(EVEN),
-        }
     }
 
     fn gil(&self, totals: &Costs) -> Option<Gil> {

@@ -3,15 +3,17 @@
 mod change;
 mod fit;
 mod gpu;
+mod sizes;
 mod solver;
 
 use feedscope_attribute::TimeKind;
 use serde::Serialize;
 
 pub(crate) use self::change::Change;
-pub(crate) use self::fit::{Fit, Observed, fit, spread_sizes};
+pub(crate) use self::fit::{Fit, Observed, fit};
 pub(crate) use self::gpu::GpuLoad;
-use crate::thresholds::{BURST, FULL, IDLE_WORKERS, MISFIT, MOST, STARVED};
+pub(crate) use self::sizes::spread_sizes;
+use crate::thresholds::{FULL, IDLE_WORKERS, MISFIT, MOST, STARVED, UNEVEN};
 use crate::timeline::Activity;
 use crate::usage::{Entry, Slot};
 use crate::{Times, ratio};
@@ -137,6 +139,8 @@ pub(crate) struct Model {
     pub in_turn: bool,
     /// How many batches each worker, or all together, may be ahead.
     pub prefetch: usize,
+    /// How many batches the trainer takes in a row before it steps on them.
+    pub burst: usize,
     pub in_order: bool,
     /// What batches cost, one after another, as multiples of the mean. Never empty.
     pub sizes: Vec<f64>,
@@ -210,6 +214,8 @@ pub enum Limit {
     Ordering,
     /// Nothing is made while the trainer runs its step.
     NoPrefetch,
+    /// Workers rest with a full queue during the steps, and the trainer then takes more batches than that holds.
+    Queue,
     /// A few long stalls.
     Stalls,
     /// Batches that are made and thrown away, as when a run resumes.
@@ -255,13 +261,19 @@ impl Model {
 
     /// The share of its time that the trainer spends on getting batches.
     pub fn lost_share(&self) -> f64 {
-        let speed =
-            if self.costs.step_cpu > BURST { self.pace(self.workers, true).speed.midpoint(1.0) } else { 1.0 };
-        (1.0 - ratio(
-            self.steps() * (self.costs.step_cpu / speed + self.costs.step_blocked).max(self.gpu.floor()),
-            self.solve().total,
-        ))
-        .clamp(0.0, 1.0)
+        let outcome = self.solve();
+        (1.0 - ratio(self.steps() * outcome.step.max(self.gpu.floor()), outcome.total)).clamp(0.0, 1.0)
+    }
+
+    /// Whether some batches cost so much more than others that they hold those up.
+    pub fn is_uneven(&self) -> bool {
+        self.sizes.iter().map(|size| (size - 1.0).powi(2)).sum::<f64>()
+            >= UNEVEN.powi(2) * self.sizes.len() as f64
+    }
+
+    /// Whether the trainer takes more batches in a row than the workers may have ready.
+    pub fn outruns_the_queue(&self) -> bool {
+        self.in_turn && (1..self.burst).contains(&(self.workers * self.prefetch))
     }
 
     /// The resource that limits the job. `lost_share` is the measured one, where there is one.
@@ -310,7 +322,14 @@ impl Model {
             }
             _ if used(costs.cpu(), cores) >= FULL => Limit::Cores,
             _ if busy < IDLE_WORKERS && self.prefetch == 0 => Limit::NoPrefetch,
-            _ if busy < IDLE_WORKERS && self.in_turn && self.in_order && self.workers > 1 => Limit::Ordering,
+            _ if busy < IDLE_WORKERS && self.outruns_the_queue() => Limit::Queue,
+            _ if busy < IDLE_WORKERS
+                && self.in_turn
+                && self.in_order
+                && (self.workers > 1 || self.is_uneven()) =>
+            {
+                Limit::Ordering
+            }
             _ if self.storage * costs.make_blocked > costs.make_cpu => Limit::Storage,
             _ => Limit::Workers,
         }

@@ -23,6 +23,8 @@ pub(crate) struct Outcome {
     pub made: f64,
     /// The time of all workers that had work.
     pub busy: f64,
+    /// The trainer's time for one step, as the workers slow it.
+    pub step: f64,
 }
 
 /// How fast things go while so many workers have work.
@@ -85,19 +87,17 @@ impl Model {
 
     fn simulate(&self) -> Outcome {
         let batches = (self.batches.round() as usize).max(1);
-        let played = if self.cold {
-            batches.min(MOST_BATCHES.max(ROUNDS_OF_WORKERS * self.workers))
-        } else {
-            MOST_BATCHES.max(ROUNDS_OF_WORKERS * self.workers)
-        };
+        let round = if self.burst > 1 { self.burst } else { self.workers.max(1) };
+        let most = MOST_BATCHES.max(ROUNDS_OF_WORKERS * self.workers.max(round));
+        let played = if self.cold { batches.min(most) } else { most };
         let rounds = (MOST_BATCHES / played).clamp(1, MOST_EPOCHS);
         let paces: Vec<_> =
             (0..=self.workers.max(1)).map(|busy| [false, true].map(|runs| self.pace(busy, runs))).collect();
         let mut mean = Outcome::default();
-        for round in 0..rounds {
-            let marks = Play::new(self, &paces, played, round * played).run();
+        for epoch in 0..rounds {
+            let (marks, stepping) = Play::new(self, &paces, played, epoch * played).run();
             let (first, last) = (marks[0], marks[played - 1]);
-            let (from, to) = steady_part(played, self.workers.max(1));
+            let (from, to) = steady_part(played, round);
             let each = |of: fn(&Mark) -> f64| ratio(of(&marks[to]) - of(&marks[from]), (to - from) as f64);
             let body = |of: fn(&Mark) -> f64| match self.cold {
                 true => of(&last) - of(&first) + (self.batches - played as f64) * each(of),
@@ -113,11 +113,12 @@ impl Model {
             mean.total += epochs * body(|mark| mark.time).max(slowest) + between + turns * step;
             mean.between += between;
             mean.fill += first.time;
+            mean.step += stepping / played as f64;
             mean.made += epochs * body(|mark| mark.made) + turns * first.made;
             mean.busy += epochs * body(|mark| mark.busy);
         }
         let rounds = rounds as f64;
-        let Outcome { total, between, fill, made, busy } = mean;
+        let Outcome { total, between, fill, made, busy, step } = mean;
         let moved_ahead = if self.cold { (fill / rounds - self.first_fill).max(0.0) } else { 0.0 };
         Outcome {
             total: total / rounds + moved_ahead + self.costs.stalls,
@@ -125,16 +126,17 @@ impl Model {
             fill: fill / rounds,
             made: made / rounds,
             busy: busy / rounds,
+            step: step / rounds,
         }
     }
 }
 
-/// Two batches, whole rounds of workers apart, between which neither the start nor the end shows.
-fn steady_part(batches: usize, workers: usize) -> (usize, usize) {
+/// Two batches, whole rounds of the workers or whole bursts apart, between which neither the start nor the end shows.
+fn steady_part(batches: usize, round: usize) -> (usize, usize) {
     let (from, to) = (batches / EDGE, batches - 1 - batches / EDGE);
-    match (to - from) / workers {
+    match (to - from) / round {
         0 => (0, batches - 1),
-        rounds => (from, from + rounds * workers),
+        rounds => (from, from + rounds * round),
     }
 }
 
@@ -149,6 +151,8 @@ struct Mark {
 struct Play<'a> {
     model: &'a Model,
     paces: &'a [[Pace; 2]],
+    /// How many batches get a step, and how many are taken.
+    steps: usize,
     batches: usize,
     /// Where in the model's sequence of sizes this epoch begins.
     offset: usize,
@@ -161,12 +165,14 @@ struct Play<'a> {
 }
 
 impl<'a> Play<'a> {
-    fn new(model: &'a Model, paces: &'a [[Pace; 2]], batches: usize, offset: usize) -> Self {
+    fn new(model: &'a Model, paces: &'a [[Pace; 2]], steps: usize, offset: usize) -> Self {
         let servers = if model.in_turn { model.workers.max(1) } else { 1 };
         Self {
             model,
             paces,
-            batches,
+            steps,
+            // A run ends with the last of a burst, whose steps are no part of it.
+            batches: if model.epochs > 1.0 { steps } else { steps.next_multiple_of(model.burst) },
             offset,
             queues: vec![VecDeque::new(); servers],
             ready: Vec::new(),
@@ -175,11 +181,12 @@ impl<'a> Play<'a> {
         }
     }
 
-    fn run(mut self) -> Vec<Mark> {
+    /// The state as each step begins, and the seconds in all steps.
+    fn run(mut self) -> (Vec<Mark>, f64) {
         let (model, servers) = (self.model, self.queues.len());
         let ahead = if model.workers == 0 { 0 } else { model.prefetch };
         (0..(ahead * servers).min(self.batches + 4 * servers)).for_each(|at| self.ask(at % servers));
-        let mut marks = Vec::with_capacity(self.batches);
+        let (mut marks, mut stepping) = (Vec::with_capacity(self.steps), 0.0);
         for batch in 0..self.batches {
             if ahead == 0 {
                 self.ask(0);
@@ -195,10 +202,16 @@ impl<'a> Play<'a> {
             if ahead > 0 {
                 self.ask(server);
             }
-            marks.push(self.now);
-            self.spend(model.costs.step_cpu, model.costs.step_blocked, 0.0);
+            if (batch + 1) % model.burst == 0 || batch + 1 == self.batches {
+                for _ in marks.len()..self.steps.min(batch + 1) {
+                    let begun = self.now;
+                    self.spend(model.costs.step_cpu, model.costs.step_blocked, 0.0);
+                    stepping += self.now.time - begun.time;
+                    marks.push(begun);
+                }
+            }
         }
-        marks
+        (marks, stepping)
     }
 
     fn ask(&mut self, server: usize) {

@@ -164,7 +164,11 @@ impl Timeline {
     pub(super) fn leave_out_compiling(&mut self, attribution: &Attribution) {
         let is_counted = self.steps.iter().any(|step| step.call == Call::Batch && step.batches > 0);
         let mut arrivals: Vec<_> = if is_counted {
-            self.steps.iter().filter(|step| step.batches > 0).map(|step| step.span.end).collect()
+            self.steps
+                .iter()
+                .filter(|step| step.batches > 0 && !step.is_early)
+                .map(|step| step.span.end)
+                .collect()
         } else {
             // A batch has come when the trainer is next seen to do something else than ask for it, or a graph returns.
             let seen = self.own.iter().filter(|slice| slice.is_seen);

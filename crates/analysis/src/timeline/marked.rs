@@ -110,7 +110,7 @@ impl Timeline {
                 lost: waited,
                 batches: calls.saturating_add(missing).saturating_mul(batches_per_mark(subject, mark.source)),
                 items: (growth * mark.items as f64) as u64,
-                is_sum: false,
+                ..Step::default()
             });
         }
         self.failed = marks.last().is_some_and(|mark| mark.kind == MarkKind::Failure);

@@ -2,6 +2,7 @@
 //!
 //! Marks, counts and samples all end here as [`Step`]s, and the rest of the analysis reads nothing else of them.
 
+mod bursts;
 mod counted;
 mod device;
 mod epochs;
@@ -106,6 +107,8 @@ pub(crate) struct Step {
     pub items: u64,
     /// Whether it stands for several samples, so that its place is a guess.
     pub is_sum: bool,
+    /// Whether the trainer takes the next batch too before it steps on this one.
+    pub is_early: bool,
 }
 
 /// One pass over a loader.
@@ -140,6 +143,8 @@ pub(crate) struct Source {
     pub turn: usize,
     /// Whether its batches go into the same steps as another loader's of its turn, and so add none to the trainer's.
     pub joins: bool,
+    /// How many batches the trainer usually takes in a row before it steps on any.
+    pub burst: usize,
     pub worker_pids: Vec<u32>,
     /// When the number of workers that still have data changed, and to what.
     pub active_workers: Vec<(u64, i64)>,
@@ -238,6 +243,7 @@ impl Timeline {
             (self.run.end, self.extent.end) = (self.run.end.max(end), self.extent.end.max(end));
         }
         self.follow_the_device(attribution);
+        self.find_bursts(&counts.marks);
         self.leave_out_compiling(attribution);
         self.find_purposes(attribution);
         let exception = profile.process_of(self.thread).facts.get(process::EXCEPTION);

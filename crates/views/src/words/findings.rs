@@ -178,6 +178,14 @@ impl Case<'_> {
                     _ => ADVICE.prefetch_in_thread.text(),
                 },
             ),
+            Topic::ShortQueue { burst, prefetch } => (
+                format!(
+                    "The trainer takes {burst} batches in a row before it steps on them, which is more than the queue \
+                     holds. So it waits {percent} of the time, while {workers} had work {} of it.",
+                    share(worker_use.busy)
+                ),
+                loader_advice::deeper_queue(self.loader, *prefetch),
+            ),
             Topic::TooFewShards => (
                 format!("{} of {workers} had no data for most of the time.", worker_use.exhausted),
                 ADVICE.more_shards.with(&[("count", &clock.workers.to_string())]),
@@ -220,18 +228,11 @@ impl Case<'_> {
                 format!(
                     "{workers} stood idle {percent} of the time, while the trainer waited behind slow batches."
                 ),
-                ADVICE
-                    .deeper_prefetch
-                    .with(&[(
-                        "prefetch",
-                        &loader_advice::typed(self.loader, Setting::Prefetch, &prefetch.to_string()),
-                    )])
-                    .then(unordered.then(|| {
-                        ADVICE.unordered.with(&[(
-                            "unordered",
-                            &loader_advice::typed(self.loader, Setting::InOrder, "False"),
-                        )])
-                    })),
+                loader_advice::deeper_queue(self.loader, *prefetch).then(unordered.then(|| {
+                    ADVICE
+                        .unordered
+                        .with(&[("unordered", &loader_advice::typed(self.loader, Setting::InOrder, "False"))])
+                })),
             ),
             Topic::LimitedCpus { cores: all } => self.limited(*all),
             Topic::BusyMachine { used } => (

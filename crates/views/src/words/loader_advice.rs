@@ -159,3 +159,8 @@ pub(super) fn lazy_sampler(loader: &Loader) -> Advice {
         _ => ADVICE.lazy_indices.text(),
     }
 }
+
+/// How to let each worker be so many batches ahead.
+pub(crate) fn deeper_queue(loader: &Loader, prefetch: usize) -> Advice {
+    ADVICE.deeper_prefetch.with(&[("prefetch", &typed(loader, Setting::Prefetch, &prefetch.to_string()))])
+}

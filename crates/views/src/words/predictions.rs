@@ -25,6 +25,7 @@ pub(crate) fn limit(limit: Limit) -> &'static str {
         Limit::Skipping => "skipped batches",
         Limit::Ordering => "waiting behind slow batches",
         Limit::NoPrefetch => "having no prefetching",
+        Limit::Queue => "a short queue",
         Limit::Stalls => "a few long stalls",
         Limit::Contention => "workers that slow the step",
         Limit::Unexplained => "something unexplained",

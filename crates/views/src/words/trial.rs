@@ -26,7 +26,9 @@ fn trial(finding: &Finding, loader: &Loader) -> Option<Trial> {
         topic if !topic.has_cure() => Some(Trial::Ceiling),
         Topic::TooFewWorkers { workers } if has_indices(loader) => setting(format!("--workers {workers}")),
         Topic::WorkerRestarts => setting("--persistent".into()),
-        Topic::OrderedDelivery { prefetch, .. } => setting(format!("--prefetch {prefetch}")),
+        Topic::OrderedDelivery { prefetch, .. } | Topic::ShortQueue { prefetch, .. } => {
+            setting(format!("--prefetch {prefetch}"))
+        }
         Topic::Gpu(GpuTopic::PageableCopies) if !pins(loader) => setting("--pin-memory".into()),
         Topic::AllocatorChurn { .. } => {
             variables(&["MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=4294967296"])

@@ -2,7 +2,8 @@
 
 use feedscope_analysis::incidents::Incident;
 use feedscope_analysis::{
-    Diagnosis, Doubt, Evidence, Lag, Limit, Loader, STARVED, Straggler, Times, Trainer, Undecided,
+    Diagnosis, Doubt, Evidence, IDLE_WORKERS, Lag, Limit, Loader, STARVED, Straggler, Times, Trainer,
+    Undecided,
 };
 use feedscope_attribute::{Attribution, Purpose, RowId, Sign};
 
@@ -168,6 +169,13 @@ fn limit(attribution: &Attribution, loader: &Loader, leading: Option<RowId>) -> 
                     costliest("the loader's")
                 )
             }
+            None if force.busy < IDLE_WORKERS && !force.threads => {
+                format!(
+                    "{all} {were} busy while it waited, and for {} of the time{}.",
+                    share(force.busy),
+                    costliest(their)
+                )
+            }
             None => format!("{all} {were} busy{}.", costliest(their)),
         },
         Limit::Stalls => format!("Most of that went on a few long stalls{}.", costliest("the loader's")),
@@ -198,6 +206,9 @@ fn limit(attribution: &Attribution, loader: &Loader, leading: Option<RowId>) -> 
             share(times.wait_seconds / times.run_seconds)
         ),
         Limit::Ordering => format!("Batches come in order, and waited behind slow ones: {idle}."),
+        Limit::Queue => {
+            format!("It takes more batches in a row than the queue holds: {idle}{}.", costliest(their))
+        }
         Limit::NoPrefetch => format!("Nothing was made during its steps: {idle}{}.", costliest(their)),
         _ if times.workers > 0 => {
             format!("The cause was not found: {idle}.")

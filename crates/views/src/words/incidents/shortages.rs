@@ -60,7 +60,7 @@ pub fn shortage(shortage: &Shortage, seconds: f64) -> String {
 
 /// A caution for this `count` of workers, if it is as many as there is room for, or more.
 pub(crate) fn room(room: Option<Room>, count: usize) -> Option<Advice> {
-    let Room { workers, resource, level, each } = room.filter(|room| count >= room.workers)?;
+    let Room { workers, resource, level, each, .. } = room.filter(|room| count >= room.workers)?;
     let what = if resource == Resource::Shm { "/dev/shm" } else { "memory" };
     let [each, used, limit] = [each, level.used, level.limit].map(size);
     let most = counted(workers, "worker");

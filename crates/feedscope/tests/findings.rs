@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use feedscope_profile::keys::number;
+use feedscope_profile::keys::{fact, number};
 use feedscope_profile::recording::{self, Writer};
-use feedscope_profile::{Profile, Wait};
+use feedscope_profile::{Profile, RunId, Wait};
 use feedscope_written::{Job, MODEL, NEXT, WORKER};
 use serde::Deserialize;
 use serde_json::Value;
@@ -276,6 +276,29 @@ fn in_order_is_advised_only_to_a_pytorch_that_has_it() {
     profile.readings.retain(|reading| names[reading.name] != number::IN_ORDER);
     let older = words(&findings_of(profile), "ordered-delivery");
     assert!(older.contains("prefetch_factor=8") && !older.contains("in_order"), "{older}");
+}
+
+#[test]
+fn workers_that_stall_together_are_told_to_queue_more_and_to_keep_their_order() {
+    let found = findings(&kept("joint-stalls-slow"));
+    assert_eq!(found[0]["id"], "ordered-delivery");
+    let words = words(&found, "ordered-delivery");
+    assert!(words.contains("prefetch_factor=32") && !words.contains("in_order"), "{words}");
+}
+
+#[test]
+fn no_deeper_queue_is_advised_than_shared_memory_holds() {
+    for (job, id, workers, fit) in
+        [("short-queue", "short-queue", 1, 5), ("joint-stalls", "ordered-delivery", 2, 25)]
+    {
+        let mut profile = recording::open(&kept(&format!("{job}-slow"))).unwrap();
+        let loader = profile.marked.iter().find(|(_, marked)| marked.kind == "DataLoader").unwrap().0;
+        profile.marked[loader].numbers.insert(number::STORAGE_BYTES.into(), 7_000_000 / workers / fit);
+        // Advice fills 8.5 of these 10 megabytes, so that each worker has room for so many more batches.
+        profile.runs[RunId(0)].facts.insert(fact::SHM_LEVEL.into(), "1499999/10000000".into());
+        let words = words(&findings_of(profile), id);
+        assert!(words.contains(&format!("prefetch_factor={}", 2 + fit)), "{job}: {words}");
+    }
 }
 
 #[test]

@@ -90,7 +90,11 @@ fn misses(recording: &Path, job: &Value, truth: &Value, has_marks: bool) -> Vec<
     }
     let first = &report["rows"][0]["name"];
     check("row", truth.get("costly").is_none_or(|costly| first == costly), first);
-    // None of these jobs waits for another program. One that is meant to be fed can only wait for batches to be
+    if job["waits_for_a_program"] == true {
+        check("findings", report["findings"][0]["id"] == "unexplained-wait", &report["findings"]);
+        return missed;
+    }
+    // The others wait for no other program. One that is meant to be fed can only wait for batches to be
     // handed over, and the others have a far larger cost.
     let wrong: &[_] =
         if job["starved"] == true { &["unexplained-wait", "batch-transfer"] } else { &["unexplained-wait"] };
@@ -194,6 +198,36 @@ fn only_workers_that_rest_during_the_step_are_told_to_prefetch() {
     {
         let findings = ask("report", run, &[])["findings"].as_array().unwrap().clone();
         assert_eq!(findings.iter().any(|finding| finding["id"] == "no-prefetch"), is_told, "{run}");
+    }
+}
+
+#[test]
+fn the_trainer_is_told_to_queue_the_batches_that_it_accumulates() {
+    let report = ask("report", "field/shape-accumulating", &[]);
+    assert_eq!(report["loader"]["limit"], "queue");
+    assert!(report["findings"][0]["advice"].as_str().unwrap().contains("dataloader_prefetch_factor=16"));
+}
+
+#[test]
+fn augmentation_in_a_model_is_named_and_gets_no_advice_for_a_loop() {
+    let [eager, compiled] = ["augmenting-layers", "compiled-augmentation"]
+        .map(|job| ask("report", &format!("field/shape-{job}"), &[]));
+    assert!(eager["rows"][0]["name"].as_str().unwrap().starts_with("Random"), "{}", eager["rows"][0]);
+    assert_eq!(eager["findings"], Value::Array(Vec::new()));
+    assert!(compiled["verdict"].as_str().unwrap().contains("RandomRotation is compiled into its step"));
+}
+
+#[test]
+fn backward_passes_count_every_batch_of_a_loop_that_has_no_loader() {
+    let truths = truths("field");
+    for job in
+        ["no-loader-starved", "no-loader-fed", "shape-opened-for-a-thread", "shape-piped", "shape-two-lines"]
+    {
+        assert_eq!(
+            ask("report", &format!("field/{job}"), &[])["loader"]["batches"],
+            truths[job]["batches"],
+            "{job}"
+        );
     }
 }
 

@@ -197,6 +197,56 @@ def ordered_delivery(variant):
     fit(DataLoader(Items(download), None, num_workers=3, in_order=variant != "fixed"), 0.002)
 
 
+def short_queue(variant):
+    """Near: the worker could not keep up with any queue."""
+    items = Items(napping(0.1 if variant == "near" else 0.012))
+    batches = iter(DataLoader(items, None, num_workers=1, prefetch_factor=12 if variant != "slow" else 2))
+    weight, clock = torch.ones(1, requires_grad=True), Clock(SECONDS)
+    weight.backward()
+    while not clock.done:
+        _batches = list(itertools.islice(batches, 12))  # where: short-queue
+        with clock:
+            time.sleep(0.2)
+            (2 * weight).backward()
+    clock.tell()
+
+
+class Archives(data.IterableDataset):
+    def __init__(self, opening, reading):
+        self.opening, self.reading = opening, reading
+
+    def __iter__(self):
+        while True:
+            time.sleep(self.opening)
+            yield from map(napping(self.reading), range(20))
+
+
+def joint_stalls(variant):
+    """Both workers open their next shards at once. Near: their items are as slow on average, and even."""
+    shards = Archives(0, 0.025) if variant == "near" else Archives(0.3, 0)
+    fit(DataLoader(shards, None, num_workers=2, prefetch_factor=32 if variant == "fixed" else 2), 0.008)
+
+
+class Shuffled(data.IterableDataset):
+    def __init__(self, length, buffered):
+        self.length, self.buffered = length, buffered
+
+    def __iter__(self):
+        buffer = []
+        for item in map(napping(0.005), range(self.length)):
+            buffer.append(item)
+            if len(buffer) > self.buffered:
+                yield buffer.pop(random.randrange(len(buffer)))
+        yield from buffer
+
+
+def shuffle_buffer(variant):
+    """A worker that lives on refills its buffer in each epoch. Near: one long epoch, with a shorter step."""
+    items = Shuffled(50 if variant == "slow" else 1_000_000, 40)
+    loader = DataLoader(items, None, num_workers=1, persistent_workers=True)
+    fit(loader, 0.002 if variant == "near" else 0.007, whole_epochs=variant == "slow")
+
+
 def limited_cpus(variant):
     """Near: as narrow, but with one worker."""
     if variant != "fixed":

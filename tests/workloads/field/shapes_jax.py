@@ -76,4 +76,25 @@ def wide_step():
     clock.tell(batches=number + 1, workers=0, costly="solve")
 
 
+def short_steps():
+    """No loader object. The loop waits for each step, which is over long before a sample is due."""
+
+    @jax.jit
+    def update(weights, batch):
+        return weights - 1e-3 * jax.grad(lambda weights: jnp.tanh(batch @ weights).sum())(weights)
+
+    def batches():
+        while True:
+            crunch(12)
+            yield np.ones((256, 512), np.float32)
+
+    weights, clock = update(jnp.ones((512, 512)), next(batches())), WaitClock()
+    for batch in batches():
+        with clock:
+            weights = update(weights, batch).block_until_ready()
+        if clock.done:
+            break
+    clock.tell(workers=0)
+
+
 dispatch(globals())

@@ -1,13 +1,15 @@
 """Loops on PyTorch whose shape misleads. Usage: shapes_torch.py FUNCTION"""
 
 import os
+import queue
 import select
+import subprocess
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 
 from clocks import WaitClock, time_alone, train_in_epochs, train_on_stream
-from kit import crunch, dispatch, encoded, picture, tell
+from kit import HOME, crunch, dispatch, encoded, picture, tell
 
 # isort: split
 import numpy as np
@@ -197,6 +199,102 @@ def cold_shard():
     """The loader is far ahead, but for one shard that takes two seconds to open."""
     loader = DataLoader(Shards(), 8, num_workers=1)
     train_on_stream(loader, learner(perceptron(64, 768)), workers=1, costly="mount_archive")
+
+
+class Ahead(DataLoader):
+    """The trainer opens the loader, and another thread asks it."""
+
+    def __iter__(self):
+        batches, ready = super().__iter__(), queue.Queue(1)
+
+        def fill():
+            for batch in batches:
+                ready.put(batch)
+            ready.put(None)
+
+        threading.Thread(target=fill, daemon=True).start()
+        return iter(ready.get, None)
+
+
+def opened_for_a_thread():
+    train_in_epochs(Ahead(Made(400, lambda index: torch.ones(64, 64)), 8), learner(perceptron(64, 768)))
+
+
+def piped():
+    """The batches come through a pipe, from a program that mostly sleeps."""
+    size, step, clock = 512 * 64 * 4, learner(perceptron(64, 256)), WaitClock()
+    script = f"while head -c {size} /dev/zero; do sleep 0.03; done"
+    with subprocess.Popen(script, shell=True, stdout=subprocess.PIPE) as source:
+        while not clock.done:
+            data = source.stdout.read(size)
+            with clock:
+                step(torch.frombuffer(bytearray(data), dtype=torch.float32).view(-1, 64))
+    clock.tell()
+
+
+def two_lines():
+    """No loader object. One line picks rows of a table, and a cheaper one makes them a tensor."""
+    import pandas as pd
+
+    table = pd.DataFrame(np.ones((50_000, 64), np.float32)).assign(user=np.arange(50_000) % 100)
+    step, clock = learner(perceptron(64, 512)), WaitClock()
+    while not clock.done:
+        rows = table.groupby("user").sample(5)
+        batch = torch.tensor(rows.drop(columns="user").to_numpy())
+        with clock:
+            step(batch)
+    clock.tell(workers=0)
+
+
+def random_tasks():
+    """Each step draws one of three loaders."""
+    step, clock, rng = learner(perceptron(64, 768)), WaitClock(), np.random.default_rng(0)
+    tasks = [iter(DataLoader(Made(1_000_000, lambda index: torch.ones(64, 64)), 8)) for _ in range(3)]
+    while not clock.done:
+        batch = next(tasks[rng.integers(3)])
+        with clock:
+            step(batch)
+    clock.tell(workers=0)
+
+
+def download(index):
+    time.sleep(0.002)
+    return {"rows": torch.ones(64, 64)}
+
+
+def accumulating():
+    """The Trainer takes all of an update's batches before it steps on any. The worker could keep up."""
+    import transformers
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = perceptron(64, 768)
+
+        def forward(self, rows):
+            return {"loss": self.layers(rows).square().mean()}
+
+    class TimedTrainer(transformers.Trainer):
+        def get_batch_samples(self, *arguments):
+            clock.asked()
+            batches = super().get_batch_samples(*arguments)
+            clock.arrived()
+            self.control.should_training_stop = clock.done
+            return batches
+
+    clock, each = WaitClock(), 16
+    settings = transformers.TrainingArguments(
+        str(HOME),
+        gradient_accumulation_steps=each,
+        dataloader_num_workers=1,
+        use_cpu=True,
+        report_to=[],
+        save_strategy="no",
+        disable_tqdm=True,
+    )
+    TimedTrainer(Net(), settings, train_dataset=Made(100_000, download)).train()
+    truth = clock.figures(clock.waits)
+    tell(**truth | {key: each * truth[key] for key in ("batches", "batches_per_second")}, workers=1)
 
 
 dispatch(globals())

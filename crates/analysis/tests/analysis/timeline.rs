@@ -580,3 +580,50 @@ fn a_short_wait_is_not_called_unexplained_because_contention_adds_to_it() {
     assert_near(Some(diagnosis.times.held_share()), 0.12, 0.005);
     assert_eq!((diagnosis.times.limit, diagnosis.clears_the_loader()), (Some(Limit::Trainer), false));
 }
+
+/// So many rounds, each of a `burst` of batches that take 30 ms each, with `between` milliseconds of work after each, and
+/// then 80 ms of work that end in a backward pass.
+fn in_bursts(rounds: usize, burst: usize, between: u64) -> Diagnosis {
+    let mut run = Marked::new();
+    let (trainer, autograd) = (run.trainer, run.job.hooked(run.trainer, "autograd", &[]));
+    for _ in 0..rounds {
+        run.batches(burst, 30, between, FORWARD);
+        run.job.mark(trainer, autograd, MarkKind::Backward, |job| _ = job.run(trainer, 80, BACKWARD));
+    }
+    run.job.diagnose()
+}
+
+#[test]
+fn a_run_has_whole_rounds_of_a_burst_and_its_steps() {
+    let times = in_bursts(4, 8, 0).times;
+    assert_eq!(times.batches, Some(32));
+    assert_near(times.lost_share, 0.75, 1e-6);
+    assert_near(times.batches_per_second, 25.0, 1e-6);
+}
+
+#[test]
+fn batches_with_unmarked_steps_between_them_are_no_burst() {
+    assert_near(Some(in_bursts(4, 8, 10).times.run_seconds), 31.0 * 0.04 + 3.0 * 0.08, 1e-6);
+}
+
+#[test]
+fn saving_results_with_a_library_for_data_is_no_preprocessing() {
+    for (function, is_cleared) in [("save", true), ("load", false)] {
+        let mut run = Marked::new();
+        for _ in 0..50 {
+            run.batches(1, 0, 30, FORWARD);
+            run.job.run(run.trainer, 10, &format!("<module>@train.py+7;{function}@numpy/lib/_npyio_impl.py"));
+        }
+        assert_eq!(run.job.diagnose().clears_the_loader(), is_cleared, "{function}");
+    }
+}
+
+#[test]
+fn counting_the_devices_is_no_use_of_a_gpu() {
+    for (call, has_gpu) in [("cudaGetDeviceCount", false), ("cudaLaunchKernel", true)] {
+        let mut run = Marked::new();
+        run.batches(20, 30, 10, FORWARD);
+        run.batches(2, 30, 10, &format!("{BACKWARD};{call}!libcudart.so.13"));
+        assert_eq!(run.job.diagnose().trainers[0].gpu.is_some(), has_gpu, "{call}");
+    }
+}

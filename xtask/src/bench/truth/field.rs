@@ -38,6 +38,9 @@ struct Entry {
     /// Whether the job's clock leaves its evaluation out.
     #[serde(default)]
     times_only_training: bool,
+    /// Whether it takes preprocessing in its loop for waiting.
+    #[serde(default)]
+    times_its_loop: bool,
     #[serde(flatten)]
     job: Job,
 }
@@ -88,7 +91,7 @@ fn judge(lab: &Lab, entry: &Entry) -> Result<Vec<Cell>> {
             Cell::plain(evidence)
         }),
         truth.lost.map(|lost| Cell::plain(format!("{:.0}%", 100.0 * lost))),
-        truth.lost.map(|_| lost(loader, truth, marks)),
+        truth.lost.map(|_| lost(loader, truth, marks, entry.times_its_loop)),
         truth.batches_per_second.map(|real| rate(&loader["batches_per_second"], real, marks)),
         truth.batches.map(|real| count(&loader["batches"], real, marks)),
         truth.epochs.map(|real| count(&loader["epochs"], real, marks)),
@@ -100,9 +103,9 @@ fn judge(lab: &Lab, entry: &Entry) -> Result<Vec<Cell>> {
     Ok(cells.into_iter().map(|cell| cell.unwrap_or(Cell::plain(""))).collect())
 }
 
-fn lost(loader: &Value, truth: &Truth, marks: Marks) -> Cell {
+fn lost(loader: &Value, truth: &Truth, marks: Marks, with_loop: bool) -> Cell {
     let timed = marks == Marks::Batches && truth.synchronous == Some(true);
-    Cell::error(points_off(loader, truth, false), if timed { 1.0 } else { 5.0 }, "")
+    Cell::error(points_off(loader, truth, with_loop), if timed { 1.0 } else { 5.0 }, "")
 }
 
 /// Without marks, a report may say that it does not know.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use feedscope_attribute::{InputLine, Phase, Purpose, RowId, Sign};
+use feedscope_attribute::{InputLine, Phase, Purpose, Role, RowId, Sign, Waiting};
 use feedscope_profile::{FrameKind, FunctionId, StackId};
 use rustc_hash::FxHashMap;
 
@@ -269,6 +269,17 @@ impl Timeline {
                 || (in_graph && is_making(subject.attribution, slice))
         };
         let served = span_of(&mut self.others.iter().filter(serves));
+        // A worker that waits for room in a queue has a taker, even if that never waits for it.
+        let hands_over = |slice: &&Slice| {
+            subject.attribution.waiting(slice.stack) == Some(Waiting::HandOver)
+                && subject.attribution.roles[slice.thread] == Role::Worker
+        };
+        let stretches = self.own.split(|slice| subject.attribution.is_compiling(slice.stack));
+        let in_model = stretches
+            .filter_map(|slices| span_of(&mut slices.iter().filter(|slice| slice.label.row == RowId::MODEL)));
+        let taken = in_model
+            .max_by_key(|span| span.end - span.start)
+            .zip(span_of(&mut self.others.iter().filter(hands_over)));
         // A loop that trains gets its batches somewhere. Where the model leaves no room, the line does not matter.
         let trains = |slice: &&Slice| subject.attribution.purpose(slice.stack) == Some(Purpose::Training);
         let updated = self.updates.first().zip(self.updates.last()).map(|(first, last)| first.0..last.0);
@@ -280,6 +291,7 @@ impl Timeline {
             .map(|input| input.span.clone())
             .or(served)
             .or(trained)
+            .or(taken.map(|(model, handing)| common(&model, &handing)))
             .zip(working)
             .map(|(served, working)| common(&served, &working))
         else {

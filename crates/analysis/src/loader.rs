@@ -6,7 +6,7 @@ use feedscope_attribute::{Attribution, Framework, LoaderKind, RowId, Sign};
 
 use crate::model::{Fit, Observed, fit};
 use crate::thresholds::{HAS_DATA, MOST, MOST_TIMED, MOST_WORKERS};
-use crate::timeline::{Activity, Call};
+use crate::timeline::{Activity, Call, Slice};
 use crate::usage::{Booking, Entry, Slot, Usage};
 use crate::workers::{Part, is_making};
 use crate::{Contents, Cpus, Settings, Site, Times, common, heaviest, length, overlap, ratio};
@@ -113,6 +113,7 @@ impl Loader {
             device: timeline.times_of(source.turn).iter().map(|span| timeline.device_work(span)).sum(),
             lost: times.lost_seconds,
             ahead,
+            filling: filling(booking),
             busy: ratio(awaited, waited * (working * threads_each) as f64),
             wait_share: times.wait_share.unwrap_or(0.0),
             epochs: times.epochs,
@@ -206,6 +207,19 @@ fn beside_waits(&Booking { subject, timeline, workers, loader, .. }: &Booking) -
     (ratio(ahead, all), all - ahead)
 }
 
+/// The seconds for which the workers of a stream made items before its epochs' first batches.
+fn filling(&Booking { subject, timeline, workers, loader, .. }: &Booking) -> f64 {
+    let source = &timeline.loaders[loader];
+    let sampler = source.settings.as_ref().and_then(|settings| settings.sampler.as_deref());
+    let between = source.epochs.windows(2).filter(|_| sampler == Some(Settings::SAMPLER_OF_STREAMS));
+    let between: Vec<_> =
+        between.map(|pair| common(&(pair[0].steady.end..pair[1].steady.start), &timeline.run)).collect();
+    let makes = |slice: &&Slice| {
+        workers.part_of(slice) == Some(Part::Worker) && is_making(subject.attribution, slice)
+    };
+    timeline.others.iter().filter(makes).map(|slice| overlap(&between, &slice.span)).sum()
+}
+
 /// Whether `entry` is the trainer transforming data in its own step.
 pub(crate) fn is_in_loop(attribution: &Attribution, entry: &Entry) -> bool {
     let stack = entry.python_stack().filter(|&stack| attribution.asking_part(stack).is_none());
@@ -270,7 +284,7 @@ fn worker_use(booking: &Booking, usage: &Usage, exhausted: usize) -> WorkerUse {
         threads: main.is_some_and(|stage| stage.in_trainer),
         waves: main.map_or(0, |stage| stage.waves),
         busy: main
-            .filter(|stage| stage.row.is_some())
+            .filter(|stage| stage.row.is_some() || (stage.in_trainer && resting == 0.0))
             .map_or(ratio(working, working + resting), |stage| stage.busy.min(1.0)),
         costliest: heaviest(named.map(|(entry, time)| (entry.row, time))).map(|(row, _)| row),
         stage: main.and_then(|stage| stage.row),

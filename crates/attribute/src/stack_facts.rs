@@ -89,6 +89,11 @@ impl Attribution {
         self.contexts[stack].in_place
     }
 
+    /// Whether `stack` takes a lock that processes share.
+    pub fn takes_shared_lock(&self, stack: StackId) -> bool {
+        self.contexts[stack].takes_lock
+    }
+
     /// Whether `stack` reads a clock.
     pub fn reads_clock(&self, stack: StackId) -> bool {
         self.contexts[stack].reads_clock

@@ -208,6 +208,18 @@ fn the_trainer_is_told_to_queue_the_batches_that_it_accumulates() {
     assert!(report["findings"][0]["advice"].as_str().unwrap().contains("dataloader_prefetch_factor=16"));
 }
 
+/// The lock is always held, so one worker is about as fast as any number.
+#[test]
+fn workers_that_queue_for_a_lock_are_promised_nothing_by_more() {
+    let report = ask("report", "field/shape-shared-lock", &[]);
+    assert_eq!(report["loader"]["limit"], "lock");
+    assert!(report["findings"].as_array().unwrap().iter().all(|it| it["id"] != "too-few-workers"));
+    for workers in ["--workers=1", "--workers=4"] {
+        let speedup = ask("predict", "field/shape-shared-lock", &[workers])["speedup"].as_f64().unwrap();
+        assert!((0.9..1.02).contains(&speedup), "{workers}: {speedup}");
+    }
+}
+
 #[test]
 fn augmentation_in_a_model_is_named_and_gets_no_advice_for_a_loop() {
     let [eager, compiled] = ["augmenting-layers", "compiled-augmentation"]

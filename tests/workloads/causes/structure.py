@@ -228,22 +228,24 @@ def joint_stalls(variant):
 
 
 class Shuffled(data.IterableDataset):
-    def __init__(self, length, buffered):
-        self.length, self.buffered = length, buffered
+    def __init__(self, length, passes):
+        self.length, self.passes = length, passes
 
     def __iter__(self):
-        buffer = []
-        for item in map(napping(0.005), range(self.length)):
-            buffer.append(item)
-            if len(buffer) > self.buffered:
-                yield buffer.pop(random.randrange(len(buffer)))
-        yield from buffer
+        for _ in range(self.passes):
+            buffer = []
+            for item in map(napping(0.005), range(self.length)):
+                buffer.append(item)
+                if len(buffer) > 40:
+                    yield buffer.pop(random.randrange(len(buffer)))
+            yield from buffer
 
 
 def shuffle_buffer(variant):
     """A worker that lives on refills its buffer in each epoch. Near: one long epoch, with a shorter step."""
-    items = Shuffled(50 if variant == "slow" else 1_000_000, 40)
-    loader = DataLoader(items, None, num_workers=1, persistent_workers=True)
+    items = Shuffled(1_000_000 if variant == "near" else 50, 1000 if variant == "fixed" else 1)
+    prefetch = 30 if variant == "fixed" else 2
+    loader = DataLoader(items, None, num_workers=1, persistent_workers=True, prefetch_factor=prefetch)
     fit(loader, 0.002 if variant == "near" else 0.007, whole_epochs=variant == "slow")
 
 
@@ -273,6 +275,27 @@ def gil(variant):
     for _ in range(2):
         worker(target=work, daemon=True).start()
     fit((ready.get() for _ in itertools.count()), 0.002)
+
+
+def gil_of_the_step(variant):
+    """One thread keeps up, but slows a step that often needs the GIL. Near: its work frees the GIL."""
+    tokens, context = list(range(100)) * 2_000, multiprocessing.get_context("fork")
+    worker, ready = (
+        (context.Process, context.Queue(4)) if variant == "fixed" else (threading.Thread, queue.Queue(4))
+    )
+
+    def work():
+        while True:
+            ready.put(crunch(40) if variant == "near" else count_bigrams(tokens))
+
+    for _ in range(2 if variant == "fixed" else 1):
+        worker(target=work, daemon=True).start()
+    model, clock = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(8))), Clock(SECONDS)
+    while not clock.done:
+        ready.get()
+        with clock:
+            model(torch.ones(8)).sum().backward()
+    clock.tell()
 
 
 def no_prefetch(variant):

@@ -1,5 +1,6 @@
 """Loops on PyTorch whose shape misleads. Usage: shapes_torch.py FUNCTION"""
 
+import multiprocessing
 import os
 import queue
 import select
@@ -255,6 +256,19 @@ def random_tasks():
         with clock:
             step(batch)
     clock.tell(workers=0)
+
+
+def shared_lock():
+    """Both workers read under one lock, so that a third would gain nothing."""
+    lock = multiprocessing.Lock()
+
+    def read(index):
+        with lock:
+            time.sleep(0.006)
+        return torch.ones(64, 64)
+
+    loader = DataLoader(Made(1_000_000, read), 8, num_workers=2)
+    train_on_stream(loader, learner(perceptron(64, 512)), workers=2)
 
 
 def download(index):

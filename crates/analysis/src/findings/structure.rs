@@ -88,9 +88,20 @@ impl Examination<'_> {
     }
 
     fn gil(&self) -> Option<Finding> {
-        let share = self.making(Activity::Gil);
-        self.loader.fit.model.gil.filter(|gil| gil.measured && share >= LARGE)?;
-        let finding = self.finding(Topic::Gil, share, &Change { processes: true, ..self.change() });
+        let (loader, queued) = (self.loader, self.making(Activity::Gil));
+        let holds_the_step = |entry: &Entry| entry.slot == Slot::Step && entry.activity == Activity::Gil;
+        let from_step = ratio(loader.usage.total(holds_the_step), loader.times.run_seconds);
+        let from_step = from_step.min(loader.times.contention_share.unwrap_or(0.0));
+        let finding = if loader.fit.model.gil?.measured && queued >= LARGE {
+            let topic = Topic::Gil { workers: loader.times.workers, in_step: false };
+            self.finding(topic, queued, &Change { processes: true, ..self.change() })
+        } else {
+            (loader.worker_use.threads && from_step >= LARGE).then_some(())?;
+            let cut = |entry: &Entry| f64::from(u8::from(holds_the_step(entry)));
+            let change = Change { processes: true, cut: Some(&cut), ..self.change() };
+            let (workers, speedup) = self.diagnosis.best_workers(&change);
+            self.worth(Topic::Gil { workers: workers.max(1), in_step: true }, from_step, speedup)
+        };
         let site = self.site(&|entry| entry.slot == Slot::Make && entry.activity == Activity::Running);
         Some(Finding { site, row: self.loader.worker_use.costliest, ..finding })
     }
@@ -118,7 +129,11 @@ impl Examination<'_> {
         let kept = (self.loader.worker_use.waves > 1).then(|| {
             self.finding(Topic::WorkerRestarts, share, &Change { persistent: true, ..self.change() })
         });
-        let one = self.finding(Topic::ShortEpochs { batches: model.batches }, share, &endless);
+        let needed = (model.steps_of_refill() / model.workers as f64).ceil() as usize;
+        let prefetch = Some(needed.min(self.deepest_queue().unwrap_or(DEEPER * model.prefetch)));
+        let prefetch = prefetch.filter(|prefetch| *prefetch > model.prefetch);
+        let topic = Topic::ShortEpochs { batches: model.batches, prefetch };
+        let one = self.finding(topic, share, &Change { prefetch, ..endless });
         let kept_gain = kept.as_ref().and_then(|kept| kept.speedup).unwrap_or(1.0);
         kept.into_iter()
             .chain(Some(one).filter(|one| one.speedup >= Some(CLEARLY_MORE * kept_gain)))

@@ -21,12 +21,13 @@ pub enum Topic {
     ShortQueue { burst: usize, prefetch: usize },
     /// Some workers have no data.
     TooFewShards,
-    /// Worker threads queue for the GIL.
-    Gil,
+    /// Worker threads queue for the GIL, or with `in_step` keep it from the trainer. So many `workers` should be processes.
+    Gil { workers: usize, in_step: bool },
     /// Workers are started for each epoch.
     WorkerRestarts,
-    /// Epochs of so few `batches` that each start with an empty queue counts.
-    ShortEpochs { batches: f64 },
+    /// Epochs of so few `batches` that each start with an empty queue counts. One pass may need a
+    /// deeper `prefetch` too.
+    ShortEpochs { batches: f64, prefetch: Option<usize> },
     /// Each iterator gives one batch.
     NewIterator,
     /// While the trainer waits, workers idle behind a slow batch. `unordered` says that the loader can
@@ -111,7 +112,7 @@ impl Topic {
             Self::NoPrefetch { .. } => "no-prefetch",
             Self::ShortQueue { .. } => "short-queue",
             Self::TooFewShards => "too-few-shards",
-            Self::Gil => "gil",
+            Self::Gil { .. } => "gil",
             Self::WorkerRestarts => "worker-restarts",
             Self::ShortEpochs { .. } => "short-epochs",
             Self::NewIterator => "new-iterator",

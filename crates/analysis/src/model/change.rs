@@ -87,13 +87,19 @@ impl Change<'_> {
         if self.persistent {
             model.drop_restarts();
         }
+        model.prefetch = self.prefetch.unwrap_or(model.prefetch);
         if self.endless {
+            // Workers still refill for each pass, and only the queue hides that.
+            let waits = model.steps_of_refill() - (model.prefetch * model.workers) as f64;
+            model.costs.stalls +=
+                (model.epochs - 1.0) * waits.max(0.0) * model.solve().step.max(model.gpu.floor());
+            let more = std::mem::take(&mut model.refill) * model.workers as f64 / model.batches;
+            model.costs = model.costs.scale_work(1.0 + more);
             (model.batches, model.epochs) = (model.batches * model.epochs, 1.0);
             // What an iterator had fetched ahead when it was dropped is no longer thrown away.
             model.cold &= model.drained;
         }
         model.in_order &= !self.unordered;
-        model.prefetch = self.prefetch.unwrap_or(model.prefetch);
         if self.processes {
             model.gil = None;
             model.costs.serial_cpu += doubt * RECEIVING / 2.0;

@@ -5,6 +5,7 @@
 
 use feedscope_attribute::{Attribution, Row, RowId, TimeKind};
 
+use super::solver::Outcome;
 use super::{Costs, Gil, Model, spread_sizes};
 use crate::thresholds::{
     CROWDED, EVEN, GIL_BEYOND_BYTECODE, GIL_QUEUE, HANDING_OUT, LARGE, MANY_CORES, MOST, MOST_BATCHES,
@@ -35,6 +36,8 @@ pub(crate) struct Observed<'a> {
     pub ahead: f64,
     /// The share of them that worked while it was.
     pub busy: f64,
+    /// The seconds for which the workers of a stream made items between its epochs.
+    pub filling: f64,
     pub wait_share: f64,
     pub epochs: usize,
     /// In all epochs, if they could be counted.
@@ -85,10 +88,20 @@ pub(crate) fn fit(seen: &Observed) -> Fit {
         (model.costs, made) = (totals.zip(*per_second, |total, each| total * each), now);
     };
     count_work(&mut model, &mut per_second);
-    // Workers that live on may have a slow start too, as when they fill a buffer to shuffle.
-    if model.epochs > 1.0 && seen.threads.main.as_ref().is_some_and(|stage| stage.waves > 1 || model.cold) {
-        let fill = seen.usage.total(|entry| entry.slot == Slot::Fill) / (model.epochs - 1.0);
-        model.launch = (fill - model.solve().fill).max(0.0);
+    if model.epochs > 1.0 && model.workers > 0 {
+        let (turns, Outcome { fill: first, made, .. }) = (model.epochs - 1.0, model.solve());
+        let fill = seen.usage.total(|entry| entry.slot == Slot::Fill) / turns;
+        // A stream may make many items before it gives the first. That work is then no part of the usual batch.
+        let (starts, each) = (turns * model.workers as f64, model.pace(model.workers, false).batch);
+        let refilling = (fill.min(seen.filling / starts) - first).max(0.0);
+        if model.cold && refilling > first {
+            let left = (1.0 - ratio(starts * refilling, made * each)).max(EVEN);
+            model.refill = (refilling + first) / (left * each) - 1.0;
+            count_work(&mut model, &mut per_second);
+        }
+        if seen.threads.main.as_ref().is_some_and(|stage| stage.waves > 1) {
+            model.launch = (fill - model.solve().fill).max(0.0);
+        }
     }
     if starved && !model.in_turn {
         let on_demand = Model { prefetch: 0, ..model.clone() };
@@ -153,7 +166,11 @@ impl Observed<'_> {
         let (steps, turns) = (epochs * batches - 1.0, (epochs - 1.0).max(1.0));
         let totals = Costs::of(self.usage.select(|_| true));
         let each = totals.zip(totals, |_, _| 1.0 / steps);
-        let per_second = Costs { turn_cpu: 1.0 / turns, turn_blocked: 1.0 / turns, stalls: 1.0, ..each };
+        // The solver works out the waits for a lock again.
+        let (queued, locked) = self.shared_lock(&totals).unwrap_or_default();
+        let make_blocked = each.make_blocked * (1.0 - ratio(queued, totals.make_blocked));
+        let per_second =
+            Costs { turn_cpu: 1.0 / turns, turn_blocked: 1.0 / turns, stalls: 1.0, make_blocked, ..each };
         let costs = totals.zip(per_second, |total, each| total * each);
 
         let in_turn = self.threads.main.as_ref().is_none_or(|stage| stage.ruled);
@@ -194,6 +211,7 @@ impl Observed<'_> {
                 0.0
             },
             gil: self.gil(&totals),
+            locked,
             relays: self.threads.relay.as_ref().map_or(1, |stage| stage.working) as f64,
             cores,
             siblings: self.cpus.siblings,
@@ -205,6 +223,7 @@ impl Observed<'_> {
             cold: self.cold && self.batches.is_some() && (in_turn || self.epochs > 1),
             drained: self.drained,
             launch: 0.0,
+            refill: 0.0,
             first_fill: f64::INFINITY,
             sampler: (part_of(Slot::Serial, &samples), part_of(Slot::Turn, &samples)),
             receiving: part_of(Slot::Serial, &|entry| {
@@ -232,6 +251,18 @@ impl Observed<'_> {
             per_second.scale_cpu(if running > 1.0 { model.capacity(running) / running } else { 1.0 });
         model.costs = totals.zip(per_second, |total, each| total * each);
         (model, per_second)
+    }
+
+    /// The seconds for which workers queued for a lock that they share, and the part of their other time in which they
+    /// held it. While they queue, it is always held.
+    fn shared_lock(&self, totals: &Costs) -> Option<(f64, f64)> {
+        let takes =
+            |entry: &Entry| entry.stack.is_some_and(|stack| self.attribution.takes_shared_lock(stack));
+        let queued =
+            self.usage.total(|entry| entry.slot == Slot::Make && entry.activity.is_blocked() && takes(entry));
+        let make = totals.make_cpu + totals.make_blocked;
+        let held = ratio(ratio(make, self.workers as f64), make - queued).min(1.0);
+        (self.workers > 1 && queued > NOTABLE * make).then_some((queued, held))
     }
 
     fn gil(&self, totals: &Costs) -> Option<Gil> {

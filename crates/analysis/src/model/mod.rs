@@ -147,6 +147,8 @@ pub(crate) struct Model {
     /// How many pool threads work at once for a worker that waits for them; zero if none waits.
     pub helper_width: f64,
     pub gil: Option<Gil>,
+    /// The part of a worker's time for a batch in which it holds a lock that they all need.
+    pub locked: f64,
     /// The threads of the busiest stage beside the workers.
     pub relays: f64,
     pub cores: f64,
@@ -165,6 +167,8 @@ pub(crate) struct Model {
     pub drained: bool,
     /// The time that new workers need before they start on their first batch.
     pub launch: f64,
+    /// How many batches' work each worker does in every epoch before that, as when it fills a buffer to shuffle.
+    pub refill: f64,
     /// How long the run's very first batch took as recorded. Rates leave that time out, so a change that
     /// only moves work ahead of the first batch is charged for what it adds.
     pub first_fill: f64,
@@ -198,6 +202,8 @@ pub enum Limit {
     Cores,
     /// Worker threads share one interpreter lock.
     Gil,
+    /// Workers queue for a lock that they share.
+    Lock,
     /// The workers wait for storage.
     Storage,
     /// Choosing indices, which the trainer does alone.
@@ -265,6 +271,11 @@ impl Model {
         (1.0 - ratio(self.steps() * outcome.step.max(self.gpu.floor()), outcome.total)).clamp(0.0, 1.0)
     }
 
+    /// How many steps fit in the time that workers take to refill.
+    pub fn steps_of_refill(&self) -> f64 {
+        ratio(self.refill * self.pace(self.workers, true).batch, self.solve().step.max(self.gpu.floor()))
+    }
+
     /// Whether some batches cost so much more than others that they hold those up.
     pub fn is_uneven(&self) -> bool {
         self.sizes.iter().map(|size| (size - 1.0).powi(2)).sum::<f64>()
@@ -320,6 +331,7 @@ impl Model {
             {
                 Limit::Gil
             }
+            _ if self.workers > 1 && self.locked * self.workers as f64 >= FULL => Limit::Lock,
             _ if used(costs.cpu(), cores) >= FULL => Limit::Cores,
             _ if busy < IDLE_WORKERS && self.prefetch == 0 => Limit::NoPrefetch,
             _ if busy < IDLE_WORKERS && self.outruns_the_queue() => Limit::Queue,

@@ -50,7 +50,9 @@ impl Model {
         let in_line = costs.make_cpu + if self.helper_width > 0.0 { costs.help_cpu / width } else { 0.0 };
         let under_gil =
             self.gil.map_or(0.0, |gil| gil.held * costs.make_cpu * workers / gil.locks.min(workers).max(1.0));
-        let batch = |speed: f64| (in_line / speed + costs.make_blocked).max(under_gil / speed).max(1e-9);
+        let queuing = (self.locked * workers).max(1.0);
+        let batch =
+            |speed: f64| (queuing * (in_line / speed + costs.make_blocked)).max(under_gil / speed).max(1e-9);
         let in_step = ratio(costs.beside_cpu, (costs.step_cpu + costs.step_blocked).max(self.gpu.floor()));
         let runnable = |speed: f64| {
             let threads_for = |cpu: f64| workers * cpu / speed / batch(speed);
@@ -105,16 +107,18 @@ impl Model {
             };
             let (epochs, turns) = (self.epochs, self.epochs - 1.0);
             let step = (self.costs.step_cpu + self.costs.step_blocked).max(self.gpu.floor());
-            let between = turns * (self.costs.turn_cpu + self.costs.turn_blocked + self.launch + first.time);
+            let fill = first.time + self.refill * paces[self.workers.max(1)][0].batch;
+            let between = turns * (self.costs.turn_cpu + self.costs.turn_blocked + self.launch + fill);
             // The threads to which a step is handed are not played, but need their part of the cores.
             let shared = if self.gpu.is_pool { self.costs.cpu() / self.capacity(self.cores) } else { 0.0 };
             let slowest =
                 (self.costs.relay / self.relays).max(self.gpu.floor()).max(shared) * (self.batches - 1.0);
             mean.total += epochs * body(|mark| mark.time).max(slowest) + between + turns * step;
             mean.between += between;
-            mean.fill += first.time;
+            mean.fill += fill;
             mean.step += stepping / played as f64;
-            mean.made += epochs * body(|mark| mark.made) + turns * first.made;
+            mean.made += epochs * body(|mark| mark.made)
+                + turns * (first.made + self.refill * self.workers.max(1) as f64);
             mean.busy += epochs * body(|mark| mark.busy);
         }
         let rounds = rounds as f64;

@@ -56,6 +56,9 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// What PyTorch gives an `IterableDataset` for a sampler.
+    pub const SAMPLER_OF_STREAMS: &str = "_InfiniteConstantSampler";
+
     fn new(numbers: &BTreeMap<String, i64>, texts: &BTreeMap<String, String>) -> Self {
         let flag = |key| numbers.get(key).map(|&value| value != 0);
         let parts =

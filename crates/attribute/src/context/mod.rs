@@ -62,6 +62,8 @@ pub(crate) struct Context {
     pub in_layer: bool,
     /// It adds to a tensor in place.
     pub in_place: bool,
+    /// It takes a lock that processes share.
+    pub takes_lock: bool,
     /// It reads a clock.
     pub reads_clock: bool,
     /// It is in the loop of an executor's or a pool's worker.
@@ -152,6 +154,7 @@ pub(crate) fn of_stacks(
         context.in_layer |= tag.layer;
         context.awaits_gpu |= matches!(tag.gpu, Some(GpuRule::Wait | GpuRule::Result));
         context.in_place |= tag.in_place;
+        context.takes_lock |= tag.shared_lock;
         context.reads_clock |= tag.clock;
         context.cause = tag.cause;
         context.purpose = tag.purpose.or(context.purpose);

@@ -116,6 +116,8 @@ pub(crate) enum Kind {
     Layer,
     /// Adds to a tensor in place, as an update of weights does.
     InPlace,
+    /// The taking of a lock that processes share.
+    SharedLock,
     /// Reads the time.
     Clock,
     /// A function whose name says that it gets a batch.
@@ -170,6 +172,7 @@ const KINDS: &[(&str, Kind)] = &[
     ("tensors", Kind::Tensors),
     ("layer", Kind::Layer),
     ("in-place", Kind::InPlace),
+    ("shared-lock", Kind::SharedLock),
     ("clock", Kind::Clock),
     ("getter", Kind::Getter),
     ("library", Kind::Library),

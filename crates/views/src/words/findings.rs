@@ -190,13 +190,18 @@ impl Case<'_> {
                 format!("{} of {workers} had no data for most of the time.", worker_use.exhausted),
                 ADVICE.more_shards.with(&[("count", &clock.workers.to_string())]),
             ),
-            Topic::Gil => (
-                format!(
-                    "{} waited for the GIL {percent} of their working time. Most of their work is under {place}.",
-                    counted(clock.workers, "worker thread")
-                ),
-                loader_advice::escape_the_gil(self.loader),
-            ),
+            Topic::Gil { workers, in_step } => {
+                let threads = counted(clock.workers, "worker thread");
+                let evidence = match in_step {
+                    true => format!(
+                        "The step waited for the GIL {percent} of the time, beside {threads}. Most of that work is under {place}."
+                    ),
+                    false => format!(
+                        "{threads} waited for the GIL {percent} of their working time. Most of their work is under {place}."
+                    ),
+                };
+                (evidence, loader_advice::escape_the_gil(self.loader, *workers))
+            }
             Topic::WorkerRestarts => (
                 format!(
                     "Workers were started {} times. That, and the wait for each first batch, took {percent} of the time.",
@@ -204,7 +209,7 @@ impl Case<'_> {
                 ),
                 loader_advice::keep_workers(self.loader),
             ),
-            Topic::ShortEpochs { batches } => (
+            Topic::ShortEpochs { batches, prefetch } => (
                 match clock.batches_per_second {
                     Some(_) => format!(
                         "Each of {} epochs has about {batches:.0} batches, and starts with an empty queue. That took {percent} of the time.",
@@ -215,7 +220,8 @@ impl Case<'_> {
                         clock.epochs
                     ),
                 },
-                loader_advice::one_pass(self.loader),
+                loader_advice::one_pass(self.loader)
+                    .then(prefetch.map(|prefetch| loader_advice::deeper_queue(self.loader, prefetch))),
             ),
             Topic::NewIterator => (
                 format!(

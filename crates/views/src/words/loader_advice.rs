@@ -1,13 +1,10 @@
 //! Fits advice on a loader's workers, epochs and sampler to what the recording shows of that loader.
 
-use feedscope_analysis::Loader;
+use feedscope_analysis::{Loader, Settings};
 use feedscope_attribute::{Framework, Setting};
 
 use super::advice::{ADVICE, Advice};
 use super::{counted, worker_setting};
-
-/// The sampler that a DataLoader gives to an IterableDataset.
-const SAMPLER_OF_STREAMS: &str = "_InfiniteConstantSampler";
 
 /// How a loader gets its items.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +35,7 @@ fn access(loader: &Loader) -> Access {
     match sampler(loader) {
         _ if loader.kind.as_ref().is_some_and(|kind| kind.streams) => Access::Stream,
         _ if !is_torch(loader) => Access::Other,
-        Some(SAMPLER_OF_STREAMS) => Access::Stream,
+        Some(Settings::SAMPLER_OF_STREAMS) => Access::Stream,
         Some(_) => Access::Indexed,
         None => Access::Unread,
     }
@@ -126,11 +123,11 @@ pub(super) fn processes(count: usize) -> Advice {
 }
 
 /// How to keep `loader`'s worker threads from queueing for the GIL.
-pub(super) fn escape_the_gil(loader: &Loader) -> Advice {
+pub(super) fn escape_the_gil(loader: &Loader, workers: usize) -> Advice {
     if loader.framework.is_some_and(|framework| framework.has_operators) {
         ADVICE.use_operators.text()
     } else {
-        processes(loader.times.workers)
+        processes(workers)
     }
 }
 

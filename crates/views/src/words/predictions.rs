@@ -16,6 +16,7 @@ pub(crate) fn limit(limit: Limit) -> &'static str {
         Limit::Workers => "the number of workers",
         Limit::Cores => "the cores",
         Limit::Gil => "the GIL",
+        Limit::Lock => "a shared lock",
         Limit::Storage => "storage",
         Limit::Sampler => "the sampler",
         Limit::Transfer => "receiving batches",

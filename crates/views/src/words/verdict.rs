@@ -188,6 +188,7 @@ fn limit(attribution: &Attribution, loader: &Loader, leading: Option<RowId>) -> 
             )
         }
         Limit::Gil => format!("{all} queued for the GIL{}.", costliest(their)),
+        Limit::Lock => format!("{all} queued for a lock that they share{}.", costliest(their)),
         Limit::Storage => format!("{all} mostly waited for storage{}.", costliest(their)),
         Limit::Sampler => "Most of that went on the sampler, which the trainer runs itself.".into(),
         Limit::Transfer => "Most of that went on receiving batches, which the trainer does itself.".into(),

@@ -5,12 +5,13 @@
 use std::collections::BTreeMap;
 
 use feedscope_attribute::{Attribution, RowId, TimeKind};
+use feedscope_profile::keys::fact;
 
 use super::queries::during;
 use super::{Activity, Call, Slice, Step, Timeline};
-use crate::thresholds::{DEVICE_IDLE, MOST};
+use crate::thresholds::{DEVICE_IDLE, MOST, WARM_UP};
 use crate::workers::is_making;
-use crate::{Cpus, Subject, length, ratio};
+use crate::{Cpus, Subject, common, length, ratio, whole};
 
 /// Takes up to `most` seconds of `credit`. One sample stands for more time than a short wait has, so what is left
 /// goes to the next.
@@ -77,7 +78,8 @@ impl Timeline {
             .collect();
 
         let (mut worked, mut kept, mut steps) = (0.0, 0.0, Vec::new());
-        let mut beside = self.beside_own_samples();
+        let exact = profile.runs[profile.process_of(self.thread).run].facts.contains_key(fact::EXACT_WAITS);
+        let (mut beside, in_waits) = self.beside_own_samples(exact);
         for step in &mut self.steps {
             worked += match step.is_sampled() {
                 true => beside.remove(&step.span.end).unwrap_or(0.0),
@@ -97,7 +99,11 @@ impl Timeline {
             // or every core. The rest of its idling is its own.
             let for_workers = attribution.is_in_graph(slice.stack) || slice.activity == Activity::Gil;
             let lost = if for_workers || slice.label.row == RowId::MODEL {
-                worked += during(&self.device, &span);
+                worked += if exact || !attribution.is_in_graph(slice.stack) {
+                    during(&self.device, &span)
+                } else {
+                    in_waits * time
+                };
                 made += match for_workers {
                     true => during(&at_work, &span),
                     false => (during(&runnable, &span) - spare_cores * time).max(0.0),
@@ -113,34 +119,44 @@ impl Timeline {
         self.add(steps);
     }
 
-    /// The device's work beside each of the trainer's samples, by the time at which that sample ends.
+    /// The device's work beside each of the trainer's samples, by the time at which that sample ends, and the part of the
+    /// untimed waits for it in which it worked. `exact` says that long waits were timed, and not polled.
     ///
-    /// A sample of running time seems to reach back over the waits before it. But what the device did in those is theirs.
-    fn beside_own_samples(&self) -> BTreeMap<u64, f64> {
-        let running: Vec<_> = self.own.iter().filter(|slice| slice.activity == Activity::Running).collect();
-        let (long, short): (Vec<_>, Vec<_>) = self
-            .own
-            .iter()
-            .filter(|slice| !slice.activity.is_runnable())
-            .partition(|slice| slice.is_long_wait());
+    /// The span of a sample may reach back over the trainer's waits for the device. But what that did in those is theirs.
+    fn beside_own_samples(&self, exact: bool) -> (BTreeMap<u64, f64>, f64) {
+        let awaits = |slice: &Slice| slice.activity == Activity::Lock && !slice.mostly_asks();
+        let (timed, rest): (Vec<_>, Vec<_>) =
+            self.own.iter().partition(|slice| exact && slice.is_long_wait());
+        let (awaited, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|slice| awaits(slice));
         let next = |slices: &[&Slice], time: u64| {
             slices.get(slices.partition_point(|slice| slice.span.end < time)).map(|slice| slice.span.clone())
         };
-        let (mut beside, mut rest) = (BTreeMap::new(), Vec::new());
+        // The first steps may wait for the compiler instead.
+        let arrivals = || {
+            self.steps.iter().filter(|step| step.call == Call::Batch).map(|step| step.span.end..step.span.end)
+        };
+        let in_use = whole(arrivals().skip(WARM_UP)).unwrap_or_default();
+        let (mut beside, mut unplaced) = (BTreeMap::new(), Vec::new());
         for &(time, seconds) in &self.device {
-            match next(&long, time).filter(|wait| wait.start < time) {
+            match next(&timed, time).filter(|wait| wait.start < time) {
                 Some(wait) => *beside.entry(wait.end).or_default() += seconds,
-                None => rest.extend(next(&running, time).map(|span| (span.end, seconds))),
+                None => unplaced.extend(next(&rest, time).map(|span| (span.end, seconds))),
             }
         }
-        // Short waits for the device have no place in time, only their sum.
-        let awaited = short.iter().filter(|slice| slice.activity == Activity::Lock && !slice.mostly_asks());
-        let all = rest.iter().map(|(_, seconds)| seconds).sum();
-        let part = 1.0 - ratio(awaited.map(|slice| length(&slice.span)).sum(), all).min(1.0);
-        for (end, seconds) in rest {
+        // Of the other waits for the device, only the sum is known.
+        let awaited = awaited.iter().map(|slice| length(&common(&slice.span, &in_use))).sum();
+        let worked = unplaced.iter().filter(|(end, _)| in_use.contains(end)).map(|(_, seconds)| seconds);
+        let worked: f64 = worked.sum();
+        let part = 1.0 - ratio(awaited, worked).min(1.0);
+        // A poller notices work only at its next look, so the order of its samples says little.
+        if !exact {
+            unplaced = rest.iter().map(|slice| (slice.span.end, self.device_work(&slice.span))).collect();
+            unplaced.dedup_by_key(|(end, _)| *end);
+        }
+        for (end, seconds) in unplaced {
             *beside.entry(end).or_default() += part * seconds;
         }
-        beside
+        (beside, ratio(worked, awaited).min(1.0))
     }
 
     /// A trainer may be many steps ahead of its device. The run then lasts until that has begun the last.

@@ -64,15 +64,24 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
     doubts
 }
 
-/// The share of the run in which a graph may have kept its GPU waiting for batches: no more than the trainer waited
-/// for the graph, the GPU idled, and workers worked.
+/// The share of the run in which a graph may have kept its device waiting for batches: no more than the trainer waited
+/// for the graph, the device idled, and workers worked.
 fn in_graph(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> f64 {
     let waits = timeline
         .waits_in_a_graph(subject.attribution)
         .map(|slice| length(&common(&slice.span, &timeline.run)));
     let room = |loader: &Loader| {
         let making = loader.usage.total(|entry| entry.slot == Slot::Make);
-        Some(making.min((1.0 - loader.gpu?.busy) * loader.times.run_seconds))
+        let (run, pool) = (loader.times.run_seconds, &loader.fit.model.gpu);
+        match loader.gpu {
+            Some(gpu) => Some(making.min((1.0 - gpu.busy) * run)),
+            // Threads on the CPU are sampled too seldom to show every short wait. Some were seen, and are lost time.
+            None if pool.is_pool => {
+                let idle = run - timeline.device_work(&timeline.run).min(run);
+                Some((making.min(idle) - loader.times.lost_seconds).max(0.0))
+            }
+            None => None,
+        }
     };
     ratio(waits.sum::<f64>().min(loaders.iter().filter_map(room).sum()), length(&timeline.run))
 }

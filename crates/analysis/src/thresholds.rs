@@ -236,6 +236,8 @@ pub const UNEVEN: f64 = 0.3;
 /// How many times deeper a queue is advised, which hides a batch that is several times as slow. Twice over if that gains
 /// clearly more.
 pub const DEEPER: usize = 4;
+/// No queue is advised that holds more tensors. A process may usually have 1,024 files open.
+pub const QUEUED_TENSORS: u64 = 800;
 
 /// So many lines of the user's code are listed.
 pub const LISTED_LINES: usize = 5;

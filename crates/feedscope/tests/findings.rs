@@ -302,6 +302,18 @@ fn no_deeper_queue_is_advised_than_shared_memory_holds() {
 }
 
 #[test]
+fn no_deeper_queue_is_advised_than_a_process_has_open_files_for() {
+    let with_tensors = |job: &str, count| {
+        let mut profile = recording::open(&kept(&format!("{job}-slow"))).unwrap();
+        let loader = profile.marked.iter().find(|(_, marked)| marked.kind == "DataLoader").unwrap().0;
+        profile.marked[loader].numbers.insert(number::BATCH_ARRAYS.into(), count);
+        findings_of(profile)
+    };
+    assert!(words(&with_tensors("short-queue", 100), "short-queue").contains("prefetch_factor=8"));
+    assert_eq!(find(&with_tensors("joint-stalls", 500), "ordered-delivery"), None);
+}
+
+#[test]
 fn a_wait_that_nothing_accounts_for_is_a_first_step_too() {
     let waiting = |milliseconds| {
         let mut job = Job::new();

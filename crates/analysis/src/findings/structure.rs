@@ -7,8 +7,8 @@ use feedscope_attribute::{Role, RowId, Setting, TimeKind};
 use super::{Examination, Finding, Topic};
 use crate::model::Change;
 use crate::thresholds::{
-    CLEARLY_MORE, DEEPER, LARGE, LEAST_GAIN, MOST, MOST_BATCHES, NOTABLE, ONE_BATCH, RECURRING, STRAY,
-    WORTH_PROCESSES,
+    CLEARLY_MORE, DEEPER, LARGE, LEAST_GAIN, MOST, MOST_BATCHES, NOTABLE, ONE_BATCH, QUEUED_TENSORS,
+    RECURRING, STRAY, WORTH_PROCESSES,
 };
 use crate::timeline::Activity;
 use crate::usage::{Entry, Slot};
@@ -16,7 +16,7 @@ use crate::{Limit, ratio};
 
 impl Examination<'_> {
     pub(super) fn in_the_structure(&self) -> Vec<Finding> {
-        let deeper = self.queue().or_else(|| self.ordering());
+        let deeper = self.queue().or_else(|| self.ordering()).filter(Finding::is_worthwhile);
         // More workers make the queue deeper too, which may be all that they gain.
         let workers =
             self.workers().filter(|more| deeper.as_ref().is_none_or(|deeper| more.clearly_beats(deeper)));
@@ -64,11 +64,15 @@ impl Examination<'_> {
             .then(|| self.finding(Topic::TooFewWorkers { workers }, self.lost_share(), &change))
     }
 
-    /// The most batches that each worker has the memory to be ahead, where that is known.
+    /// The most batches that each worker may be ahead, where it is known what they need. Each tensor that waits takes
+    /// shared memory and an open file.
     fn deepest_queue(&self) -> Option<usize> {
-        let (model, bytes) = (&self.loader.fit.model, self.loader.contents.as_ref()?.storage_bytes);
-        let more = self.loader.room?.spare.checked_div(bytes.saturating_mul(model.workers as u64))?;
-        Some(model.prefetch.saturating_add(more as usize))
+        let (model, batch) = (&self.loader.fit.model, self.loader.contents.as_ref()?);
+        let fit = |room: u64, each: u64| {
+            Some(room.checked_div(each.saturating_mul(model.workers as u64))? as usize)
+        };
+        let in_memory = model.prefetch.saturating_add(fit(self.loader.room?.spare, batch.storage_bytes)?);
+        Some(in_memory.min(fit(QUEUED_TENSORS, batch.arrays.max(1))?).max(model.prefetch))
     }
 
     fn queue(&self) -> Option<Finding> {

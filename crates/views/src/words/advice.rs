@@ -126,6 +126,7 @@ impl Advice {
     /// This advice, and then `more` if there is any.
     pub(crate) fn then(self, more: impl Into<Option<Self>>) -> Self {
         match more.into() {
+            Some(more) if self.0.is_empty() => more,
             Some(more) => Self(self.0 + "\n" + &more.0),
             None => self,
         }

@@ -184,7 +184,7 @@ impl Case<'_> {
                      holds. So it waits {percent} of the time, while {workers} had work {} of it.",
                     share(worker_use.busy)
                 ),
-                loader_advice::deeper_queue(self.loader, *prefetch),
+                loader_advice::deeper_queue(self.loader, *prefetch).unwrap_or_default(),
             ),
             Topic::TooFewShards => (
                 format!("{} of {workers} had no data for most of the time.", worker_use.exhausted),
@@ -221,7 +221,7 @@ impl Case<'_> {
                     ),
                 },
                 loader_advice::one_pass(self.loader)
-                    .then(prefetch.map(|prefetch| loader_advice::deeper_queue(self.loader, prefetch))),
+                    .then(prefetch.and_then(|prefetch| loader_advice::deeper_queue(self.loader, prefetch))),
             ),
             Topic::NewIterator => (
                 format!(
@@ -234,11 +234,14 @@ impl Case<'_> {
                 format!(
                     "{workers} stood idle {percent} of the time, while the trainer waited behind slow batches."
                 ),
-                loader_advice::deeper_queue(self.loader, *prefetch).then(unordered.then(|| {
-                    ADVICE
-                        .unordered
-                        .with(&[("unordered", &loader_advice::typed(self.loader, Setting::InOrder, "False"))])
-                })),
+                Advice::default().then(loader_advice::deeper_queue(self.loader, *prefetch)).then(
+                    unordered.then(|| {
+                        ADVICE.unordered.with(&[(
+                            "unordered",
+                            &loader_advice::typed(self.loader, Setting::InOrder, "False"),
+                        )])
+                    }),
+                ),
             ),
             Topic::LimitedCpus { cores: all } => self.limited(*all),
             Topic::BusyMachine { used } => (

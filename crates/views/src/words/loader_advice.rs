@@ -157,7 +157,9 @@ pub(super) fn lazy_sampler(loader: &Loader) -> Advice {
     }
 }
 
-/// How to let each worker be so many batches ahead.
-pub(crate) fn deeper_queue(loader: &Loader, prefetch: usize) -> Advice {
-    ADVICE.deeper_prefetch.with(&[("prefetch", &typed(loader, Setting::Prefetch, &prefetch.to_string()))])
+/// How to let each worker be so many batches ahead, unless it may be already.
+pub(crate) fn deeper_queue(loader: &Loader, prefetch: usize) -> Option<Advice> {
+    let now = loader.settings.as_ref().and_then(|settings| settings.prefetch_factor);
+    let setting = typed(loader, Setting::Prefetch, &prefetch.to_string());
+    (now < Some(prefetch as i64)).then(|| ADVICE.deeper_prefetch.with(&[("prefetch", &setting)]))
 }

@@ -4,7 +4,7 @@ use feedscope_analysis::{Diagnosis, Finding, GpuTopic, Loader, Needless, Topic};
 use feedscope_profile::Profile;
 use feedscope_profile::keys::fact;
 
-use super::loader_advice::{has_indices, is_torch};
+use super::loader_advice::{deeper_queue, has_indices, is_torch};
 
 /// How a finding is tested.
 enum Trial {
@@ -26,6 +26,9 @@ fn trial(finding: &Finding, loader: &Loader) -> Option<Trial> {
         topic if !topic.has_cure() => Some(Trial::Ceiling),
         Topic::TooFewWorkers { workers } if has_indices(loader) => setting(format!("--workers {workers}")),
         Topic::WorkerRestarts => setting("--persistent".into()),
+        Topic::OrderedDelivery { prefetch, .. } if deeper_queue(loader, *prefetch).is_none() => {
+            Some(Trial::Edit)
+        }
         Topic::OrderedDelivery { prefetch, .. } | Topic::ShortQueue { prefetch, .. } => {
             setting(format!("--prefetch {prefetch}"))
         }

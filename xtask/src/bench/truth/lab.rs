@@ -210,7 +210,10 @@ impl<'a> Lab<'a> {
     }
 
     fn record(&self, job: &Job, dir: &Path) -> Result<()> {
-        let all = [&self.options.record[..], &job.record].concat();
+        // An option may be given only once, and the job's own holds.
+        let is_free =
+            |option: &&String| job.record.iter().all(|own| own.split('=').next() != option.split('=').next());
+        let all: Vec<_> = self.options.record.iter().filter(is_free).chain(&job.record).cloned().collect();
         let options: Vec<_> = all.iter().map(String::as_str).collect();
         let mut truth = self.truth(&record("recording", &options), job)?;
         truth.recorded_with = all;

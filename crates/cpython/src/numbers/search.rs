@@ -13,7 +13,7 @@ const LEVELS: usize = 7;
 /// Objects that one search of one thread looks at.
 const MAX_OBJECTS: usize = 2048;
 /// A variable may hold an iterator for each of several tasks. A longer list or dictionary is data.
-const MAX_ITERATORS: usize = 16;
+const MAX_ITERATORS: i64 = 16;
 /// Built-in types that keep what they wrap in one of their first two members, as those of `itertools` do.
 const WRAPPERS: [&str; 5] = ["cell", "enumerate", "filter", "map", "zip"];
 
@@ -57,15 +57,12 @@ pub(super) fn held_by(values: &mut Values, frames: &[Seen], rules: &[Watch]) -> 
                 ("builtins", "generator") => values.slots(object),
                 // `zip` and `map` keep their iterators in a tuple.
                 ("builtins", "tuple") if is_wrapped => values.items(object),
-                ("builtins", "list" | "tuple") if depth == 0 => values
-                    .length(object)
-                    .filter(|&length| length as usize <= MAX_ITERATORS)
-                    .and_then(|_| values.items(object)),
-                ("builtins", "dict") if depth == 0 => {
+                ("builtins", "list" | "tuple") if depth == 0 && is_short(values, object) => {
+                    values.items(object)
+                }
+                ("builtins", "dict") if depth == 0 && is_short(values, object) => {
                     let items = objects::dict(values.view, layout, object).ok();
-                    items
-                        .filter(|items| items.len() <= MAX_ITERATORS)
-                        .map(|items| items.iter().map(|item| item.value).collect())
+                    items.map(|items| items.iter().map(|item| item.value).collect())
                 }
                 ("builtins", name) if !WRAPPERS.contains(&name) => None,
                 ("builtins" | "itertools", _) => {
@@ -81,4 +78,8 @@ pub(super) fn held_by(values: &mut Values, frames: &[Seen], rules: &[Watch]) -> 
         }
     }
     found
+}
+
+fn is_short(values: &mut Values, collection: u64) -> bool {
+    values.length(collection).is_some_and(|length| length <= MAX_ITERATORS)
 }

@@ -35,18 +35,20 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
     shares[1] += in_graph(subject, timeline, loaders) + unseen_waits(subject, timeline);
     let kinds = [Doubt::InLoop, Doubt::Unexplained, Doubt::Contention];
     let mut room: Vec<_> = shares.into_iter().zip(kinds).map(|(share, kind)| (share, kind(share))).collect();
-    let suspects =
-        (times.starved_share() < STARVED).then(|| suspects::find(subject, timeline, loaders)).flatten();
-    // Whatever those lines do, it costs nothing while a GPU is busy. Without native frames, waiting for one is among them.
-    let busy = loaders.iter().filter_map(|loader| Some(loader.gpu?.busy * loader.times.run_seconds));
-    let idle = 1.0 - ratio(busy.sum(), times.run_seconds) - times.held_share();
-    room.extend(suspects.map(|(share, site)| (share.min(idle.max(0.0)), Doubt::Suspect(share, site))));
-    let compiled = timeline.own.iter().find_map(|slice| subject.attribution.compiled_transform(slice.stack));
-    let class = compiled.and_then(|frame| subject.profile.frames[frame].receiver);
-    let class =
-        class.filter(|_| times.starved_share() < STARVED).map(|id| subject.profile.classes[id].name.clone());
-    room.extend(class.map(|name| (idle.max(0.0), Doubt::Compiled(name))));
-    let (lost, all) = (times.starved_share(), room.iter().map(|(share, _)| share).sum::<f64>());
+    let lost = times.starved_share();
+    if lost < STARVED {
+        // Whatever else makes data, it costs nothing while a GPU is busy. Without native frames, waiting for one is among
+        // the suspects.
+        let busy = loaders.iter().filter_map(|loader| Some(loader.gpu?.busy * loader.times.run_seconds));
+        let idle = (1.0 - ratio(busy.sum(), times.run_seconds) - times.held_share()).max(0.0);
+        let suspects = suspects::find(subject, timeline, loaders);
+        room.extend(suspects.map(|(share, site)| (share.min(idle), Doubt::Suspect(share, site))));
+        let compiled =
+            timeline.own.iter().find_map(|slice| subject.attribution.compiled_transform(slice.stack));
+        let class = compiled.and_then(|frame| subject.profile.frames[frame].receiver);
+        room.extend(class.map(|id| (idle, Doubt::Compiled(subject.profile.classes[id].name.clone()))));
+    }
+    let all: f64 = room.iter().map(|(share, _)| share).sum();
     let largest = room.iter().map(|(share, _)| *share).fold(0.0, f64::max);
     let least = if lost < STARVED && lost + all >= STARVED { largest.min(MENTIONED) } else { STARVED };
     let mut doubts: Vec<_> =

@@ -75,6 +75,11 @@ impl Examination<'_> {
         Some(in_memory.min(fit(QUEUED_TENSORS, batch.arrays.max(1))?).max(model.prefetch))
     }
 
+    /// As much of the `wanted` prefetching as is safe. Where that is not known, a few times today's.
+    fn safe_prefetch(&self, wanted: usize) -> usize {
+        wanted.min(self.deepest_queue().unwrap_or(DEEPER * self.loader.fit.model.prefetch))
+    }
+
     fn queue(&self) -> Option<Finding> {
         let model = Some(&self.loader.fit.model).filter(|model| model.outruns_the_queue())?;
         self.loader.framework?.typed(Setting::Prefetch, "", None)?;
@@ -134,8 +139,7 @@ impl Examination<'_> {
             self.finding(Topic::WorkerRestarts, share, &Change { persistent: true, ..self.change() })
         });
         let needed = (model.steps_of_refill() / model.workers as f64).ceil() as usize;
-        let prefetch = Some(needed.min(self.deepest_queue().unwrap_or(DEEPER * model.prefetch)));
-        let prefetch = prefetch.filter(|prefetch| *prefetch > model.prefetch);
+        let prefetch = Some(self.safe_prefetch(needed)).filter(|prefetch| *prefetch > model.prefetch);
         let topic = Topic::ShortEpochs { batches: model.batches, prefetch };
         let one = self.finding(topic, share, &Change { prefetch, ..endless });
         let kept_gain = kept.as_ref().and_then(|kept| kept.speedup).unwrap_or(1.0);
@@ -152,8 +156,7 @@ impl Examination<'_> {
         let unordered = model.workers > 1
             && self.loader.settings.as_ref().is_some_and(|settings| settings.in_order.is_some());
         let cure = |unordered: bool, times: usize| {
-            let prefetch =
-                (times * model.prefetch).min(self.deepest_queue().unwrap_or(DEEPER * model.prefetch));
+            let prefetch = self.safe_prefetch(times * model.prefetch);
             let change = Change { unordered, prefetch: (!unordered).then_some(prefetch), ..self.change() };
             self.finding(Topic::OrderedDelivery { unordered, prefetch }, idle, &change)
         };

@@ -89,12 +89,9 @@ impl Change<'_> {
         }
         model.prefetch = self.prefetch.unwrap_or(model.prefetch);
         if self.endless {
-            // Workers still refill for each pass, and only the queue hides that.
-            let waits = model.steps_of_refill() - (model.prefetch * model.workers) as f64;
-            model.costs.stalls +=
-                (model.epochs - 1.0) * waits.max(0.0) * model.solve().step.max(model.gpu.floor());
-            let more = std::mem::take(&mut model.refill) * model.workers as f64 / model.batches;
-            model.costs = model.costs.scale_work(1.0 + more);
+            if model.refill > 0.0 {
+                model.refill_within_one_pass();
+            }
             (model.batches, model.epochs) = (model.batches * model.epochs, 1.0);
             // What an iterator had fetched ahead when it was dropped is no longer thrown away.
             model.cold &= model.drained;
@@ -138,6 +135,14 @@ impl Model {
         if let Some(gil) = self.gil.as_mut().filter(|_| !loader.worker_use.threads) {
             gil.locks = workers as f64;
         }
+    }
+
+    /// When epochs are joined, workers still refill for each of them, and only the queue hides that.
+    fn refill_within_one_pass(&mut self) {
+        let waits = self.steps_of_refill() - (self.prefetch * self.workers) as f64;
+        self.costs.stalls += (self.epochs - 1.0) * waits.max(0.0) * self.solve().step;
+        let more = std::mem::take(&mut self.refill) * self.workers as f64 / self.batches;
+        self.costs = self.costs.scale_work(1.0 + more);
     }
 
     /// Only the sampler's part of an epoch's turn is left when workers live on.

@@ -268,12 +268,12 @@ impl Model {
     /// The share of its time that the trainer spends on getting batches.
     pub fn lost_share(&self) -> f64 {
         let outcome = self.solve();
-        (1.0 - ratio(self.steps() * outcome.step.max(self.gpu.floor()), outcome.total)).clamp(0.0, 1.0)
+        (1.0 - ratio(self.steps() * outcome.step, outcome.total)).clamp(0.0, 1.0)
     }
 
     /// How many steps fit in the time that workers take to refill.
     pub fn steps_of_refill(&self) -> f64 {
-        ratio(self.refill * self.pace(self.workers, true).batch, self.solve().step.max(self.gpu.floor()))
+        ratio(self.refill * self.pace(self.workers, true).batch, self.solve().step)
     }
 
     /// Whether some batches cost so much more than others that they hold those up.

@@ -23,7 +23,7 @@ pub(crate) struct Outcome {
     pub made: f64,
     /// The time of all workers that had work.
     pub busy: f64,
-    /// The trainer's time for one step, as the workers slow it.
+    /// The trainer's time for one step, as the workers slow it, and no less than its device needs.
     pub step: f64,
 }
 
@@ -130,7 +130,7 @@ impl Model {
             fill: fill / rounds,
             made: made / rounds,
             busy: busy / rounds,
-            step: step / rounds,
+            step: (step / rounds).max(self.gpu.floor()),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use feedscope_attribute::{InputLine, Phase, Purpose, Role, RowId, Sign, Waiting};
+use feedscope_attribute::{Attribution, InputLine, Phase, Purpose, Role, RowId, Sign, Waiting};
 use feedscope_profile::{FrameKind, FunctionId, StackId};
 use rustc_hash::FxHashMap;
 
@@ -269,17 +269,6 @@ impl Timeline {
                 || (in_graph && is_making(subject.attribution, slice))
         };
         let served = span_of(&mut self.others.iter().filter(serves));
-        // A worker that waits for room in a queue has a taker, even if that never waits for it.
-        let hands_over = |slice: &&Slice| {
-            subject.attribution.waiting(slice.stack) == Some(Waiting::HandOver)
-                && subject.attribution.roles[slice.thread] == Role::Worker
-        };
-        let stretches = self.own.split(|slice| subject.attribution.is_compiling(slice.stack));
-        let in_model = stretches
-            .filter_map(|slices| span_of(&mut slices.iter().filter(|slice| slice.label.row == RowId::MODEL)));
-        let taken = in_model
-            .max_by_key(|span| span.end - span.start)
-            .zip(span_of(&mut self.others.iter().filter(hands_over)));
         // A loop that trains gets its batches somewhere. Where the model leaves no room, the line does not matter.
         let trains = |slice: &&Slice| subject.attribution.purpose(slice.stack) == Some(Purpose::Training);
         let updated = self.updates.first().zip(self.updates.last()).map(|(first, last)| first.0..last.0);
@@ -291,7 +280,7 @@ impl Timeline {
             .map(|input| input.span.clone())
             .or(served)
             .or(trained)
-            .or(taken.map(|(model, handing)| common(&model, &handing)))
+            .or_else(|| self.beside_a_full_queue(subject.attribution))
             .zip(working)
             .map(|(served, working)| common(&served, &working))
         else {
@@ -302,6 +291,23 @@ impl Timeline {
         let sign = line.map(|input| input.sign).filter(|sign| *sign != Sign::Rule);
         self.loaders.push(Source { site, sign, ..Source::default() });
         [span.start, span.end].map(|time| Step { span: time..time, ..Step::default() }).into()
+    }
+
+    /// The model's longest stretch without compiling, as far as workers waited for room in a queue then. They have a
+    /// taker, even if that never waits for them.
+    fn beside_a_full_queue(&self, attribution: &Attribution) -> Option<Range<u64>> {
+        let hands_over = |slice: &&Slice| {
+            attribution.waiting(slice.stack) == Some(Waiting::HandOver)
+                && attribution.roles[slice.thread] == Role::Worker
+        };
+        let handing = whole(self.others.iter().filter(hands_over).map(|slice| slice.span.clone()))?;
+        let in_model = |slices: &[Slice]| {
+            whole(
+                slices.iter().filter(|slice| slice.label.row == RowId::MODEL).map(|slice| slice.span.clone()),
+            )
+        };
+        let stretches = self.own.split(|slice| attribution.is_compiling(slice.stack)).filter_map(in_model);
+        Some(common(&stretches.max_by_key(|span| span.end - span.start)?, &handing))
     }
 
     /// Marks tell where a slice was whose stack does not, and any wait that was timed exactly. `blind` says that no

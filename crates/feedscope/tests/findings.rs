@@ -286,14 +286,20 @@ fn workers_that_stall_together_are_told_to_queue_more_and_to_keep_their_order() 
     assert!(words.contains("prefetch_factor=32") && !words.contains("in_order"), "{words}");
 }
 
+/// The slow run of `job`, as if the probe had seen this `value` in its loader's batches.
+fn with_batches(job: &str, key: &str, value: i64) -> Profile {
+    let mut profile = recording::open(&kept(&format!("{job}-slow"))).unwrap();
+    let loader = profile.marked.iter().find(|(_, marked)| marked.kind == "DataLoader").unwrap().0;
+    profile.marked[loader].numbers.insert(key.into(), value);
+    profile
+}
+
 #[test]
 fn no_deeper_queue_is_advised_than_shared_memory_holds() {
     for (job, id, workers, fit) in
         [("short-queue", "short-queue", 1, 5), ("joint-stalls", "ordered-delivery", 2, 25)]
     {
-        let mut profile = recording::open(&kept(&format!("{job}-slow"))).unwrap();
-        let loader = profile.marked.iter().find(|(_, marked)| marked.kind == "DataLoader").unwrap().0;
-        profile.marked[loader].numbers.insert(number::STORAGE_BYTES.into(), 7_000_000 / workers / fit);
+        let mut profile = with_batches(job, number::STORAGE_BYTES, 7_000_000 / workers / fit);
         // Advice fills 8.5 of these 10 megabytes, so that each worker has room for so many more batches.
         profile.runs[RunId(0)].facts.insert(fact::SHM_LEVEL.into(), "1499999/10000000".into());
         let words = words(&findings_of(profile), id);
@@ -303,12 +309,7 @@ fn no_deeper_queue_is_advised_than_shared_memory_holds() {
 
 #[test]
 fn no_deeper_queue_is_advised_than_a_process_has_open_files_for() {
-    let with_tensors = |job: &str, count| {
-        let mut profile = recording::open(&kept(&format!("{job}-slow"))).unwrap();
-        let loader = profile.marked.iter().find(|(_, marked)| marked.kind == "DataLoader").unwrap().0;
-        profile.marked[loader].numbers.insert(number::BATCH_ARRAYS.into(), count);
-        findings_of(profile)
-    };
+    let with_tensors = |job, count| findings_of(with_batches(job, number::BATCH_ARRAYS, count));
     assert!(words(&with_tensors("short-queue", 100), "short-queue").contains("prefetch_factor=8"));
     assert_eq!(find(&with_tensors("joint-stalls", 500), "ordered-delivery"), None);
 }

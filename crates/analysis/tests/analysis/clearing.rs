@@ -384,3 +384,15 @@ fn a_suspect_is_the_users_line_and_not_code_that_a_library_generated() {
     let doubts = &run.job.diagnose().trainers[0].doubts;
     assert!(matches!(&doubts[..], [Doubt::Suspect(_, site)] if site.short() == "train.py:12"), "{doubts:?}");
 }
+
+#[test]
+fn saving_results_with_a_library_for_data_is_no_preprocessing() {
+    for (function, is_cleared) in [("save", true), ("load", false)] {
+        let mut run = Marked::new();
+        for _ in 0..50 {
+            run.batches(1, 0, 30, FORWARD);
+            run.job.run(run.trainer, 10, &format!("<module>@train.py+7;{function}@numpy/lib/_npyio_impl.py"));
+        }
+        assert_eq!(run.job.diagnose().clears_the_loader(), is_cleared, "{function}");
+    }
+}

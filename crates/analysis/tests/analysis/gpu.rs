@@ -7,7 +7,7 @@ use feedscope_profile::{Gpu, GpuActivity, GpuId, RunId, ThreadId, Wait};
 use feedscope_written::{FETCH, Job, MODEL, MS, NEXT, rows};
 
 use crate::Diagnose;
-use crate::marked::{DECODING_OP, GRAPH};
+use crate::marked::{DECODING_OP, FORWARD, GRAPH, Marked};
 
 const STEPS: u64 = 100;
 const SYNC: &str = "cudaStreamSynchronize!libcudart.so.13;libcuda.so.1+0x1f00!libcuda.so.1";
@@ -374,5 +374,15 @@ fn so_does_a_step_that_waits_for_a_core() {
         let diagnosis = job.diagnose();
         assert_near(diagnosis.times.contention_share.unwrap(), contention);
         assert_eq!(diagnosis.clears_the_loader(), busy > 0.9);
+    }
+}
+
+#[test]
+fn counting_the_devices_is_no_use_of_a_gpu() {
+    for (call, has_gpu) in [("cudaGetDeviceCount", false), ("cudaLaunchKernel", true)] {
+        let mut run = Marked::new();
+        run.batches(20, 30, 10, FORWARD);
+        run.batches(2, 30, 10, &format!("{};{call}!libcudart.so.13", crate::marked::BACKWARD));
+        assert_eq!(run.job.diagnose().trainers[0].gpu.is_some(), has_gpu, "{call}");
     }
 }

@@ -4,6 +4,7 @@ mod clearing;
 mod diagnosis;
 mod events;
 mod gpu;
+mod limits;
 mod marked;
 mod predictions;
 mod robustness;

@@ -1,8 +1,8 @@
 //! Tells the user's own Python files from those of libraries.
 //!
 //! A path alone does not say: libraries get installed anywhere, and users install their own package
-//! beside them. So a directory counts as a home of libraries once a known one is seen in it or it has an
-//! installer's name, and the package that the job was started from is the user's wherever it lies.
+//! beside them. So a directory counts as a home of libraries once a known one is seen in it or it has a
+//! name that Python gives it, and the package that the job was started from is the user's wherever it lies.
 
 use std::collections::BTreeSet;
 
@@ -29,6 +29,7 @@ pub(crate) fn find(profile: &Profile, rules: &Rules) -> Table<FunctionId, bool> 
             .iter()
             .filter_map(|file| INSTALLED.iter().find_map(|dir| Some(&file[..file.rfind(dir)? + dir.len()]))),
     );
+    homes.extend(files.iter().copied().filter_map(standard_library));
 
     let mut own_packages = BTreeSet::new();
     for file in entry_files(profile, &known) {
@@ -50,6 +51,13 @@ pub(crate) fn find(profile: &Profile, rules: &Rules) -> Table<FunctionId, bool> 
             && !known.contains(file)
             && package(file, &homes).is_none_or(|package| own_packages.contains(package))
     })
+}
+
+/// `file` up to the end of a directory such as `lib/python3.12`.
+fn standard_library(file: &str) -> Option<&str> {
+    let inside =
+        ["/lib/python3.", "/lib64/python3."].iter().find_map(|dir| Some(file.find(dir)? + dir.len()))?;
+    Some(&file[..=inside + file[inside..].find('/')?])
 }
 
 /// `file` up to the end of its top-level package, if it lies in one of the `homes`.

@@ -1,4 +1,4 @@
-//! Operators, and what a row is made of.
+//! Operators, what a row is made of, and whose code it is.
 
 use feedscope_attribute::{breakdown, operator_name, operators};
 use feedscope_profile::{EventId, Isa};
@@ -70,4 +70,15 @@ fn a_breakdown_has_vector_widths_paths_and_nestings() {
     assert_eq!(row.vectors[Isa::Avx512 as usize], 30 * MS);
     assert_eq!(row.paths, [("MKL AVX-512".to_owned(), 30 * MS), ("ATen AVX2".to_owned(), 10 * MS)]);
     assert_eq!(row.nestings, [("Compose > blur".to_owned(), 40 * MS)]);
+}
+
+#[test]
+fn the_standard_library_is_not_the_users_although_none_of_its_known_files_was_sampled() {
+    for home in ["/usr/lib/python3.11", "/usr/lib64/python3.9", "/opt/conda/lib/python3.13t"] {
+        let mut job = Job::new();
+        let main = job.process(None);
+        let stack = job.run(main, 10, &format!("main@/job/train.py;run@{home}/subprocess.py")).stack;
+        let line = job.attribute().users_frame(stack).unwrap();
+        assert_eq!(job.profile().function_of(line).name, "main", "{home}");
+    }
 }

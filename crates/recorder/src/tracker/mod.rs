@@ -122,7 +122,8 @@ impl Tracker {
     /// Records the pieces that are due of waits that go on, or with `end` all that is left of them.
     fn record_open_waits(&mut self, now: u64, end: bool) {
         for thread in self.tasks.threads.values_mut() {
-            self.tasks.facts.extend(unsampled_fact(thread, now, end));
+            let unsampled = thread.runtime.unsampled(now, end);
+            self.tasks.facts.extend(unsampled.map(|weight| unsampled_fact(thread, now, weight)));
             let waited = match end {
                 true => std::mem::take(&mut thread.waits).finish(now),
                 false => Vec::from_iter(thread.waits.progress(now, self.shared.longest_piece)),
@@ -192,7 +193,11 @@ impl Tracker {
             What::Found => thread.waits.found(time),
             What::Exit => {
                 thread.runtime.switch_out(time);
-                self.tasks.facts.extend(unsampled_fact(thread, time, true));
+                let unsampled = match tid == pid && !thread.runs_python {
+                    true => thread.runtime.left_by_program(time),
+                    false => thread.runtime.unsampled(time, true),
+                };
+                self.tasks.facts.extend(unsampled.map(|weight| unsampled_fact(thread, time, weight)));
                 let waited = thread.waits.finish(time);
                 self.tasks.facts.extend(waited.into_iter().filter_map(|waited| wait_fact(thread, waited)));
                 self.tasks.exit(time, tid);
@@ -321,10 +326,9 @@ fn wait_fact(
     (thread.runs_python || wait == Wait::Core).then(observation).map(Fact::Sample)
 }
 
-/// A sample without a stack for the CPU time that no other stands for, if one is due.
-fn unsampled_fact(thread: &mut ThreadState, now: u64, end: bool) -> Option<Fact> {
-    let mut observation =
-        Observation::new(now, thread.id, Measure::Cpu, thread.runtime.unsampled(now, end)?, Stack::Unseen);
+/// A sample without a stack for the CPU time that no other stands for.
+fn unsampled_fact(thread: &ThreadState, now: u64, weight: u64) -> Fact {
+    let mut observation = Observation::new(now, thread.id, Measure::Cpu, weight, Stack::Unseen);
     observation.python_is_missing = thread.runs_python;
-    Some(Fact::Sample(observation))
+    Fact::Sample(observation)
 }

@@ -55,7 +55,17 @@ impl Runtime {
         // has not run until `now`.
         self.on_cpu_since.take_if(|_| end);
         let is_due = end || self.paid_at.is_some_and(|time| now > time + PATIENCE);
-        let weight = Some(self.owed.max(0) as u64 / MS * MS).filter(|&owed| is_due && owed >= LEAST)?;
+        is_due.then(|| self.pay(now, LEAST))?
+    }
+
+    /// The same as a program ends, however little is owed. A transform may run one for each item, and many are over
+    /// before their first sample.
+    pub fn left_by_program(&mut self, now: u64) -> Option<u64> {
+        self.pay(now, MS)
+    }
+
+    fn pay(&mut self, now: u64, least: u64) -> Option<u64> {
+        let weight = Some(self.owed.max(0) as u64 / MS * MS).filter(|&owed| owed >= least)?;
         (self.owed, self.advanced, self.paid_at) =
             (self.owed - weight as i64, self.advanced + weight, Some(now));
         Some(weight)
@@ -90,6 +100,15 @@ mod tests {
         assert_eq!(runtime.weigh(10 * MS, 10 * MS), 10 * MS);
         assert_eq!(runtime.unsampled(90 * MS, true), None);
         assert_eq!(runtime.weigh(500 * MS, 10 * MS), 10 * MS);
+    }
+
+    #[test]
+    fn a_program_keeps_its_time_however_soon_it_ends() {
+        let mut runtime = Runtime::default();
+        runtime.switch_in(0);
+        runtime.switch_out(4 * MS);
+        assert_eq!(runtime.unsampled(4 * MS, true), None);
+        assert_eq!(runtime.left_by_program(4 * MS), Some(4 * MS));
     }
 
     #[test]

@@ -58,6 +58,9 @@ pub(crate) fn read_bytes(booking: &Booking, times: &Times) -> Option<u64> {
     }
     // Only within an epoch do they make batches, rather than import modules or save checkpoints.
     let epochs = &timeline.loaders[booking.loader].epochs;
+    // Linux adds what a program has read, such as its own libraries, to the count of the parent that collects it.
+    let ends: BTreeSet<_> =
+        profile.processes.values().filter_map(|child| child.parent.zip(child.end)).collect();
     let (mut last, mut spells) = (BTreeMap::new(), Vec::new());
     for reading in &profile.gauges {
         if makers.contains(&reading.process)
@@ -66,6 +69,10 @@ pub(crate) fn read_bytes(booking: &Booking, times: &Times) -> Option<u64> {
             && let Some((since, before)) = last.insert(reading.process, (reading.time, reading.value))
             && let Some(epoch) = epochs.get(epochs.partition_point(|epoch| epoch.steady.end < reading.time))
             && epoch.steady.start <= since
+            && ends
+                .range((reading.process, since.min(reading.time))..(reading.process, reading.time))
+                .next()
+                .is_none()
         {
             spells.push((reading.value.saturating_sub(before) as f64, length(&(since..reading.time))));
         }

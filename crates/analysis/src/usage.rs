@@ -6,7 +6,7 @@ use feedscope_attribute::{Attribution, Phase, Role, Row, RowId, TimeKind};
 use feedscope_profile::{StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
-use crate::thresholds::{LONGEST_HAND_OVER, MOST, NOTABLE, WAIT_PER_PASSING};
+use crate::thresholds::{LONGEST_HAND_OVER, NOTABLE, WAIT_PER_PASSING};
 use crate::timeline::{Activity, Evidence, Slice, Timeline};
 use crate::workers::{Part, Workers};
 use crate::{Subject, common, length, overlap, ratio};
@@ -109,9 +109,14 @@ impl Usage {
         let unexplained =
             if elsewhere < NOTABLE * waited { waited - WAIT_PER_PASSING * passing } else { 0.0 };
         let part = ratio(senders_queued.max(unexplained), waited).min(1.0);
+        self.rebook(waits, part, |entry| Entry { slot: Slot::Wait, ..entry });
+    }
+
+    /// Moves a `part` of each entry that passes `test` `to` another.
+    fn rebook(&mut self, test: impl Fn(&Entry) -> bool, part: f64, to: impl Fn(Entry) -> Entry) {
         let mut moved = Vec::new();
-        for (entry, time) in self.0.iter_mut().filter(|(entry, _)| waits(entry) && part > 0.0) {
-            moved.push((Entry { slot: Slot::Wait, ..*entry }, *time * part));
+        for (entry, time) in self.0.iter_mut().filter(|(entry, _)| test(entry) && part > 0.0) {
+            moved.push((to(*entry), *time * part));
             *time *= 1.0 - part;
         }
         self.0.extend(moved);
@@ -147,14 +152,11 @@ impl Booking<'_> {
         let senders_queued = self.book_workers(&turn, &epochs, book);
         let mut usage = Usage(entries.into_iter().collect());
         usage.blame_workers(self.subject.attribution.transfer, senders_queued);
-        usage.0.sort_unstable_by_key(|(entry, _)| *entry);
-        // Helpers that hardly run are blocked themselves, as threads that download are.
-        if usage.total(|entry| entry.slot == Slot::Help)
-            < MOST * usage.total(|entry| entry.activity == Activity::Helpers)
-        {
-            let waits = usage.0.iter_mut().filter(|(entry, _)| entry.activity == Activity::Helpers);
-            waits.for_each(|(entry, _)| entry.activity = Activity::Lock);
-        }
+        // For as long as helpers do not run, they are blocked themselves, as threads that download are.
+        let awaits = |entry: &Entry| entry.activity == Activity::Helpers;
+        let helped = ratio(usage.total(|entry| entry.slot == Slot::Help), usage.total(awaits));
+        usage.rebook(awaits, 1.0 - helped, |entry| Entry { activity: Activity::Lock, ..entry });
+        usage.0.sort_by_key(|(entry, _)| *entry);
         usage
     }
 

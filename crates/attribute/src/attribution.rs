@@ -11,7 +11,9 @@ use crate::input::{self, CallTree};
 use crate::roles::{self, Seen};
 use crate::tags::{Tag, Tags};
 use crate::trainers::Roles;
-use crate::{Basis, Label, Loop, Phase, Role, Row, RowId, Rules, TimeKind, infer, pools, truncated};
+use crate::{
+    Basis, Label, Loop, Phase, Role, Row, RowId, Rules, TimeKind, infer, pools, programs, truncated,
+};
 
 /// Choices that change the rows.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -96,7 +98,7 @@ pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribu
             .iter()
             .map(|sample| label(profile, sample, &contexts[sample.stack]))
             .collect(),
-        process_roles: roles::of_processes(profile, &roles),
+        process_roles: Table::default(),
         transfer,
         rules: rules.clone(),
         nestings: book.nestings,
@@ -119,6 +121,8 @@ pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribu
     infer::page_faults(profile, &mut attribution);
     pools::charge(profile, &mut attribution);
     infer::native_rows(profile, &mut attribution);
+    programs::charge(profile, &mut attribution);
+    attribution.process_roles = roles::of_processes(profile, &attribution.roles);
     gpu::relabel(profile, &mut attribution);
     attribution
 }
@@ -136,7 +140,8 @@ fn label(profile: &Profile, sample: &Sample, context: &Context) -> Label {
     };
     // Waiting for a batch, for work or for room in a queue is no part of a step.
     let blocked = matches!(profile.events[sample.event].kind, EventKind::Wait(wait) if wait != Wait::Core);
-    let waits = blocked && context.zone == Zone::Free && context.waiting.is_some();
+    let waits =
+        blocked && context.zone == Zone::Free && context.waiting.is_some() && context.errand.is_none();
     let phase = if waits && context.phase == Phase::Fetch { Phase::Idle } else { context.phase };
     let idle = phase == Phase::Idle && matches!(profile.events[sample.event].kind, EventKind::Wait(_));
     let row = if waits || idle { RowId::OTHER } else { context.row };

@@ -166,6 +166,15 @@ pub enum Waiting {
     Pause,
 }
 
+/// What a call has somebody else do while it waits. That wait is its own cost, and no idling.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Errand {
+    /// It runs a program to its end.
+    Program,
+    /// Another thread reads from storage for it.
+    Reading,
+}
+
 /// The attribution of one sample.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Label {

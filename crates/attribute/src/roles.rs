@@ -24,6 +24,8 @@ pub enum Role {
     Pool(String),
     /// It runs the steps that an asynchronous framework hands to it.
     Device,
+    /// It is in a program that a transform runs and waits for.
+    Program,
     /// None of these.
     #[default]
     Other,
@@ -39,6 +41,7 @@ impl Role {
             Self::PinMemory => "pin-memory",
             Self::Pool(name) => name,
             Self::Device => "device",
+            Self::Program => "program",
             Self::Other => "other",
         }
     }

@@ -3,7 +3,7 @@
 use feedscope_profile::{FrameId, FunctionId, Profile, Sample, StackId, ThreadId};
 
 use crate::rules::{Duty, Kind};
-use crate::{Attribution, Cause, Label, Phase, Purpose, Role, RowId, Waiting};
+use crate::{Attribution, Cause, Errand, Label, Phase, Purpose, Role, RowId, Waiting};
 
 /// A library's loader, as a rule names it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,6 +92,16 @@ impl Attribution {
     /// Whether `stack` takes a lock that processes share.
     pub fn takes_shared_lock(&self, stack: StackId) -> bool {
         self.contexts[stack].takes_lock
+    }
+
+    /// What `stack` has somebody else do while it waits.
+    pub fn errand(&self, stack: StackId) -> Option<Errand> {
+        self.contexts[stack].errand
+    }
+
+    /// Whether `stack` is inside the call with which a known loader has its dataset make items.
+    pub fn fetches(&self, stack: StackId) -> bool {
+        self.contexts[stack].fetches
     }
 
     /// Whether `stack` reads a clock.

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use feedscope_attribute::{Attribution, Basis, EXACT_WAIT, Label, Phase, Role, RowId, TimeKind};
+use feedscope_attribute::{
+    Attribution, Basis, EXACT_WAIT, Errand, Label, Phase, Role, RowId, TimeKind, Waiting,
+};
 use feedscope_profile::keys::fact;
 use feedscope_profile::{EventKind, Sample, StackId, ThreadId, Wait, WalkEnd};
 
@@ -20,7 +22,7 @@ pub(crate) enum Activity {
     /// It is blocked on a file, a pipe or a socket.
     Io,
     Lock,
-    /// It waits for the threads to which it has left its work.
+    /// It waits for the threads or the program to which it has left its work.
     Helpers,
     /// It sleeps, or is blocked for a reason that was not seen.
     Asleep,
@@ -32,14 +34,19 @@ impl Activity {
     /// `helped` tells whether other threads do the work of the sample's row.
     fn of(attribution: &Attribution, event: EventKind, sample: &Sample, label: &Label, helped: bool) -> Self {
         let EventKind::Wait(wait) = event else { return Self::Running };
-        let on_others = attribution.waiting(sample.stack).is_some();
+        let (waiting, errand) = (attribution.waiting(sample.stack), attribution.errand(sample.stack));
+        // A trainer's dataset that takes from a queue is fed by others. One that waits for something to end is not.
+        let makes_its_own = attribution.is_loaders_worker(sample.thread)
+            || (waiting == Some(Waiting::Pause) && attribution.fetches(sample.stack));
         let has_row = attribution.rows[label.row].preprocessing;
         let in_transform = has_row && Some(label.row) != attribution.transfer;
         match wait {
             Wait::Core => Self::Core,
             Wait::Gil => Self::Gil,
-            _ if on_others && in_transform && attribution.is_loaders_worker(sample.thread) => Self::Helpers,
-            _ if on_others || label.phase == Phase::Idle => Self::Idle,
+            _ if errand == Some(Errand::Reading) => Self::Io,
+            _ if errand == Some(Errand::Program) && in_transform => Self::Helpers,
+            _ if waiting.is_some() && in_transform && makes_its_own => Self::Helpers,
+            _ if waiting.is_some() || label.phase == Phase::Idle => Self::Idle,
             Wait::Lock if in_transform && helped => Self::Helpers,
             // Queues that are written in C leave no frame, and native workers have none to show.
             Wait::Lock | Wait::Unknown if !attribution.runs_python(sample.thread) => Self::Idle,

@@ -12,7 +12,7 @@ pub(crate) use self::rows::{Nesting, NestingId, RowBook};
 pub(crate) use self::zone::Zone;
 use crate::rules::{Duty, GpuRule, Shape};
 use crate::tags::{RuleIndex, Tag, Tags};
-use crate::{Phase, Purpose, RowId, TimeKind, Waiting, names};
+use crate::{Errand, Phase, Purpose, RowId, TimeKind, Waiting, names};
 
 /// What is known at one stack node.
 #[derive(Debug, Clone, Copy, Default)]
@@ -64,6 +64,9 @@ pub(crate) struct Context {
     pub in_place: bool,
     /// It takes a lock that processes share.
     pub takes_lock: bool,
+    pub errand: Option<Errand>,
+    /// It is inside the call with which a known loader has its dataset make items.
+    pub fetches: bool,
     /// It reads a clock.
     pub reads_clock: bool,
     /// It is in the loop of an executor's or a pool's worker.
@@ -155,6 +158,8 @@ pub(crate) fn of_stacks(
         context.awaits_gpu |= matches!(tag.gpu, Some(GpuRule::Wait | GpuRule::Result));
         context.in_place |= tag.in_place;
         context.takes_lock |= tag.shared_lock;
+        context.errand = context.errand.or(tag.errand);
+        context.fetches |= shape == Some(Shape::Fetch);
         context.reads_clock |= tag.clock;
         context.cause = tag.cause;
         context.purpose = tag.purpose.or(context.purpose);

@@ -103,6 +103,7 @@ pub(crate) enum Kind {
     /// The threads to which a framework hands the model's step.
     Device,
     Waiting(Waiting),
+    Errand(crate::Errand),
     Exemption(Exemption),
     /// The frame from which an executor's or a pool's worker calls what was submitted.
     Task,
@@ -163,6 +164,8 @@ const KINDS: &[(&str, Kind)] = &[
     ("receive", Kind::Waiting(Waiting::Receive)),
     ("hand-over", Kind::Waiting(Waiting::HandOver)),
     ("pause", Kind::Waiting(Waiting::Pause)),
+    ("program", Kind::Errand(crate::Errand::Program)),
+    ("storage", Kind::Errand(crate::Errand::Reading)),
     ("checkpoint", Kind::Exemption(Exemption::Checkpoint)),
     ("debugger", Kind::Exemption(Exemption::Debugger)),
     ("launcher", Kind::Exemption(Exemption::Launcher)),

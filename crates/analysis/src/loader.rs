@@ -18,6 +18,8 @@ pub struct WorkerUse {
     pub exhausted: usize,
     /// Whether they are threads of the trainer's process.
     pub threads: bool,
+    /// Whether they belong to its dataset, which the trainer runs itself, so that its own settings are not theirs.
+    pub inside: bool,
     /// How many times they were started.
     pub waves: usize,
     /// The share of their time for which those with data had work.
@@ -41,7 +43,7 @@ pub struct Loader {
     pub sign: Option<Sign>,
     /// Its settings, where they were read.
     pub settings: Option<Settings>,
-    /// The framework through which the job gives it those.
+    /// The framework through which the job sets up its workers.
     pub framework: Option<&'static Framework>,
     /// What its batches hold, where the probe could tell.
     pub contents: Option<Contents>,
@@ -127,6 +129,7 @@ impl Loader {
                 >= times.epochs,
         });
         times.limit = Some(fit.limit(&times));
+        let worker_use = worker_use(booking, &usage, workers - working);
         let own = threads.main.as_ref().map_or(&[][..], |stage| &stage.threads);
         Self {
             room: crate::Room::new(subject.profile, own, workers, cpus.sharing_machine),
@@ -135,12 +138,12 @@ impl Loader {
             site: source.site.clone(),
             sign: source.sign,
             settings: source.settings.clone(),
-            framework: framework(booking),
+            framework: framework(booking).filter(|_| !worker_use.inside),
             contents: (source.contents.clone()).map(|contents| Contents {
                 read_bytes: crate::contents::read_bytes(booking, &times),
                 ..contents
             }),
-            worker_use: worker_use(booking, &usage, workers - working),
+            worker_use,
             times,
             cpus,
             gpu: None,
@@ -180,6 +183,15 @@ fn framework(booking: &Booking) -> Option<&'static Framework> {
     let frames: BTreeSet<_> = stacks.into_iter().flat_map(|stack| profile.walk(stack)).collect();
     let files: Vec<_> = frames.into_iter().map(|frame| profile.function_of(frame).file.as_str()).collect();
     Framework::of(&timeline.loaders[booking.loader].kind.as_ref()?.name, &files)
+}
+
+/// Whether the trainer mostly waits inside the loader's dataset while it gets batches.
+fn waits_in_the_dataset(&Booking { subject, timeline, loader, .. }: &Booking) -> bool {
+    let asks = timeline.own.iter().filter(|slice| slice.loader == loader && slice.asks());
+    let asks = asks.filter(|slice| timeline.run.contains(&slice.time()));
+    let waits_there =
+        |slice: &Slice| subject.attribution.fetches(slice.stack) && !slice.activity.is_runnable();
+    heaviest(asks.map(|slice| (waits_there(slice), length(&slice.span)))).is_some_and(|(waits, _)| waits)
 }
 
 /// The part of the workers' work that they did while the trainer was not waiting for it, and the seconds
@@ -282,6 +294,7 @@ fn worker_use(booking: &Booking, usage: &Usage, exhausted: usize) -> WorkerUse {
     WorkerUse {
         exhausted,
         threads: main.is_some_and(|stage| stage.in_trainer),
+        inside: main.is_some() && waits_in_the_dataset(booking),
         waves: main.map_or(0, |stage| stage.waves),
         busy: main
             .filter(|stage| stage.row.is_some() || (stage.in_trainer && resting == 0.0))

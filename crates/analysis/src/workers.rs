@@ -116,7 +116,9 @@ pub(crate) fn of_loaders(subject: Subject, timeline: &Timeline) -> Vec<Workers> 
     let Subject { profile, attribution, .. } = subject;
     let (work, home) = (work_of_threads(subject, timeline), profile.threads[timeline.thread].process);
     let mut by_process = BTreeMap::<ProcessId, Vec<_>>::new();
+    let mut worked = BTreeMap::<ProcessId, f64>::new();
     for (&id, work) in &work {
+        *worked.entry(profile.threads[id].process).or_default() += work.selected;
         by_process.entry(profile.threads[id].process).or_default().extend(work.by_loader.clone());
     }
     let by_process: BTreeMap<_, _> =
@@ -141,7 +143,16 @@ pub(crate) fn of_loaders(subject: Subject, timeline: &Timeline) -> Vec<Workers> 
             step.call == Call::Start && !step.is_sampled() && step.span.contains(&birth.unwrap_or(0))
         });
         let known = by_pid.get(&process.pid).copied().or(starter.map(|step| step.loader));
-        known.or(by_work.map(|(loader, _)| loader)).or(step.map(|step| step.loader)).unwrap_or(0)
+        // A loader that gives the trainer nothing, and yet has busy workers, is read by another one's dataset.
+        let is_inner = |loader: usize| {
+            timeline.loaders[loader].epochs.is_empty()
+                && worked[&thread.process] >= WORKING * length(&timeline.run)
+        };
+        known
+            .filter(|&loader| !is_inner(loader))
+            .or(by_work.map(|(loader, _)| loader))
+            .or(step.map(|step| step.loader))
+            .unwrap_or(0)
     };
 
     let mut loaders = vec![Workers::default(); timeline.loaders.len()];

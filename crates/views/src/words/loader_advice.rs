@@ -31,6 +31,11 @@ pub(super) fn is_torch(loader: &Loader) -> bool {
     kind(loader) == Some("DataLoader")
 }
 
+/// Whether `loader`'s workers are those of the DataLoader that the trainer asks, and so obey its settings.
+pub(super) fn has_torch_workers(loader: &Loader) -> bool {
+    is_torch(loader) && !loader.worker_use.inside
+}
+
 fn access(loader: &Loader) -> Access {
     match sampler(loader) {
         _ if loader.kind.as_ref().is_some_and(|kind| kind.streams) => Access::Stream,
@@ -52,7 +57,8 @@ pub(super) fn is_stream(loader: &Loader) -> bool {
 /// The workers that `loader` was given. A thread that runs a DataLoader without workers is none of its own.
 pub(crate) fn present_workers(loader: &Loader) -> usize {
     let set = loader.settings.as_ref().and_then(|settings| settings.num_workers);
-    if set == Some(0) && (is_torch(loader) || sampler(loader).is_some()) { 0 } else { loader.times.workers }
+    let is_run_by_thread = set == Some(0) && (is_torch(loader) || sampler(loader).is_some());
+    if is_run_by_thread && !loader.worker_use.inside { 0 } else { loader.times.workers }
 }
 
 fn own_words(loader: &Loader, setting: Setting, value: &str) -> Option<String> {
@@ -66,7 +72,10 @@ pub(super) fn typed(loader: &Loader, setting: Setting, value: &str) -> String {
 }
 
 fn place(loader: &Loader) -> &str {
-    loader.framework.map_or("the loader", |framework| &framework.place)
+    match loader.framework {
+        _ if loader.worker_use.inside => "the loader or pool inside the dataset, and not the one around it,",
+        framework => framework.map_or("the loader", |framework| &framework.place),
+    }
 }
 
 /// How to turn on the cache of the framework around `loader`, if it has one.
@@ -108,7 +117,7 @@ pub(crate) fn more_workers(loader: &Loader, count: usize) -> Advice {
     // With two workers or more, the job has had to cope with copies of its dataset already.
     let renew = (loader.times.workers < 2).then(|| ADVICE.renew_in_workers.text());
     let stream = ADVICE.more_stream_workers.with(&values);
-    match access(loader) {
+    match if loader.worker_use.inside { Access::Other } else { access(loader) } {
         Access::Indexed => ADVICE.more_workers.with(&values).then(renew),
         Access::Stream => stream.then(renew),
         Access::Unread => ADVICE.more_workers_if_indexed.with(&values).then(stream).then(renew),
@@ -134,7 +143,7 @@ pub(super) fn escape_the_gil(loader: &Loader, workers: usize) -> Advice {
 /// How to let `loader`'s workers outlive an epoch.
 pub(crate) fn keep_workers(loader: &Loader) -> Advice {
     let persistent = loader.settings.as_ref().and_then(|settings| settings.persistent_workers);
-    let how = match is_torch(loader) && persistent != Some(true) {
+    let how = match has_torch_workers(loader) && persistent != Some(true) {
         true => &ADVICE.persistent_workers,
         false => &ADVICE.start_workers_once,
     };
@@ -145,7 +154,8 @@ pub(crate) fn keep_workers(loader: &Loader) -> Advice {
 
 /// How to keep `loader`'s queue full from one epoch to the next.
 pub(super) fn one_pass(loader: &Loader) -> Advice {
-    if has_batch_sampler(loader) { ADVICE.chain_epochs.text() } else { ADVICE.repeat_in_loader.text() }
+    let is_outermost = has_batch_sampler(loader) && !loader.worker_use.inside;
+    if is_outermost { ADVICE.chain_epochs.text() } else { ADVICE.repeat_in_loader.text() }
 }
 
 /// How to start an epoch without a list of all indices. Only a sampler of the very class is replaced.

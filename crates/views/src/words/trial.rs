@@ -4,7 +4,7 @@ use feedscope_analysis::{Diagnosis, Finding, GpuTopic, Loader, Needless, Topic};
 use feedscope_profile::Profile;
 use feedscope_profile::keys::fact;
 
-use super::loader_advice::{deeper_queue, has_indices, is_torch};
+use super::loader_advice::{deeper_queue, has_indices, has_torch_workers};
 
 /// How a finding is tested.
 enum Trial {
@@ -17,7 +17,8 @@ enum Trial {
 }
 
 fn trial(finding: &Finding, loader: &Loader) -> Option<Trial> {
-    let setting = |option: String| Some(if is_torch(loader) { Trial::Options(option) } else { Trial::Edit });
+    let setting =
+        |option: String| Some(if has_torch_workers(loader) { Trial::Options(option) } else { Trial::Edit });
     let variables = |settings: &[&str]| {
         let options: Vec<_> = settings.iter().map(|setting| format!("--env {setting}")).collect();
         Some(if options.is_empty() { Trial::Edit } else { Trial::Options(options.join(" ")) })

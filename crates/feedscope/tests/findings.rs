@@ -171,9 +171,23 @@ fn a_line_names_the_library_and_the_functions_under_it() {
 }
 
 #[test]
+fn a_program_that_a_transform_runs_is_that_transforms_cost() {
+    for job in ["programs-without-workers-slow", "programs-without-workers-near"] {
+        let report = try_report(&kept(job), None).unwrap();
+        let first = &report["rows"][0];
+        assert!(first["name"].as_str().unwrap().starts_with("<lambda>"), "{job}: {first}");
+        assert!(first["share"].as_f64() > Some(0.85), "{job}: {first}");
+    }
+    let crowded = try_report(&kept("programs-without-workers-near"), None).unwrap();
+    assert_eq!(crowded["loader"]["limit"], "cores");
+}
+
+#[test]
 fn a_finding_gives_the_command_that_tests_it() {
     for (job, id, options) in [
         ("too-few-workers", "too-few-workers", Some("--workers 2")),
+        ("no-workers-in-short-epochs", "too-few-workers", Some("--workers 2 --persistent")),
+        ("inner-workers", "too-few-workers", Some("--against 'COMMAND OF THE COPY'")),
         ("worker-restarts", "worker-restarts", Some("--persistent")),
         ("competing-pools", "competing-pools", Some("--env OPENBLAS_NUM_THREADS=1")),
         ("costly-transform", "costly-transform", Some("--free-input")),
@@ -195,6 +209,12 @@ fn advice_uses_the_frameworks_own_setting() {
         ("field/grain-starved", "too-few-workers", "`to_iter_dataset(ReadOptions(num_threads="),
         ("field/grain-starved", "slow-sampler", "No cure is known"),
         ("field/ultralytics-starved", "too-few-workers", "Give model.train `workers="),
+        (
+            "causes/inner-workers-slow",
+            "too-few-workers",
+            "inside the dataset, and not the one around it, 2 workers",
+        ),
+        ("causes/no-workers-in-short-epochs-slow", "too-few-workers", "pass `persistent_workers=True`"),
     ] {
         let words = words(&findings(&root(&format!("tests/recordings/{job}.fsr"))), id);
         assert!(words.contains(expected), "{job}: {words}");

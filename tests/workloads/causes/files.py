@@ -1,5 +1,6 @@
 """Causes in how items are found, opened and decoded. See scenario.py."""
 
+import asyncio
 import functools
 import glob
 import gzip
@@ -173,6 +174,40 @@ def process_per_item(variant):
         return len(subprocess.check_output(["gzip", "-dc", "a.gz"]))  # where: process-per-item
 
     feed(read, 24)
+
+
+def process_in_trainer(variant):
+    """The trainer itself waits for each program's end. Near: it only computes."""
+    Path("a.gz").write_bytes(gzip.compress(noise(2000).tobytes()))
+
+    def read(_index):
+        if variant == "slow":
+            subprocess.run("gzip -dc a.gz > a", shell=True, check=True)  # where: process-in-trainer
+        else:
+            Path("a").write_bytes(gzip.decompress(Path("a.gz").read_bytes()))
+        return len(Path("a").read_bytes())
+
+    feed(read, 12, workers=0)
+
+
+def remote_in_trainer(variant):
+    """fsspec's event loop waits for the server, as for S3, and the trainer for that loop."""
+    from fsspec.asyn import AsyncFileSystem
+
+    class Remote(AsyncFileSystem):
+        async def _cat_file(self, path, **_):
+            await asyncio.sleep(0.008)
+            return b"?"
+
+    Path("a").write_bytes(b"?")
+    remote = Remote()
+
+    def read(_index):
+        if variant == "slow":
+            return len(remote.cat_file("a"))  # where: remote-in-trainer
+        return len(Path("a").read_bytes())
+
+    feed(read, workers=0)
 
 
 def video_seek(variant):

@@ -41,9 +41,9 @@ class Items(Dataset):
         return item
 
 
-def feed(read, batch_size=8, **options):
-    """One worker, whose other work alone starves the trainer a little. So the step caps no gain."""
-    loader = DataLoader(Items(read, 16 / batch_size), batch_size, num_workers=1, **options)
+def feed(read, batch_size=8, workers=1, **options):
+    """As a rule one worker, whose other work alone starves the trainer a little. So the step caps no gain."""
+    loader = DataLoader(Items(read, 16 / batch_size), batch_size, num_workers=workers, **options)
     train_on_stream(loader, 0.008, SECONDS, batch_size=batch_size)
 
 

@@ -48,6 +48,27 @@ def too_few_workers(variant):
     fit(DataLoader(Items(int, units), 8, num_workers=workers), 0.01)
 
 
+def no_workers_in_short_epochs(variant):
+    """Starting workers for each epoch might cost what they gain. Near: both cores are busy already."""
+    workers, units = {"slow": (0, 4), "near": (2, 12), "fixed": (2, 4)}[variant]
+    loader = DataLoader(Items(int, units, 64), 4, num_workers=workers, persistent_workers=workers > 0)
+    fit(loader, 0.008, whole_epochs=True)
+
+
+def inner_workers(variant):
+    """The dataset takes from a loader that it opened as it was made, as TorchIO's Queue does."""
+    workers, units = {"slow": (1, 20), "near": (3, 60), "fixed": (2, 20)}[variant]
+    volumes = iter(DataLoader(Items(int, units), None, num_workers=workers))
+    fit(DataLoader(Items(lambda _: next(volumes)), 2), 0.01)
+
+
+def programs_without_workers(variant):
+    """Each program is over in a sampling period or two, and all its time is CPU time."""
+    workers, size = {"slow": (0, 200), "near": (3, 600), "fixed": (2, 200)}[variant]
+    Path("noise").write_bytes(random.randbytes(1000 * size))
+    fit(DataLoader(Items(lambda _: os.system("gzip < noise > /dev/null")), 4, num_workers=workers), 0.005)
+
+
 def worker_restarts(variant):
     """Near: one long epoch, whose workers start once."""
     length, units = (1_000_000, 10) if variant == "near" else (48, 1)

@@ -56,12 +56,20 @@ impl Examination<'_> {
         {
             return None;
         }
-        let (workers, _) = self.diagnosis.best_workers(&self.change());
-        let change = Change { workers: Some(workers), ..self.change() };
-        // What workers will cost is a guess until there are some, so the gain must hold at its worst.
-        let holds = self.diagnosis.forecast(loader, &change).low > LEAST_GAIN;
-        (workers > loader.times.workers && holds)
-            .then(|| self.finding(Topic::TooFewWorkers { workers }, self.lost_share(), &change))
+        let more = |persistent: bool| {
+            let (workers, _) = self.diagnosis.best_workers(&Change { persistent, ..self.change() });
+            let change = Change { workers: Some(workers), persistent, ..self.change() };
+            // What workers will cost is a guess until there are some, so the gain must hold at its worst.
+            let holds = self.diagnosis.forecast(loader, &change).low > LEAST_GAIN;
+            (workers > loader.times.workers && holds).then(|| {
+                self.finding(Topic::TooFewWorkers { workers, persistent }, self.lost_share(), &change)
+            })
+        };
+        // Where epochs are short, the first workers may pay only if they are started once.
+        let can_persist =
+            loader.framework.is_some_and(|it| it.typed(Setting::Persistent, "", None).is_some());
+        more(false)
+            .or_else(|| (model.workers == 0 && loader.times.epochs > 1 && can_persist).then(|| more(true))?)
     }
 
     /// The most batches that each worker may be ahead, where it is known what they need. Each tensor that waits takes

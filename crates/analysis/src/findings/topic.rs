@@ -13,8 +13,8 @@ pub enum Topic {
     Known(Cause),
     /// Work that need not be done.
     Needless(Needless),
-    /// So many `workers` would do better.
-    TooFewWorkers { workers: usize },
+    /// So many `workers` would do better, if need be as `persistent` ones.
+    TooFewWorkers { workers: usize, persistent: bool },
     /// Nothing is made during the step. With the `workers` that should do so.
     NoPrefetch { workers: usize },
     /// The trainer takes a `burst` of batches in a row, which the workers could have ready with this `prefetch`.

@@ -82,7 +82,7 @@ fn more_workers_are_advised_only_beside_free_cores() {
         epoch(&mut job, 75, 25);
         let finding = job.diagnose().findings.into_iter().find(|finding| finding.id() == "too-few-workers");
         assert_eq!(finding.is_some(), expected, "{cpus} CPUs, {idle} ms idle");
-        assert!(finding.is_none_or(|it| matches!(it.topic, Topic::TooFewWorkers { workers: 8..=9 })));
+        assert!(finding.is_none_or(|it| matches!(it.topic, Topic::TooFewWorkers { workers: 8..=9, .. })));
     }
 }
 

@@ -150,7 +150,7 @@ impl Case<'_> {
         match &self.finding.topic {
             Topic::Known(cause) => self.known(cause),
             Topic::Needless(sign) => needless::finding(sign, self.loader, &part, &place),
-            Topic::TooFewWorkers { workers: count } => (
+            Topic::TooFewWorkers { workers: count, persistent } => (
                 match clock.workers {
                     0 => format!("The trainer makes its own batches, which takes {percent} of its time."),
                     _ if loader_advice::present_workers(self.loader) == 0 => format!(
@@ -167,7 +167,8 @@ impl Case<'_> {
                         share(worker_use.busy)
                     ),
                 },
-                loader_advice::more_workers(self.loader, *count),
+                loader_advice::more_workers(self.loader, *count)
+                    .then(persistent.then(|| loader_advice::keep_workers(self.loader))),
             ),
             Topic::NoPrefetch { workers } => (
                 format!(

@@ -25,7 +25,9 @@ fn trial(finding: &Finding, loader: &Loader) -> Option<Trial> {
     };
     match &finding.topic {
         topic if !topic.has_cure() => Some(Trial::Ceiling),
-        Topic::TooFewWorkers { workers } if has_indices(loader) => setting(format!("--workers {workers}")),
+        Topic::TooFewWorkers { workers, persistent } if has_indices(loader) => {
+            setting(format!("--workers {workers}{}", if *persistent { " --persistent" } else { "" }))
+        }
         Topic::WorkerRestarts => setting("--persistent".into()),
         Topic::OrderedDelivery { prefetch, .. } if deeper_queue(loader, *prefetch).is_none() => {
             Some(Trial::Edit)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use feedscope_attribute::{Loop, ModelLine, Purpose, RowId};
+use feedscope_attribute::{Loop, ModelLine, Purpose, RowId, TimeKind};
 use feedscope_profile::{FrameId, FunctionId, StackId};
 
 use crate::thresholds::{FULL, MENTIONED, MOST, NOTABLE, SLEEPS_OF_POLLING};
@@ -37,11 +37,13 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
     let (mut outer_lines, mut times, mut seen) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
     for (slice, seconds) in budget::own_time(timeline).filter(|(slice, _)| !slice.asks()) {
         let (stack, runs) = (slice.python_stack(), slice.activity.is_runnable());
-        let (leads, outside_the_step) = *outer_lines.entry(stack).or_insert_with(|| {
+        let (leads, [outside_the_step, in_a_library]) = *outer_lines.entry(stack).or_insert_with(|| {
             let lines = || profile.walk(stack).map(line);
-            let is_outside = |line: &Line| model.get(line) == Some(&ModelLine::Outside);
-            (lines().find(|line| leading.contains(line)), lines().find(is_outside))
+            let outside = || lines().filter(|line| model.get(line) == Some(&ModelLine::Outside));
+            let of = |users: bool| outside().find(|line| attribution.is_users(line.0) == users);
+            (lines().find(|line| leading.contains(line)), [true, false].map(of))
         });
+        let beside_its_step = in_a_library.filter(|_| is_more_than_bookkeeping(subject, timeline, slice));
         let polls = slice.activity == Activity::Asleep && polling.contains(&stack);
         let sleeps = slice.activity == Activity::Asleep && !may_poll && !polls;
         let in_the_loop_itself =
@@ -68,13 +70,16 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
         let suspect = match slice.label.row {
             _ if attribution.gpu_call(stack).is_some() || attribution.handles_data(stack) => None,
             RowId::START_UP | RowId::SHUTDOWN => None,
-            RowId::MODEL => unlike_the_model.or(outside_the_step.filter(|_| runs)),
+            RowId::MODEL => unlike_the_model.or(outside_the_step.filter(|_| runs)).or(beside_its_step),
             _ if sleeps && (!has_model || in_the_loop_itself) => None,
             _ => {
                 let by_its_time = innermost.filter(|line| early.contains(line) && !sleeps);
-                leads.or(by_its_time).or(unlike_the_model).or(beside_the_model)
+                leads.or(beside_its_step).or(by_its_time).or(unlike_the_model).or(beside_the_model)
             }
         };
+        // The user's line may be the one call that starts all training.
+        let is_all = |line: &Line| model.get(line) == Some(&ModelLine::Layers);
+        let suspect = suspect.map(|line| in_a_library.filter(|_| is_all(&line)).unwrap_or(line));
         times.extend(suspect.map(|line| (line, seconds)));
         seen.extend(suspect.filter(|_| slice.is_seen));
     }
@@ -122,6 +127,21 @@ fn looks_like_loading(subject: Subject, timeline: &Timeline, slice: &Slice) -> b
         Activity::Idle => is_users_wait,
         _ => false,
     }
+}
+
+/// A library's loop has much to do around the step. Only its waits and its work on tensors could be for data, as far as
+/// native frames tell that work apart.
+fn is_more_than_bookkeeping(subject: Subject, timeline: &Timeline, slice: &Slice) -> bool {
+    let (attribution, stack) = (subject.attribution, slice.python_stack());
+    attribution.chore(stack).is_none()
+        && match (slice.activity, slice.label.kind) {
+            (Activity::Gil, _) => false,
+            (Activity::Running | Activity::Core, TimeKind::Native | TimeKind::Copy) => {
+                !attribution.is_plain(stack)
+            }
+            (Activity::Running | Activity::Core, kind) => kind == TimeKind::Unknown,
+            _ => budget::place_of(subject, timeline, slice) == Place::Other,
+        }
 }
 
 /// The seconds for which one of the user's lines was the innermost, and ran. Whole lines are judged, since kernel time

@@ -227,6 +227,28 @@ fn the_step_begins_with_the_first_layer_and_ends_with_the_update() {
 }
 
 #[test]
+fn a_librarys_loop_may_make_data_around_its_step_too() {
+    const LAYER: &str = "_call_impl@torch/nn/modules/module.py;forward@torch/nn/modules/conv.py";
+    let fit = |line: u32, inner: &str| format!("5;fit@/site-packages/kit/loop.py+{line};{inner}");
+    let (layers, update) = (fit(20, LAYER), fit(21, "step@torch/optim/sgd.py"));
+    let with = |extra: String| suspected_of_a_step(&[layers.clone(), update.clone(), extra]);
+    let module =
+        format!("_call_impl@torch/nn/modules/module.py;forward@/site-packages/kit/masks.py;{TENSOR}");
+    let functional = format!("interpolate@torch/nn/functional.py;{TENSOR}");
+    for outside in [fit(19, &module), fit(19, &functional), fit(22, TENSOR)] {
+        assert!(with(outside.clone()).is_some_and(|share| (share - 1.0 / 3.0).abs() < 0.02), "{outside}");
+    }
+    for books in ["train@torch/nn/modules/module.py".into(), format!("save@torch/serialization.py;{TENSOR}")]
+    {
+        assert_eq!(with(fit(19, &books)), None, "{books}");
+    }
+    // The optimizer may run the model itself, through a closure.
+    let step = |line: u32, inner: &str| fit(20, &format!("step@torch/optim/sgd.py+{line};{inner}"));
+    let closure = [step(3, LAYER), step(3, "backward@torch/autograd/__init__.py"), step(9, TENSOR)];
+    assert_eq!(suspected_of_a_step(&closure), None);
+}
+
+#[test]
 fn adding_in_place_is_the_update_only_where_no_optimizer_runs() {
     let backward = "6;backward@torch/autograd/__init__.py".to_owned();
     let adds = "8;at::_ops::sub__Tensor::call!libtorch_cpu.so".to_owned();

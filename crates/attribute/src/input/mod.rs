@@ -67,7 +67,7 @@ pub struct Loop {
     pub inputs: Vec<InputLine>,
     /// The user's other lines that could be making the model's data, as far as their place in the loop tells.
     pub suspects: Vec<(FunctionId, u32)>,
-    /// The user's lines under which the model's framework runs.
+    /// The user's lines under which the model's framework runs, and those of a library's functions that run layers.
     pub model: BTreeMap<(FunctionId, u32), ModelLine>,
     /// The user's function whose lines repeat for the longest time.
     pub function: Option<FunctionId>,

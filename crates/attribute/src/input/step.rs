@@ -9,6 +9,7 @@ use feedscope_profile::FunctionId;
 
 use super::lines::{Call, Lines};
 use super::tree::LineId;
+use crate::Purpose;
 use crate::thresholds::STRAY_MODEL;
 
 /// What a line has the model's framework do.
@@ -50,13 +51,22 @@ impl Lines<'_> {
             let (body, number) = place(id);
             body.has_layers && !body.calls_the_model && body.step.first().copied() < number
         };
+        // An optimizer that is given a closure runs the model first, and then makes the update.
+        let is_update = |id: LineId| {
+            let trains =
+                |line| self.tags.frames[self.tree.line(line).frame].purpose == Some(Purpose::Training);
+            !self.is_users(id) && self.tree.outwards(id).any(trains)
+        };
         let mut lines = BTreeMap::new();
-        for &id in self.times.keys().filter(|&&id| self.is_users(id) && self.runs_model(id)) {
+        let is_judged =
+            |id: LineId| if self.is_users(id) { self.runs_model(id) } else { place(id).0.has_layers };
+        for &id in self.times.keys().filter(|&&id| is_judged(id)) {
             let (body, number) = place(id);
             let callers = || self.tree.outwards(id).skip(1);
             let is_outside = match body.has_layers {
                 true => {
-                    number < body.step.first().copied() || (body.trains && number > body.step.last().copied())
+                    number < body.step.first().copied()
+                        || (body.trains && number > body.step.last().copied() && !is_update(id))
                 }
                 // One line may run both this and the layers, as a container or a hook does. Their order is not known.
                 false => callers().find(|&caller| self.is_users(caller)).is_some_and(has_layers),

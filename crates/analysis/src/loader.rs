@@ -129,6 +129,9 @@ impl Loader {
                 >= times.epochs,
         });
         times.limit = Some(fit.limit(&times));
+        // The trainer sees no ends of these epochs, so the model has none.
+        let begun = |time| source.passes_behind.partition_point(|first| *first <= time);
+        times.epochs = times.epochs.max(begun(run.end) - begun(run.start).saturating_sub(1));
         let worker_use = worker_use(booking, &usage, workers - working);
         let own = threads.main.as_ref().map_or(&[][..], |stage| &stage.threads);
         Self {

@@ -251,6 +251,11 @@ fn threads_that_pass_one_task_around_are_one_worker() {
 }
 
 #[test]
+fn epochs_are_counted_where_another_thread_asks_the_loader() {
+    assert_eq!(ask("report", "field/shape-opened-for-a-thread", &[])["loader"]["epochs"], 4);
+}
+
+#[test]
 fn epochs_are_the_limit_also_where_they_are_too_short_to_count_their_batches() {
     assert_eq!(ask("report", "unread/new-iterator-persistent", &[])["loader"]["limit"], "epochs");
 }

@@ -221,6 +221,10 @@ impl Timeline {
             loader.contents = marked.as_ref().and_then(|source| source.contents.clone());
         }
         let arrivals = marks.iter().filter(|mark| mark.kind == MarkKind::Batch);
+        if arrivals.clone().all(|mark| mark.source == marks[0].source) {
+            loader.passes_behind =
+                arrivals.clone().filter(|mark| mark.number == 0).map(|mark| mark.end).collect();
+        }
         let mut counts: Vec<_> =
             arrivals.map(|mark| (mark.thread, mark.end, u64::from(mark.calls))).collect();
         if counts.is_empty() {

@@ -148,6 +148,8 @@ pub(crate) struct Source {
     pub joins: bool,
     /// How many batches the trainer usually takes in a row before it steps on any.
     pub burst: usize,
+    /// When each epoch's first batch came to another thread that asks the loader for the trainer.
+    pub passes_behind: Vec<u64>,
     pub worker_pids: Vec<u32>,
     /// When the number of workers that still have data changed, and to what.
     pub active_workers: Vec<(u64, i64)>,

@@ -77,6 +77,38 @@ def worker_restarts(variant):
     fit(loader, 0.015, whole_epochs=variant != "near")
 
 
+def epoch_hook(variant):
+    """Keras restarts its workers too, but the time goes on the dataset's own hook. Near: on downloads."""
+    os.environ["KERAS_BACKEND"] = "torch"
+    import keras
+
+    class Pairs(keras.utils.PyDataset):
+        def __len__(self):
+            return 10
+
+        def __getitem__(self, _index):
+            time.sleep(0.1 if variant == "near" else 0.01)
+            return np.ones((8, 4), np.float32), np.ones(8, np.float32)
+
+        def on_epoch_end(self):
+            for _ in range({"slow": 8, "near": 0, "fixed": 4}[variant]):
+                sum(number * number for number in range(800_000))  # where: epoch-hook
+
+    clock = Clock(SECONDS)
+
+    def end_step(*_, logs):
+        clock.end_step()
+        model.stop_training = clock.done
+
+    timer = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda *_, logs: clock.start_step(), on_train_batch_end=end_step
+    )
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    model.fit(Pairs(workers=2), epochs=1000, verbose=0, callbacks=[timer])
+    clock.tell()
+
+
 def short_epochs(variant):
     """Four workers keep up, but their first batches come together and late. Near: two do not keep up."""
     items = Items(napping(0.02), length=64 if variant != "near" else 10_000)

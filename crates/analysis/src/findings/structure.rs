@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use feedscope_attribute::{Role, RowId, Setting, TimeKind};
+use feedscope_profile::FrameId;
 
-use super::{Examination, Finding, Topic};
+use super::{Examination, Finding, Site, Topic};
 use crate::model::Change;
 use crate::thresholds::{
     CLEARLY_MORE, DEEPER, LARGE, LEAST_GAIN, MOST, MOST_BATCHES, NOTABLE, ONE_BATCH, QUEUED_TENSORS,
@@ -137,10 +138,11 @@ impl Examination<'_> {
                 ..finding
             }];
         }
-        // What the sampler costs at each start, no setting of the workers removes.
+        // What the sampler or the user's own code costs at each start, no setting of the workers removes.
         let sampling =
             model.sampler.1 * (model.costs.turn_cpu + model.costs.turn_blocked) * (model.epochs - 1.0);
-        if model.workers == 0 || sampling >= MOST * times.between_seconds() {
+        let own = self.loader.usage.total(|entry| entry.slot == Slot::Turn && self.is_in_users_hook(entry));
+        if model.workers == 0 || sampling.max(own) >= MOST * times.between_seconds() {
             return Vec::new();
         }
         let kept = (self.loader.worker_use.waves > 1).then(|| {
@@ -154,6 +156,16 @@ impl Examination<'_> {
         kept.into_iter()
             .chain(Some(one).filter(|one| one.speedup >= Some(CLEARLY_MORE * kept_gain)))
             .collect()
+    }
+
+    /// Whether `entry` is in a function of the user's that the loader has called, such as Keras's `on_epoch_end`.
+    fn is_in_users_hook(&self, entry: &Entry) -> bool {
+        let (attribution, Some(stack)) = (self.attribution, entry.python_stack()) else { return false };
+        let is_users = |frame: FrameId| attribution.is_users(self.profile.frames[frame].function);
+        let computes =
+            attribution.python_frame(stack).is_some_and(is_users) || attribution.is_on_arrays(stack);
+        let line = attribution.users_frame(stack).map(|frame| Site::of(self.profile, frame));
+        computes && attribution.loader_kind(stack).is_some() && line != self.loader.site
     }
 
     fn ordering(&self) -> Option<Finding> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use feedscope_attribute::{Loop, ModelLine, Purpose, RowId, TimeKind};
+use feedscope_attribute::{Loop, ModelLine, Purpose, RowId, TimeKind, Traits};
 use feedscope_profile::{FrameId, FunctionId, StackId};
 
 use crate::thresholds::{FULL, MENTIONED, MOST, NOTABLE, SLEEPS_OF_POLLING};
@@ -179,8 +179,8 @@ fn work_of_lines(subject: Subject, timeline: &Timeline) -> BTreeMap<Line, Work> 
         work.all += seconds;
         work.walked += part(true);
         work.plain += part(attribution.is_plain(slice.stack));
-        work.on_clock += part(attribution.reads_clock(slice.stack));
-        work.in_place += part(attribution.is_in_place(slice.stack));
+        work.on_clock += part(attribution.is_under(slice.stack, Traits::CLOCK));
+        work.in_place += part(attribution.is_under(slice.stack, Traits::IN_PLACE));
         work.handles_data |= attribution.handles_data(slice.stack);
     }
     lines

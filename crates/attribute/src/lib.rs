@@ -35,7 +35,7 @@ pub use label::{Basis, Errand, Label, Phase, Purpose, Row, RowId, TimeKind, Wait
 pub use operators::{Operator, operator_name, operators};
 pub use position::{Exemption, Position};
 pub use roles::Role;
-pub use rules::{Cause, During, Rules, RulesError};
+pub use rules::{Cause, During, Rules, RulesError, Traits};
 pub use settings::{Framework, OwnSync, Setting};
 pub use stack_facts::LoaderKind;
 pub use thresholds::EXACT_WAIT;

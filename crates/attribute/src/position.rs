@@ -3,7 +3,7 @@
 use feedscope_profile::{FrameId, Profile, StackId};
 
 use crate::rules::{Duty, GpuRule};
-use crate::{Attribution, Phase, Purpose, Role, RowId, Waiting};
+use crate::{Attribution, Phase, Purpose, Role, RowId, Traits, Waiting};
 
 /// Something that keeps a thread from its steps, and is no hang.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -71,7 +71,7 @@ impl Attribution {
                 Some(Duty::Process) | None => Role::Other,
             },
             is_child: all.iter().any(|&frame| self.tags[frame].role == Some(Duty::Process)),
-            in_pool: context.in_task,
+            in_pool: context.traits.contains(Traits::TASK),
             phase: context.phase,
             waiting: context.waiting,
             users: context.users,

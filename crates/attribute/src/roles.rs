@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::rules::Duty;
 use crate::tags::RuleIndex;
 use crate::thresholds::PARKED;
-use crate::{Phase, Purpose, RowId, Waiting};
+use crate::{Phase, Purpose, RowId, Traits, Waiting};
 
 /// What a thread is for.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -101,9 +101,9 @@ pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> 
         seen.pool = seen.pool.or(context.pool);
         seen.takes_batches |= context.phase == Phase::Batch;
         seen.runs_model |= context.row == RowId::MODEL;
-        seen.in_device |= context.in_device;
+        seen.in_device |= context.traits.contains(Traits::DEVICE);
         seen.runs_python |= context.python.is_some() && !context.called_back;
-        seen.runs_tasks |= context.in_task;
+        seen.runs_tasks |= context.traits.contains(Traits::TASK);
         seen.trains |= context.row == RowId::MODEL && context.purpose == Some(Purpose::Training);
         let hands_over = context.waiting == Some(Waiting::HandOver) && context.phase == Phase::None;
         seen.hands_over |= hands_over;

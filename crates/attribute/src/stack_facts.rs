@@ -3,7 +3,7 @@
 use feedscope_profile::{FrameId, FunctionId, Profile, Sample, StackId, ThreadId};
 
 use crate::rules::{Duty, Kind};
-use crate::{Attribution, Cause, Errand, Label, Phase, Purpose, Role, RowId, Waiting};
+use crate::{Attribution, Cause, Errand, Label, Phase, Purpose, Role, RowId, Traits, Waiting};
 
 /// A library's loader, as a rule names it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,29 +24,19 @@ impl Attribution {
         self.tags[frame].system || self.tags[frame].plumbing
     }
 
-    /// Whether `frame` is of a step that makes its data smaller.
-    pub fn shrinks(&self, frame: FrameId) -> bool {
-        self.tags[frame].shrinks
+    /// Whether `frame` has these `traits`.
+    pub fn frame_is(&self, frame: FrameId, traits: Traits) -> bool {
+        self.tags[frame].traits.contains(traits)
+    }
+
+    /// Whether the frames of `stack` have these `traits`. Those that a worker has inherited do not count.
+    pub fn is_under(&self, stack: StackId, traits: Traits) -> bool {
+        self.contexts[stack].traits.contains(traits)
     }
 
     /// The format of the files that `frame` reads, if a rule knows it as a reader.
     pub fn format_read(&self, frame: FrameId) -> Option<&str> {
         self.rules.list[self.tags[frame].reader? as usize].name.as_deref()
-    }
-
-    /// Whether `frame` is of a transform that draws random numbers.
-    pub fn is_random(&self, frame: FrameId) -> bool {
-        self.tags[frame].random
-    }
-
-    /// Whether `frame` is of a transform that draws none, unless it [is random](Self::is_random) too.
-    pub fn is_fixed(&self, frame: FrameId) -> bool {
-        self.tags[frame].fixed
-    }
-
-    /// Whether `frame` is of a dataset that keeps the results of its first transforms.
-    pub fn is_cache(&self, frame: FrameId) -> bool {
-        self.tags[frame].cache
     }
 
     /// Whether `function` is Python code of the user's own.
@@ -84,16 +74,6 @@ impl Attribution {
         self.contexts[stack].is_plain
     }
 
-    /// Whether `stack` adds to a tensor in place.
-    pub fn is_in_place(&self, stack: StackId) -> bool {
-        self.contexts[stack].in_place
-    }
-
-    /// Whether `stack` takes a lock that processes share.
-    pub fn takes_shared_lock(&self, stack: StackId) -> bool {
-        self.contexts[stack].takes_lock
-    }
-
     /// What `stack` has somebody else do while it waits.
     pub fn errand(&self, stack: StackId) -> Option<Errand> {
         self.contexts[stack].errand
@@ -102,11 +82,6 @@ impl Attribution {
     /// Whether `stack` is inside the call with which a known loader has its dataset make items.
     pub fn fetches(&self, stack: StackId) -> bool {
         self.contexts[stack].fetches
-    }
-
-    /// Whether `stack` reads a clock.
-    pub fn reads_clock(&self, stack: StackId) -> bool {
-        self.contexts[stack].reads_clock
     }
 
     /// Whether `stack` decodes or transforms data, with a row for that or without.
@@ -154,11 +129,6 @@ impl Attribution {
     /// The frame of a random transform that `stack` compiles into a training step.
     pub fn compiled_transform(&self, stack: StackId) -> Option<FrameId> {
         self.contexts[stack].compiled_transform
-    }
-
-    /// Whether `stack` calls a graph, which may get its own batches.
-    pub fn is_in_graph(&self, stack: StackId) -> bool {
-        self.contexts[stack].in_graph
     }
 
     /// Whether `sample` is work on the model that a trainer has handed to another thread. A pool that only

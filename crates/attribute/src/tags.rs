@@ -3,7 +3,7 @@
 use feedscope_profile::{ClassId, Frame, FrameId, FrameKind, FunctionId, Profile, StackId, Table};
 
 use crate::rules::{Duty, GpuRule, Kind, Matcher, Rule, Rules, Shape};
-use crate::{Exemption, Phase, Purpose, TimeKind, Waiting, names, user_code};
+use crate::{Errand, Exemption, Phase, Purpose, TimeKind, Traits, Waiting, names, user_code};
 
 /// An index into the rules, strongest first.
 pub(crate) type RuleIndex = u32;
@@ -15,28 +15,16 @@ pub(crate) struct Tag {
     pub inside: Option<RuleIndex>,
     /// Its shape anywhere else.
     pub outside: Option<RuleIndex>,
+    pub traits: Traits,
     pub pool: Option<RuleIndex>,
     pub dispatch: Option<RuleIndex>,
     /// The rule that names the loader which this frame asks.
     pub loader: Option<RuleIndex>,
     pub cause: Option<RuleIndex>,
     pub waiting: Option<Waiting>,
-    pub errand: Option<crate::Errand>,
+    pub errand: Option<Errand>,
     pub exemption: Option<Exemption>,
-    pub task: bool,
-    pub data: bool,
-    pub arrays: bool,
-    pub tensors: bool,
-    pub layer: bool,
-    pub in_place: bool,
-    pub shared_lock: bool,
-    pub clock: bool,
-    pub getter: bool,
-    pub shrinks: bool,
     pub reader: Option<RuleIndex>,
-    pub random: bool,
-    pub fixed: bool,
-    pub cache: bool,
     pub role: Option<Duty>,
     pub phase: Option<Phase>,
     pub time: Option<TimeKind>,
@@ -45,8 +33,6 @@ pub(crate) struct Tag {
     pub plumbing: bool,
     pub backward: bool,
     pub purpose: Option<Purpose>,
-    pub graph: bool,
-    pub device: bool,
     pub gpu: Option<GpuRule>,
     /// Some rule depends on having this frame as the caller.
     pub calls: bool,
@@ -64,6 +50,7 @@ impl Tag {
                     strongest(&mut self.outside);
                 }
             }
+            Kind::Trait(one) => self.traits |= one,
             Kind::Pool => strongest(&mut self.pool),
             Kind::Dispatch => strongest(&mut self.dispatch),
             Kind::Duty(role) => self.role = self.role.or(Some(role)),
@@ -76,23 +63,9 @@ impl Tag {
             Kind::Cause => strongest(&mut self.cause),
             Kind::Waiting(waiting) => self.waiting = self.waiting.or(Some(waiting)),
             Kind::Exemption(exemption) => self.exemption = self.exemption.or(Some(exemption)),
-            Kind::Task => self.task = true,
-            Kind::Data => self.data = true,
-            Kind::Arrays => self.arrays = true,
-            Kind::Tensors => self.tensors = true,
-            Kind::Layer => self.layer = true,
-            Kind::InPlace => self.in_place = true,
-            Kind::SharedLock => self.shared_lock = true,
             Kind::Errand(errand) => self.errand = self.errand.or(Some(errand)),
-            Kind::Clock => self.clock = true,
-            Kind::Getter => self.getter = true,
-            Kind::Shrink => self.shrinks = true,
             Kind::Reader => strongest(&mut self.reader),
-            Kind::Random => self.random = true,
-            Kind::Fixed => self.fixed = true,
-            Kind::Cache => self.cache = true,
             Kind::Library => {}
-            Kind::Device => self.device = true,
             Kind::Time(kind) => self.time = self.time.or(Some(kind)),
             Kind::Yield if self.time.is_none() => (self.time, self.yields) = (Some(TimeKind::Spin), true),
             Kind::Yield => {}
@@ -101,7 +74,6 @@ impl Tag {
             Kind::Gpu(part) => self.gpu = self.gpu.or(Some(part)),
             Kind::Backward => (self.backward, self.purpose) = (true, Some(Purpose::Training)),
             Kind::Purpose(purpose) => self.purpose = self.purpose.or(Some(purpose)),
-            Kind::Graph => self.graph = true,
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::roles::{Seen, is_main, lineage};
 use crate::rules::Duty;
 use crate::tags::Tags;
 use crate::thresholds::{FOLLOWS_MODEL, WORKER_BUSY, WORKER_DATA};
-use crate::{Role, RowId};
+use crate::{Role, RowId, Traits};
 
 /// Every thread's part in the job.
 pub(crate) struct Roles {
@@ -106,7 +106,8 @@ impl Roles {
         for innermost in of_workers {
             let begins = |&id: &u32| {
                 let line = tree.line(id);
-                (tags.users[line.function] || tags.frames[line.frame].task) && !shared.contains(&place(id))
+                (tags.users[line.function] || tags.frames[line.frame].traits.contains(Traits::TASK))
+                    && !shared.contains(&place(id))
             };
             starts.working.extend(tree.outwards(innermost).filter(begins).last().map(place));
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use feedscope_attribute::Row;
+use feedscope_attribute::{Row, Traits};
 use feedscope_profile::{FrameId, StackId};
 
 use super::costs::Search;
@@ -33,7 +33,7 @@ impl Examination<'_> {
         // A random transform with few outcomes may repeat them all.
         let stacks = loader.usage.select(Entry::is_loading).filter_map(|(entry, _)| entry.python_stack());
         let mut frames = stacks.flat_map(|stack| self.profile.walk(stack));
-        (!frames.any(|frame| self.attribution.is_random(frame))).then_some(())?;
+        (!frames.any(|frame| self.attribution.frame_is(frame, Traits::RANDOM))).then_some(())?;
         let arrivals = self.arrivals();
         let epochs: Vec<_> = arrivals.chunk_by(|one, next| one.epoch == next.epoch).collect();
         let batches = |steps: &[&Step]| steps.iter().map(|step| step.batches as f64).sum::<f64>();
@@ -143,8 +143,8 @@ impl Search<'_> {
         };
         let open = || usage.select(|entry| self.is_open(entry) && case.makes(entry));
         let is_fixed = |entry: &Entry| {
-            of_row(entry, &|frame| attribution.is_fixed(frame)).is_some()
-                && of_row(entry, &|frame| attribution.is_random(frame)).is_none()
+            of_row(entry, &|frame| attribution.frame_is(frame, Traits::FIXED)).is_some()
+                && of_row(entry, &|frame| attribution.frame_is(frame, Traits::RANDOM)).is_none()
         };
         let row = most(open().filter(|(entry, _)| is_fixed(entry)).map(|(entry, time)| (entry.row, time)))?;
         let costly =
@@ -157,11 +157,18 @@ impl Search<'_> {
                 continue;
             };
             // On whole items, a transform that now follows a crop would give other results, and at a higher cost.
-            case.profile.walk(stack).all(|frame| !attribution.shrinks(frame)).then_some(())?;
-            *earlier.entry(of_row(entry, &|frame| attribution.is_random(frame))).or_insert(0.0) += time;
+            case.profile
+                .walk(stack)
+                .all(|frame| !attribution.frame_is(frame, Traits::SHRINKS))
+                .then_some(())?;
+            *earlier
+                .entry(of_row(entry, &|frame| attribution.frame_is(frame, Traits::RANDOM)))
+                .or_insert(0.0) += time;
         }
         let random = most(earlier.into_iter().filter_map(|(class, time)| Some((class?.to_owned(), time))));
-        let cached = case.profile.walk(costly).filter(|frame| attribution.is_cache(*frame)).count() == 1;
+        let cached =
+            case.profile.walk(costly).filter(|frame| attribution.frame_is(*frame, Traits::CACHE)).count()
+                == 1;
         (cached || (random.is_some() && case.loader.times.epochs > 1)).then_some(())?;
         let sign = Needless::FixedAfterRandom { fixed: attribution.rows[row].name.clone(), random, cached };
         let test = |entry: &Entry| case.makes(entry) && entry.row == row;

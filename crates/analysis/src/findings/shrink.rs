@@ -1,5 +1,6 @@
 //! Tells whether a costly transform runs before the crop or resize that would have made it cheap.
 
+use feedscope_attribute::Traits;
 use feedscope_profile::{FrameKind, StackId};
 
 use super::Examination;
@@ -30,7 +31,10 @@ impl Examination<'_> {
         let (costly, _) =
             heaviest(usage.select(test).filter_map(|(entry, time)| Some((entry.python_stack()?, time))))?;
         let shrinker = |stack: StackId| {
-            profile.frames_of(stack).into_iter().find(|&frame| self.attribution.shrinks(frame))
+            profile
+                .frames_of(stack)
+                .into_iter()
+                .find(|&frame| self.attribution.frame_is(frame, Traits::SHRINKS))
         };
         if shrinker(costly).is_some() {
             return None;

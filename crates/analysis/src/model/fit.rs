@@ -3,7 +3,7 @@
 //! Costs are measured. What cannot be, such as how uneven batches are, is chosen so that the model takes
 //! as long as the job did.
 
-use feedscope_attribute::{Attribution, Row, RowId, TimeKind};
+use feedscope_attribute::{Attribution, Row, RowId, TimeKind, Traits};
 
 use super::solver::Outcome;
 use super::{Costs, Gil, Model, spread_sizes};
@@ -256,8 +256,9 @@ impl Observed<'_> {
     /// The seconds for which workers queued for a lock that they share, and the part of their other time in which they
     /// held it. While they queue, it is always held.
     fn shared_lock(&self, totals: &Costs) -> Option<(f64, f64)> {
-        let takes =
-            |entry: &Entry| entry.stack.is_some_and(|stack| self.attribution.takes_shared_lock(stack));
+        let takes = |entry: &Entry| {
+            entry.stack.is_some_and(|stack| self.attribution.is_under(stack, Traits::SHARED_LOCK))
+        };
         let queued =
             self.usage.total(|entry| entry.slot == Slot::Make && entry.activity.is_blocked() && takes(entry));
         let make = totals.make_cpu + totals.make_blocked;

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use feedscope_attribute::{Attribution, RowId, TimeKind};
+use feedscope_attribute::{Attribution, RowId, TimeKind, Traits};
 use feedscope_profile::keys::fact;
 
 use super::queries::during;
@@ -29,9 +29,9 @@ fn running<'a>(slices: impl Iterator<Item = &'a Slice>) -> f64 {
 impl Timeline {
     /// The trainer's waits for a graph, which may be getting its own batches.
     pub(crate) fn waits_in_a_graph(&self, attribution: &Attribution) -> impl Iterator<Item = &Slice> {
-        self.own
-            .iter()
-            .filter(|slice| slice.activity == Activity::Lock && attribution.is_in_graph(slice.stack))
+        self.own.iter().filter(|slice| {
+            slice.activity == Activity::Lock && attribution.is_under(slice.stack, Traits::GRAPH)
+        })
     }
 
     pub(super) fn add_device(&mut self, subject: Subject) {
@@ -97,9 +97,10 @@ impl Timeline {
             let (span, loader, time) = (slice.span.clone(), slice.loader, length(&slice.span));
             // While the trainer waits, a device may idle for a batch that its graph gets, or because workers have the GIL
             // or every core. The rest of its idling is its own.
-            let for_workers = attribution.is_in_graph(slice.stack) || slice.activity == Activity::Gil;
+            let for_workers =
+                attribution.is_under(slice.stack, Traits::GRAPH) || slice.activity == Activity::Gil;
             let lost = if for_workers || slice.label.row == RowId::MODEL {
-                worked += if exact || !attribution.is_in_graph(slice.stack) {
+                worked += if exact || !attribution.is_under(slice.stack, Traits::GRAPH) {
                     during(&self.device, &span)
                 } else {
                     in_waits * time

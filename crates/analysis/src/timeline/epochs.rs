@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use feedscope_attribute::{Attribution, Purpose, RowId};
+use feedscope_attribute::{Attribution, Purpose, RowId, Traits};
 
 use super::{Call, Epoch, Evidence, NO_TURN, Timeline};
 use crate::thresholds::{FEW, PEEK, SHORTEST_RUN, SHORTEST_STALL, SKIPPED, STALL_STEPS, WARM_UP};
@@ -174,7 +174,7 @@ impl Timeline {
             let seen = self.own.iter().filter(|slice| slice.is_seen);
             let ends = seen.clone().zip(seen.skip(1)).filter(|(slice, next)| {
                 (slice.asks() && !next.asks())
-                    || (slice.is_long_wait() && attribution.is_in_graph(slice.stack))
+                    || (slice.is_long_wait() && attribution.is_under(slice.stack, Traits::GRAPH))
             });
             ends.map(|(slice, _)| slice.span.end).collect()
         };

@@ -12,7 +12,7 @@ pub(crate) use self::rows::{Nesting, NestingId, RowBook};
 pub(crate) use self::zone::Zone;
 use crate::rules::{Duty, GpuRule, Shape};
 use crate::tags::{RuleIndex, Tag, Tags};
-use crate::{Errand, Phase, Purpose, RowId, TimeKind, Waiting, names};
+use crate::{Errand, Phase, Purpose, RowId, TimeKind, Traits, Waiting, names};
 
 /// What is known at one stack node.
 #[derive(Debug, Clone, Copy, Default)]
@@ -35,6 +35,8 @@ pub(crate) struct Context {
     pub nesting: NestingId,
     pub role: Option<Duty>,
     pub phase: Phase,
+    /// Those of all its frames.
+    pub traits: Traits,
     pub kind: TimeKind,
     /// The stack ends in a loop that yields the CPU, or in its system call.
     pub yields: bool,
@@ -58,19 +60,9 @@ pub(crate) struct Context {
     pub on_arrays: bool,
     /// It is in the user's code, or in what that calls, with no tensor library further in.
     pub is_plain: bool,
-    /// It is in a part of a model that has weights.
-    pub in_layer: bool,
-    /// It adds to a tensor in place.
-    pub in_place: bool,
-    /// It takes a lock that processes share.
-    pub takes_lock: bool,
     pub errand: Option<Errand>,
     /// It is inside the call with which a known loader has its dataset make items.
     pub fetches: bool,
-    /// It reads a clock.
-    pub reads_clock: bool,
-    /// It is in the loop of an executor's or a pool's worker.
-    pub in_task: bool,
     /// It is in the user's function with which workers that no rule knows begin.
     pub working: bool,
     /// The node of the frame that asks for a batch.
@@ -85,10 +77,6 @@ pub(crate) struct Context {
     pub compiling: bool,
     /// The random transform that it traces into a training step.
     pub compiled_transform: Option<FrameId>,
-    /// It is in the call of a graph that may get its own batches.
-    pub in_graph: bool,
-    /// It is in the code that a device's threads run.
-    pub in_device: bool,
     /// A device's thread has called back into Python, as for `jax.debug.print`.
     pub called_back: bool,
     /// The known cause of slowness that this very frame is.
@@ -126,6 +114,7 @@ pub(crate) fn of_stacks(
         let tag = tags.called_by(node.frame, caller);
         let users = tags.users[frame.function];
         context.enter_duty(&tag);
+        context.traits |= tag.traits;
         if context.zone == Zone::Outside && starts.working.contains(&(frame.function, frame.line)) {
             (context.zone, context.phase, context.working) = (Zone::Free, Phase::Fetch, users);
         }
@@ -147,29 +136,29 @@ pub(crate) fn of_stacks(
         context.enter_pool(&tag, tags, language);
         context.enter_time(&tag, function);
         context.enter_wait(&tag, users);
-        context.handles_data =
-            (context.handles_data || tag.data || (book.is_data_work(context.row) && !context.loose_op))
-                && context.row != RowId::START_UP
-                && shape != Some(Shape::Model);
+        context.handles_data = (context.handles_data
+            || tag.traits.contains(Traits::DATA)
+            || (book.is_data_work(context.row) && !context.loose_op))
+            && context.row != RowId::START_UP
+            && shape != Some(Shape::Model);
         context.in_framework = !users && (context.in_framework || shape == Some(Shape::Model));
-        context.on_arrays = !users && !context.in_framework && (context.on_arrays || tag.arrays);
-        context.is_plain = users || (context.is_plain && !tag.tensors && !context.in_framework);
-        context.in_layer |= tag.layer;
+        context.on_arrays =
+            !users && !context.in_framework && (context.on_arrays || tag.traits.contains(Traits::ARRAYS));
+        context.is_plain =
+            users || (context.is_plain && !tag.traits.contains(Traits::TENSORS) && !context.in_framework);
         context.awaits_gpu |= matches!(tag.gpu, Some(GpuRule::Wait | GpuRule::Result));
-        context.in_place |= tag.in_place;
-        context.takes_lock |= tag.shared_lock;
         context.errand = context.errand.or(tag.errand);
         context.fetches |= shape == Some(Shape::Fetch);
-        context.reads_clock |= tag.clock;
         context.cause = tag.cause;
         context.purpose = tag.purpose.or(context.purpose);
         if context.compiling && context.purpose == Some(Purpose::Training) && shape == Some(Shape::Transform)
         {
-            context.compiled_transform = context.compiled_transform.or(tag.random.then_some(node.frame));
+            context.compiled_transform =
+                context.compiled_transform.or(tag.traits.contains(Traits::RANDOM).then_some(node.frame));
         }
-        context.in_graph |= tag.graph;
-        context.in_device |= tag.device;
-        context.called_back |= context.in_device && context.python.is_none() && language == FrameKind::Python;
+        context.called_back |= context.traits.contains(Traits::DEVICE)
+            && context.python.is_none()
+            && language == FrameKind::Python;
         if language == FrameKind::Python && shape != Some(Shape::Helper) {
             context.python = Some(node.frame);
         }
@@ -231,7 +220,6 @@ impl Context {
             let depth = self.depth;
             *self = Self { depth, entry: depth, own: depth, role: tag.role, ..Self::default() };
         }
-        self.in_task |= tag.task;
     }
 
     fn enter_phase(&mut self, tag: &Tag, shape: Option<Shape>) {
@@ -260,7 +248,7 @@ impl Context {
     /// The user's code and submitted tasks are work, also under a frame that otherwise only waits.
     fn enter_wait(&mut self, tag: &Tag, users: bool) {
         self.waiting = match (self.waiting, tag.waiting) {
-            _ if users || tag.task => tag.waiting,
+            _ if users || tag.traits.contains(Traits::TASK) => tag.waiting,
             (None | Some(Waiting::Pause), Some(inner)) => Some(inner),
             (outer, _) => outer,
         };

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{Context, Nesting, RowBook};
 use crate::rules::{Duty, Kind, Rule, Shape};
 use crate::tags::{RuleIndex, Tag, Tags};
-use crate::{Phase, RowId, names};
+use crate::{Phase, RowId, Traits, names};
 
 /// What the frames so far make of the next one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -159,7 +159,9 @@ impl Entry<'_> {
             // A function that the user hands to a library is a step, however the library calls it.
             Zone::Glue | Zone::Guess if self.users && self.context.library_row => self.dataset_step(),
             Zone::Free if self.users => self.free_step(tags),
-            Zone::Free if tag.data && self.context.row == RowId::OTHER => self.link(Zone::Free),
+            Zone::Free if tag.traits.contains(Traits::DATA) && self.context.row == RowId::OTHER => {
+                self.link(Zone::Free)
+            }
             Zone::Fetch(rule) if is_python && tags.rule(rule).streams && !self.follows_drawing(draws) => {
                 self.link(if self.function.generator { Zone::Dataset } else { Zone::Free });
             }

@@ -7,6 +7,7 @@ use feedscope_profile::FunctionId;
 
 use super::tree::{CallTree, LineId, LineTime, Moves, hull};
 use super::{InputLine, Loop, Sign};
+use crate::Traits;
 use crate::roles::Seen;
 use crate::tags::Tags;
 use crate::thresholds::{DATA_SIGN, LEADING, LOOP_SHARE, MOST, OFTEN, STRAY_MODEL, WAITING_SIGN};
@@ -166,7 +167,7 @@ impl Lines<'_> {
             _ if line
                 .caller
                 .is_some_and(|caller| self.runs_model(caller) && self.times[&caller].visits >= OFTEN)
-                && self.tags.frames[line.frame].getter =>
+                && self.tags.frames[line.frame].traits.contains(Traits::GETTER) =>
             {
                 Sign::Getter
             }
@@ -284,7 +285,7 @@ impl Lines<'_> {
         // A line inside such a function gives way to the lines that call it.
         chosen.retain(|one| {
             let is_inside = arguments.contains(&self.call(one.id))
-                || self.tags.frames[self.tree.line(one.id).frame].getter;
+                || self.tags.frames[self.tree.line(one.id).frame].traits.contains(Traits::GETTER);
             let function = if is_inside { Some(self.call(one.id).1) } else { self.main_callee(one.id) };
             getters.extend(function.filter(|_| one.sign != Sign::Rule).map(|function| (function, one.sign)));
             !is_inside || one.sign >= Sign::Rule

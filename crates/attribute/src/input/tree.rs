@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::context::Context;
 use crate::tags::Tags;
 use crate::thresholds::EXACT_WAIT;
-use crate::{Phase, Purpose, RowId, Waiting, names};
+use crate::{Phase, Purpose, RowId, Traits, Waiting, names};
 
 /// An index into [`CallTree::lines`]. A line's callers have smaller ones.
 pub(crate) type LineId = u32;
@@ -175,7 +175,7 @@ impl Visits {
                 line.total += time;
                 // Where steps are asynchronous, compiling may be all that the trainer is seen to do for the model.
                 line.model += part(context.row == RowId::MODEL || context.compiling);
-                line.layers += part(context.in_layer);
+                line.layers += part(context.traits.contains(Traits::LAYER));
                 line.training += part(below.training);
                 line.asleep += part(state == State::Asleep && !below.reaches_rule);
                 line.blocked += part(state == State::Blocked && context.waiting.is_none() && !below.users);
@@ -225,6 +225,6 @@ impl Below {
         // Libraries use generators for much else, such as context managers and a model's parameters.
         let tells = iterator && !names::is_comprehension(function) && (users || !function.generator);
         self.iterating = tells || (self.iterating && iterator);
-        (self.getter, self.users) = (tag.getter, self.users || users);
+        (self.getter, self.users) = (tag.traits.contains(Traits::GETTER), self.users || users);
     }
 }

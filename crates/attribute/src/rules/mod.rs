@@ -5,14 +5,16 @@ mod numbers;
 mod parse;
 mod pattern;
 mod probe;
+mod traits;
 
 pub use cause::{Cause, During};
 use feedscope_profile::hook::Hook;
 use feedscope_profile::watch::Watch;
 pub use parse::RulesError;
 pub(crate) use pattern::{Matcher, Pattern};
+pub use traits::Traits;
 
-use crate::{Exemption, Phase, Purpose, TimeKind, Waiting};
+use crate::{Errand, Exemption, Phase, Purpose, TimeKind, Waiting};
 
 /// Later files win.
 const BUILTIN: &[(&str, &str)] = &[
@@ -83,6 +85,7 @@ pub(crate) enum GpuRule {
 /// What a rule says of the frames that it matches.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
+    Trait(Traits),
     Shape(Shape),
     Duty(Duty),
     Phase(Phase),
@@ -98,43 +101,13 @@ pub(crate) enum Kind {
     Backward,
     /// Code that only training, or only evaluation, runs.
     Purpose(Purpose),
-    /// A call of a graph, which may get its own batches.
-    Graph,
-    /// The threads to which a framework hands the model's step.
-    Device,
     Waiting(Waiting),
-    Errand(crate::Errand),
+    Errand(Errand),
     Exemption(Exemption),
-    /// The frame from which an executor's or a pool's worker calls what was submitted.
-    Task,
-    /// A library's code for decoding or transforming data.
-    Data,
-    /// A library that computes on arrays, and is no model's framework.
-    Arrays,
-    /// Any code of a library that models compute with.
-    Tensors,
-    /// A part of a model that has weights.
-    Layer,
-    /// Adds to a tensor in place, as an update of weights does.
-    InPlace,
-    /// The taking of a lock that processes share.
-    SharedLock,
-    /// Reads the time.
-    Clock,
-    /// A function whose name says that it gets a batch.
-    Getter,
     /// Files that are not the user's.
     Library,
-    /// A step that makes its data smaller.
-    Shrink,
     /// Code that reads files of some format.
     Reader,
-    /// A transform that draws random numbers.
-    Random,
-    /// A transform that draws none.
-    Fixed,
-    /// A dataset that keeps the results of its first transforms.
-    Cache,
     Cause,
     Gpu(GpuRule),
 }
@@ -164,26 +137,26 @@ const KINDS: &[(&str, Kind)] = &[
     ("receive", Kind::Waiting(Waiting::Receive)),
     ("hand-over", Kind::Waiting(Waiting::HandOver)),
     ("pause", Kind::Waiting(Waiting::Pause)),
-    ("program", Kind::Errand(crate::Errand::Program)),
-    ("storage", Kind::Errand(crate::Errand::Reading)),
+    ("program", Kind::Errand(Errand::Program)),
+    ("storage", Kind::Errand(Errand::Reading)),
     ("checkpoint", Kind::Exemption(Exemption::Checkpoint)),
     ("debugger", Kind::Exemption(Exemption::Debugger)),
     ("launcher", Kind::Exemption(Exemption::Launcher)),
-    ("task", Kind::Task),
-    ("data", Kind::Data),
-    ("arrays", Kind::Arrays),
-    ("tensors", Kind::Tensors),
-    ("layer", Kind::Layer),
-    ("in-place", Kind::InPlace),
-    ("shared-lock", Kind::SharedLock),
-    ("clock", Kind::Clock),
-    ("getter", Kind::Getter),
+    ("task", Kind::Trait(Traits::TASK)),
+    ("data", Kind::Trait(Traits::DATA)),
+    ("arrays", Kind::Trait(Traits::ARRAYS)),
+    ("tensors", Kind::Trait(Traits::TENSORS)),
+    ("layer", Kind::Trait(Traits::LAYER)),
+    ("in-place", Kind::Trait(Traits::IN_PLACE)),
+    ("shared-lock", Kind::Trait(Traits::SHARED_LOCK)),
+    ("clock", Kind::Trait(Traits::CLOCK)),
+    ("getter", Kind::Trait(Traits::GETTER)),
     ("library", Kind::Library),
-    ("shrink", Kind::Shrink),
+    ("shrink", Kind::Trait(Traits::SHRINKS)),
     ("reader", Kind::Reader),
-    ("random", Kind::Random),
-    ("fixed", Kind::Fixed),
-    ("cache", Kind::Cache),
+    ("random", Kind::Trait(Traits::RANDOM)),
+    ("fixed", Kind::Trait(Traits::FIXED)),
+    ("cache", Kind::Trait(Traits::CACHE)),
     ("cause", Kind::Cause),
     ("garbage-collection", Kind::Time(TimeKind::Gc)),
     ("page-fault", Kind::Time(TimeKind::PageFault)),
@@ -200,8 +173,8 @@ const KINDS: &[(&str, Kind)] = &[
     ("backward", Kind::Backward),
     ("training", Kind::Purpose(Purpose::Training)),
     ("evaluation", Kind::Purpose(Purpose::Evaluation)),
-    ("graph", Kind::Graph),
-    ("device", Kind::Device),
+    ("graph", Kind::Trait(Traits::GRAPH)),
+    ("device", Kind::Trait(Traits::DEVICE)),
     ("gpu-launch", Kind::Gpu(GpuRule::Launch)),
     ("gpu-copy", Kind::Gpu(GpuRule::Copy)),
     ("gpu-wait", Kind::Gpu(GpuRule::Wait)),

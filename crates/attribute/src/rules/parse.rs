@@ -165,7 +165,7 @@ fn rule<'a>(
             "streams" if asks || kind == Kind::Shape(Shape::Fetch) => rule.streams = flag(value)?,
             "setting" if asks || kind == Kind::Pool => rule.setting = Some(text(value)?.to_owned()),
             "stages" if asks => rule.stages = flag(value)?,
-            "thread" if kind == Kind::Device => {
+            "thread" if kind == Kind::Trait(super::Traits::DEVICE) => {
                 let names = one_or_many(value).iter().map(|name| text(name).map(Pattern::new));
                 rule.threads = names.collect::<Result<_, _>>()?;
             }

@@ -192,11 +192,7 @@ impl Tracker {
             }
             What::Found => thread.waits.found(time),
             What::Exit => {
-                thread.runtime.switch_out(time);
-                let unsampled = match tid == pid && !thread.runs_python {
-                    true => thread.runtime.left_by_program(time),
-                    false => thread.runtime.unsampled(time, true),
-                };
+                let unsampled = thread.runtime.exit(time);
                 self.tasks.facts.extend(unsampled.map(|weight| unsampled_fact(thread, time, weight)));
                 let waited = thread.waits.finish(time);
                 self.tasks.facts.extend(waited.into_iter().filter_map(|waited| wait_fact(thread, waited)));

@@ -9,13 +9,18 @@ use crate::MS;
 const CREDIT: u64 = 2;
 /// Less than this is not worth a sample without a stack.
 const LEAST: u64 = 30 * MS;
+/// Unless the thread has ended with less than this. A transform may start a thread or a program for each item, and then
+/// much of their time is in no sample.
+const SHORT_LIVED: u64 = 10 * LEAST;
 /// A thread that has had no sample for this long gets one without a stack.
 const PATIENCE: u64 = 30_000 * MS;
 
 #[derive(Debug, Default)]
 pub struct Runtime {
     on_cpu_since: Option<u64>,
-    /// Its time on a CPU, less the weights of its samples.
+    /// Its time on a CPU.
+    ran: u64,
+    /// The same, less the weights of its samples.
     owed: i64,
     /// The weight given beyond whole periods, for which samples may yet come.
     advanced: u64,
@@ -30,7 +35,8 @@ impl Runtime {
     }
 
     pub fn switch_out(&mut self, time: u64) {
-        self.owed += self.on_cpu_since.take().map_or(0, |since| time.saturating_sub(since)) as i64;
+        let ran = self.on_cpu_since.take().map_or(0, |since| time.saturating_sub(since));
+        (self.ran, self.owed) = (self.ran + ran, self.owed + ran as i64);
     }
 
     /// The weight of a sample that by itself stands for `period`.
@@ -58,10 +64,10 @@ impl Runtime {
         is_due.then(|| self.pay(now, LEAST))?
     }
 
-    /// The same as a program ends, however little is owed. A transform may run one for each item, and many are over
-    /// before their first sample.
-    pub fn left_by_program(&mut self, now: u64) -> Option<u64> {
-        self.pay(now, MS)
+    /// The same as the thread exits.
+    pub fn exit(&mut self, now: u64) -> Option<u64> {
+        self.switch_out(now);
+        self.pay(now, if self.ran < SHORT_LIVED { MS } else { LEAST })
     }
 
     fn pay(&mut self, now: u64, least: u64) -> Option<u64> {
@@ -103,12 +109,13 @@ mod tests {
     }
 
     #[test]
-    fn a_program_keeps_its_time_however_soon_it_ends() {
-        let mut runtime = Runtime::default();
-        runtime.switch_in(0);
-        runtime.switch_out(4 * MS);
-        assert_eq!(runtime.unsampled(4 * MS, true), None);
-        assert_eq!(runtime.left_by_program(4 * MS), Some(4 * MS));
+    fn a_thread_keeps_its_time_however_soon_it_exits() {
+        for (samples, left) in [(0, Some(4 * MS)), (2, Some(4 * MS)), (50, None)] {
+            let mut runtime = Runtime::default();
+            runtime.switch_in(0);
+            (1..=samples).for_each(|sample| _ = runtime.weigh(sample * 10 * MS, 10 * MS));
+            assert_eq!(runtime.exit((samples * 10 + 4) * MS), left, "{samples}");
+        }
     }
 
     #[test]

@@ -235,7 +235,7 @@ impl Quality {
         if let Some(os) = self.os_cpu_seconds.filter(unseen).filter(|_| self.gaps.is_empty()) {
             doubts.push(format!(
                 "{} of the job's CPU time ({}) is in no sample, and so in no row. Threads that live \
-                 for less than one sampling period get none.",
+                 for less than one sampling period may get none.",
                 percent(1.0 - self.cpu_seconds / os),
                 duration(os - self.cpu_seconds)
             ));

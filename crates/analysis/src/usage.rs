@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use feedscope_attribute::{Attribution, Phase, Role, Row, RowId, TimeKind};
+use feedscope_attribute::{Attribution, Errand, Phase, Role, Row, RowId, TimeKind};
+use feedscope_profile::keys::fact;
 use feedscope_profile::{StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
@@ -112,6 +113,19 @@ impl Usage {
         self.rebook(waits, part, |entry| Entry { slot: Slot::Wait, ..entry });
     }
 
+    /// Divides the waits for helpers. For as long as none runs, they are blocked themselves, as threads that download are.
+    fn blame_helpers(&mut self, attribution: &Attribution, is_polled: bool) {
+        let awaits = |entry: &Entry| entry.activity == Activity::Helpers;
+        let helped = ratio(self.total(|entry| entry.slot == Slot::Help), self.total(awaits));
+        let blocked = |entry: Entry| match entry.stack.and_then(|stack| attribution.errand(stack)) {
+            Some(Errand::Pipe) => Entry { activity: Activity::Io, ..entry },
+            // A poller misses much of a short program. To take that for waiting would promise too much of more workers.
+            Some(Errand::Program) if is_polled => Entry { activity: Activity::Running, ..entry },
+            _ => Entry { activity: Activity::Lock, ..entry },
+        };
+        self.rebook(awaits, 1.0 - helped, blocked);
+    }
+
     /// Moves a `part` of each entry that passes `test` `to` another.
     fn rebook(&mut self, test: impl Fn(&Entry) -> bool, part: f64, to: impl Fn(Entry) -> Entry) {
         let mut moved = Vec::new();
@@ -152,10 +166,9 @@ impl Booking<'_> {
         let senders_queued = self.book_workers(&turn, &epochs, book);
         let mut usage = Usage(entries.into_iter().collect());
         usage.blame_workers(self.subject.attribution.transfer, senders_queued);
-        // For as long as helpers do not run, they are blocked themselves, as threads that download are.
-        let awaits = |entry: &Entry| entry.activity == Activity::Helpers;
-        let helped = ratio(usage.total(|entry| entry.slot == Slot::Help), usage.total(awaits));
-        usage.rebook(awaits, 1.0 - helped, |entry| Entry { activity: Activity::Lock, ..entry });
+        let Subject { profile, attribution, .. } = self.subject;
+        let facts = &profile.runs[profile.process_of(self.timeline.thread).run].facts;
+        usage.blame_helpers(attribution, !facts.contains_key(fact::EXACT_WAITS));
         usage.0.sort_by_key(|(entry, _)| *entry);
         usage
     }

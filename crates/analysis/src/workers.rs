@@ -18,7 +18,7 @@ pub(crate) enum Part {
     Worker,
     /// It is of the busiest other stage, such as a prefetching or a pinning thread.
     Relay,
-    /// It belongs to a thread pool, or to a program that a transform runs.
+    /// It belongs to a thread pool, or a transform has started it for one item.
     Helper,
     /// It only needs some CPU, as a feeder does.
     Side,
@@ -160,10 +160,9 @@ pub(crate) fn of_loaders(subject: Subject, timeline: &Timeline) -> Vec<Workers> 
     for (&id, own) in &work {
         let (loader, role, ruled) =
             (loader_of(id), &attribution.roles[id], attribution.is_loaders_worker(id));
-        loaders[loader].parts.insert(
-            id,
-            if matches!(role, Role::Pool(_) | Role::Program) { Part::Helper } else { Part::Side },
-        );
+        loaders[loader]
+            .parts
+            .insert(id, if matches!(role, Role::Pool(_) | Role::Helper) { Part::Helper } else { Part::Side });
         // A pool that fills a cache works before an epoch, or between two.
         let takes_part = ruled || own.in_epochs >= MOST * own.selected && own.selected > 0.0;
         if matches!(role, Role::Worker | Role::PinMemory) && takes_part {

@@ -1,20 +1,21 @@
-//! Charges the work of a program, such as `ffmpeg`, to the transform that runs it and waits for its end.
+//! Charges the work of a program, such as `ffmpeg`, or of a thread to the transform that starts it and waits for it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use feedscope_profile::{EventKind, ProcessId, Profile, Sample, StackId, Table, ThreadId, Wait};
+use feedscope_profile::{EventKind, Profile, Sample, StackId, Table, Thread, ThreadId, Wait};
 
+use crate::context::Context;
 use crate::roles::{is_main, lineage};
-use crate::thresholds::{JUST_THEN, NEAR};
+use crate::thresholds::{JUST_THEN, NEAR, OFTEN};
 use crate::{Attribution, Basis, Errand, Role};
 
-/// A process without Python, or else the shell that has started it.
-#[derive(Clone)]
-struct Program {
-    /// The Python thread that it comes from.
+/// A thread that began and ended during the recording, and may have worked for a transform.
+struct Helper {
+    /// The Python thread that has started it, or its program.
     caller: ThreadId,
     life: Range<u64>,
+    is_program: bool,
 }
 
 fn span(profile: &Profile, sample: &Sample) -> Range<u64> {
@@ -22,14 +23,25 @@ fn span(profile: &Profile, sample: &Sample) -> Range<u64> {
     sample.time..sample.time.saturating_add(if waits { sample.weight } else { 0 })
 }
 
+/// Whether a thread in `context` may be waiting for a program, or else for a thread of its own.
+fn awaits(context: &Context, program: bool) -> bool {
+    match context.errand {
+        Some(errand) => program && errand != Errand::Reading,
+        None => !program && context.fetches && context.waiting.is_some(),
+    }
+}
+
 pub(crate) fn charge(profile: &Profile, attribution: &mut Attribution) {
-    let programs = programs(profile, attribution);
-    find_native_calls(profile, attribution, &programs);
-    let calls =
-        profile.samples.iter().filter(|sample| attribution.errand(sample.stack) == Some(Errand::Program));
-    let calls: BTreeMap<_, _> = calls.map(|sample| ((sample.thread, sample.time), sample)).collect();
+    let helpers = helpers(profile, attribution);
+    find_calls_without_frames(profile, attribution, &helpers);
+    let calls = [false, true].map(|program| {
+        let calls =
+            profile.samples.iter().filter(|sample| awaits(&attribution.contexts[sample.stack], program));
+        calls.map(|sample| ((sample.thread, sample.time), sample)).collect::<BTreeMap<_, _>>()
+    });
     // Short waits are seen only by chance, so no sample of the call need hold the time itself.
-    let call_at = |caller: ThreadId, time: u64| {
+    let call_at = |&Helper { caller, is_program, .. }: &Helper, time: u64| {
+        let calls = &calls[usize::from(is_program)];
         let around = [calls.range(..(caller, time)).next_back(), calls.range((caller, time)..).next()];
         let own = around.into_iter().flatten().map(|(_, call)| call).filter(|call| call.thread == caller);
         let distance = |span: Range<u64>| span.start.saturating_sub(time).max(time.saturating_sub(span.end));
@@ -37,57 +49,73 @@ pub(crate) fn charge(profile: &Profile, attribution: &mut Attribution) {
         nearest.filter(|(distance, _)| *distance <= NEAR).map(|(_, stack)| stack)
     };
     for (index, sample) in profile.samples.iter().enumerate() {
-        let Some(Program { caller, life }) = &programs[profile.threads[sample.thread].process] else {
-            continue;
-        };
-        let call =
-            call_at(*caller, life.start).and(call_at(*caller, life.end)).and(call_at(*caller, sample.time));
-        if let Some(call) =
-            call.filter(|&call| attribution.rows[attribution.contexts[call].row].preprocessing)
-        {
+        let Some(helper) = &helpers[sample.thread] else { continue };
+        let [first, last, now] =
+            [helper.life.start, helper.life.end, sample.time].map(|time| call_at(helper, time));
+        let has_row = |&call: &StackId| attribution.rows[attribution.contexts[call].row].preprocessing;
+        let Some(call) = first.and(last).and(now).filter(has_row) else { continue };
+        attribution.roles[sample.thread] = Role::Helper;
+        // A thread's own frames may name a transform.
+        if helper.is_program || !attribution.rows[attribution.labels[index].row].preprocessing {
             attribution.borrow(index, call, 0, Basis::Pool);
-            attribution.roles[sample.thread] = Role::Program;
         }
     }
 }
 
-/// The programs that began and ended during the recording.
-fn programs(profile: &Profile, attribution: &Attribution) -> Table<ProcessId, Option<Program>> {
+fn helpers(profile: &Profile, attribution: &Attribution) -> Table<ThreadId, Option<Helper>> {
     let (mut mains, mut has_python) = (profile.processes.map(|_| None), profile.processes.map(|_| false));
     for (id, thread) in profile.threads.iter() {
         mains[thread.process] = mains[thread.process].or(is_main(profile, id).then_some(id));
         has_python[thread.process] |= attribution.runs_python(id);
     }
-    let program = |id: ProcessId| {
-        let first = lineage(profile, id).take_while(|&id| !has_python[id]).last()?;
+    let helper = |(id, thread): (ThreadId, &Thread)| {
+        // A shell may stand between a program and its caller.
+        let Some(first) = lineage(profile, thread.process).take_while(|&id| !has_python[id]).last() else {
+            let caller =
+                thread.creator.filter(|_| attribution.roles[id] == Role::Other && !is_main(profile, id))?;
+            let life = thread.start?..thread.end?;
+            return (life.end.saturating_sub(life.start) < NEAR).then_some(Helper {
+                caller,
+                life,
+                is_program: false,
+            });
+        };
         let process = &profile.processes[first];
         let caller = profile.threads[mains[first]?].creator.or(mains[process.parent?])?;
-        Some(Program { caller, life: process.start?..process.end? })
+        Some(Helper { caller, life: process.start?..process.end?, is_program: true })
     };
-    profile.processes.iter().map(|(id, _)| program(id)).collect()
+    profile.threads.iter().map(helper).collect()
 }
 
-/// `os.system` leaves no frame. A line of the user's runs programs if its waits mostly end as one of them does.
-fn find_native_calls(
+/// Neither `os.system` nor a read from a pipe has a frame. But in a thread that starts one program after another, a
+/// transform waits for those if its waits mostly end while one lives. If they end as it does, it is run to its end.
+fn find_calls_without_frames(
     profile: &Profile,
     attribution: &mut Attribution,
-    programs: &Table<ProcessId, Option<Program>>,
+    helpers: &Table<ThreadId, Option<Helper>>,
 ) {
-    let ends: BTreeSet<_> =
-        programs.values().flatten().map(|program| (program.caller, program.life.end)).collect();
-    let mut balance = BTreeMap::<StackId, i64>::new();
-    for sample in &profile.samples {
+    let mut lives = profile.threads.map(|_| BTreeMap::new());
+    for Helper { caller, life, .. } in helpers.values().flatten().filter(|helper| helper.is_program) {
+        lives[*caller].insert(life.start, life.end);
+    }
+    let mut votes = BTreeMap::<StackId, Vec<Option<Errand>>>::new();
+    for sample in profile.samples.iter().filter(|sample| lives[sample.thread].len() >= OFTEN as usize) {
         let context = &attribution.contexts[sample.stack];
-        let is_users_line = context.users.is_some() && context.python == context.users;
-        if profile.events[sample.event].kind == EventKind::Wait(Wait::Peer) && is_users_line {
-            let end = span(profile, sample).end;
-            let near = [end.saturating_sub(JUST_THEN), end.saturating_add(JUST_THEN)]
-                .map(|time| (sample.thread, time));
-            *balance.entry(sample.stack).or_default() +=
-                if ends.range(near[0]..near[1]).next().is_some() { 1 } else { -1 };
+        let is_unknown = context.makes_data() && context.waiting.is_none() && context.errand.is_none();
+        if is_unknown && profile.events[sample.event].kind == EventKind::Wait(Wait::Peer) {
+            let Range { start, end } = span(profile, sample);
+            // By the end of the wait, the next program may have started.
+            let ended =
+                lives[sample.thread].range(..=start.midpoint(end)).next_back().map(|(_, ended)| *ended);
+            votes.entry(sample.stack).or_default().push(match ended {
+                Some(ended) if ended.abs_diff(end) < JUST_THEN => Some(Errand::Program),
+                ended => (ended > Some(end)).then_some(Errand::Pipe),
+            });
         }
     }
-    for (stack, _) in balance.into_iter().filter(|(_, balance)| *balance > 0) {
-        attribution.contexts[stack].errand = Some(Errand::Program);
+    // Of none, a program and a pipe, in that order, the middle vote counts.
+    for (stack, mut votes) in votes {
+        votes.sort_unstable();
+        attribution.contexts[stack].errand = votes[votes.len() / 2];
     }
 }

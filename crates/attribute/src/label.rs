@@ -167,10 +167,12 @@ pub enum Waiting {
 }
 
 /// What a call has somebody else do while it waits. That wait is its own cost, and no idling.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Errand {
     /// It runs a program to its end.
     Program,
+    /// It reads from a program that it has started, which may itself wait for storage.
+    Pipe,
     /// Another thread reads from storage for it.
     Reading,
 }

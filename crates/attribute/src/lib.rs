@@ -7,6 +7,7 @@
 mod attribution;
 mod breakdown;
 mod context;
+mod errands;
 mod gpu;
 mod infer;
 mod input;
@@ -15,7 +16,6 @@ mod names;
 mod operators;
 mod pools;
 mod position;
-mod programs;
 mod roles;
 mod rules;
 mod settings;

@@ -1,13 +1,15 @@
 //! What each thread is for, and what its stacks were ever seen to show. Thread names are inherited,
 //! and mislead.
 
-use feedscope_profile::{EventKind, MarkKind, ProcessId, Profile, SpanKind, StackId, Table, ThreadId, Wait};
+use feedscope_profile::{
+    EventKind, MarkKind, ProcessId, Profile, Sample, SpanKind, StackId, Table, ThreadId, Wait,
+};
 
 use crate::context::Context;
 use crate::rules::Duty;
 use crate::tags::RuleIndex;
 use crate::thresholds::PARKED;
-use crate::{Phase, Purpose, RowId, Traits, Waiting};
+use crate::{Errand, Phase, Purpose, RowId, Traits, Waiting};
 
 /// What a thread is for.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,8 +26,8 @@ pub enum Role {
     Pool(String),
     /// It runs the steps that an asynchronous framework hands to it.
     Device,
-    /// It is in a program that a transform runs and waits for.
-    Program,
+    /// A transform has started it, or its program, and waits for it.
+    Helper,
     /// None of these.
     #[default]
     Other,
@@ -41,7 +43,7 @@ impl Role {
             Self::PinMemory => "pin-memory",
             Self::Pool(name) => name,
             Self::Device => "device",
-            Self::Program => "program",
+            Self::Helper => "helper",
             Self::Other => "other",
         }
     }
@@ -95,7 +97,13 @@ pub(crate) struct Seen {
 
 pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> Table<ThreadId, Seen> {
     let mut threads = profile.threads.map(|_| Seen::default());
+    // From its fork to its exec, a program has the frames of the thread that starts it.
+    let is_starting = |sample: &Sample| contexts[sample.stack].errand == Some(Errand::Program);
+    let mut has_own = profile.threads.map(|thread| profile.processes[thread.process].parent.is_none());
     for sample in &profile.samples {
+        has_own[sample.thread] |= contexts[sample.stack].python.is_some() && !is_starting(sample);
+    }
+    for sample in profile.samples.iter().filter(|sample| has_own[sample.thread] || !is_starting(sample)) {
         let (seen, context) = (&mut threads[sample.thread], &contexts[sample.stack]);
         seen.role = seen.role.or(context.role.filter(|&role| role != Duty::Process));
         seen.pool = seen.pool.or(context.pool);

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import queue
 import random
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -67,6 +68,32 @@ def programs_without_workers(variant):
     workers, size = {"slow": (0, 200), "near": (3, 600), "fixed": (2, 200)}[variant]
     Path("noise").write_bytes(random.randbytes(1000 * size))
     fit(DataLoader(Items(lambda _: os.system("gzip < noise > /dev/null")), 4, num_workers=workers), 0.005)
+
+
+def piped_programs(variant):
+    """Each item is read piece by piece from a program, which is forked with the trainer's frames."""
+    workers, size = {"slow": (0, 1000), "near": (3, 3000), "fixed": (2, 1000)}[variant]
+    Path("noise").write_bytes(random.randbytes(1000 * size))
+
+    def read(_index):
+        options = {"stdout": subprocess.PIPE, "preexec_fn": lambda: crunch(1)}
+        with subprocess.Popen(["gzip", "-c", "noise"], **options) as program:
+            return sum(map(len, iter(lambda: program.stdout.read(200_000), b"")))
+
+    fit(DataLoader(Items(read), 1, num_workers=workers), 0.005)
+
+
+def threads_for_each_item(variant):
+    """The threads are over within a sampling period."""
+    workers, units = {"slow": (0, 6), "near": (3, 18), "fixed": (2, 6)}[variant]
+
+    def read(index):
+        thread = threading.Thread(target=crunch, args=[units])
+        thread.start()
+        thread.join()
+        return index
+
+    fit(DataLoader(Items(read), 8, num_workers=workers), 0.005)
 
 
 def worker_restarts(variant):

@@ -44,7 +44,7 @@ impl Activity {
             Wait::Core => Self::Core,
             Wait::Gil => Self::Gil,
             _ if errand == Some(Errand::Reading) => Self::Io,
-            _ if errand == Some(Errand::Program) && in_transform => Self::Helpers,
+            _ if errand.is_some() && in_transform => Self::Helpers,
             _ if waiting.is_some() && in_transform && makes_its_own => Self::Helpers,
             _ if waiting.is_some() || label.phase == Phase::Idle => Self::Idle,
             Wait::Lock if in_transform && helped => Self::Helpers,

@@ -83,7 +83,8 @@ pub(crate) fn find(
     named: Option<(FunctionId, u32)>,
 ) -> Table<ThreadId, Loop> {
     let mut threads = profile.threads.map(|_| tree::Visits::default());
-    for sample in profile.samples.iter().filter(|sample| seen[sample.thread].role.is_none()) {
+    let is_free = |thread: ThreadId| seen[thread].role.is_none() && seen[thread].runs_python;
+    for sample in profile.samples.iter().filter(|sample| is_free(sample.thread)) {
         threads[sample.thread].add(profile, &contexts[sample.stack], tree, sample);
     }
     let look = |(thread, visits): (ThreadId, &tree::Visits)| {

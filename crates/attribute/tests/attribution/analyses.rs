@@ -1,8 +1,8 @@
-//! Operators, what a row is made of, and whose code it is.
+//! Operators, what a row is made of, and whose code and work it is.
 
-use feedscope_attribute::{breakdown, operator_name, operators};
+use feedscope_attribute::{Role, breakdown, operator_name, operators};
 use feedscope_profile::{EventId, Isa};
-use feedscope_written::{COMPOSE, Job, MODEL, MS};
+use feedscope_written::{COMPOSE, Job, MODEL, MS, NEXT};
 
 #[test]
 fn operators_have_own_and_inclusive_time_with_their_pool() {
@@ -81,4 +81,17 @@ fn the_standard_library_is_not_the_users_although_none_of_its_known_files_was_sa
         let line = job.attribute().users_frame(stack).unwrap();
         assert_eq!(job.profile().function_of(line).name, "main", "{home}");
     }
+}
+
+#[test]
+fn a_program_that_still_has_its_parents_frames_is_no_trainer() {
+    let starts = format!("{NEXT};__getitem__@train.py;_execute_child@/usr/lib/python3.11/subprocess.py");
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    job.run(trainer, 100, MODEL);
+    job.run(trainer, 100, NEXT);
+    let program = job.process(Some(trainer));
+    job.run(program, 10, &starts);
+    let roles = job.attribute().roles;
+    assert_eq!([&roles[trainer], &roles[program]], [&Role::Trainer, &Role::Other]);
 }

@@ -3,10 +3,12 @@
 //! Clearing it takes positive evidence: a run that covers the training, an ending without an error, and a budget
 //! that leaves no room.
 
+use feedscope_attribute::Basis;
+
 use crate::thresholds::{FEW, MENTIONED, SHORTEST_RUN, STARVED, UNCOVERED};
-use crate::timeline::{Slice, Timeline};
+use crate::timeline::{Activity, Slice, Timeline};
 use crate::usage::Slot;
-use crate::{Loader, Place, Site, Subject, Times, budget, common, length, ratio, suspects};
+use crate::{Loader, Place, Site, Subject, Times, budget, common, covered, length, ratio, suspects};
 
 /// A reason not to say that the loader keeps up. Each figure is a share of the trainer's time.
 #[derive(Debug, Clone, PartialEq)]
@@ -32,7 +34,9 @@ pub enum Doubt {
 pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: &[Loader]) -> Vec<Doubt> {
     let mut shares = [times.in_loop_share, times.unexplained_share, times.contention_share]
         .map(|share| share.unwrap_or(0.0));
-    shares[1] += in_graph(subject, timeline, loaders) + unseen_waits(subject, timeline);
+    shares[1] +=
+        in_graph(subject, timeline, loaders) + unseen_waits(subject, timeline) + in_a_shared_pool(timeline);
+    shares[1] = shares[1].min(1.0 - times.starved_share());
     let kinds = [Doubt::InLoop, Doubt::Unexplained, Doubt::Contention];
     let mut room: Vec<_> = shares.into_iter().zip(kinds).map(|(share, kind)| (share, kind(share))).collect();
     let lost = times.starved_share();
@@ -72,11 +76,16 @@ fn in_graph(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> f64 {
     let waits = timeline
         .waits_in_a_graph(subject.attribution)
         .map(|slice| length(&common(&slice.span, &timeline.run)));
+    // Without native frames, the graph's own workers look like any other thread.
+    let mut slices = timeline.others.iter().chain(&timeline.own);
+    let is_blind = !slices.any(|slice| slice.is_walked && slice.activity == Activity::Running);
     let room = |loader: &Loader| {
-        let making = loader.usage.total(|entry| entry.slot == Slot::Make);
         let (run, pool) = (loader.times.run_seconds, &loader.fit.model.gpu);
+        let is_unseen = is_blind && loader.times.workers == 0;
+        let making = if is_unseen { run } else { loader.usage.total(|entry| entry.slot == Slot::Make) };
         match loader.gpu {
             Some(gpu) => Some(making.min((1.0 - gpu.busy) * run)),
+            None if is_unseen => Some(run),
             // Threads on the CPU are sampled too seldom to show every short wait. Some were seen, and are lost time.
             None if pool.is_pool => {
                 let idle = run - timeline.device_work(&timeline.run).min(run);
@@ -86,6 +95,16 @@ fn in_graph(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> f64 {
         }
     };
     ratio(waits.sum::<f64>().min(loaders.iter().filter_map(room).sum()), length(&timeline.run))
+}
+
+/// The share of the run in which the device ran parts of ops that the loader's workers run too.
+fn in_a_shared_pool(timeline: &Timeline) -> f64 {
+    let is_unsure = |slice: &&Slice| {
+        slice.on_device && slice.label.basis == Basis::AmbiguousPool && slice.activity == Activity::Running
+    };
+    let spans =
+        timeline.others.iter().filter(is_unsure).map(|slice| (common(&slice.span, &timeline.run), 1.0));
+    ratio(covered(spans), length(&timeline.run))
 }
 
 /// The share of the run in which the trainer was blocked between marks, each time too briefly for a look at its stack.

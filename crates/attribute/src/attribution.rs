@@ -63,7 +63,7 @@ pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribu
     let tags = Tags::new(profile, rules);
     let mut book = RowBook::new(options.instances);
     let mut contexts = context::of_stacks(profile, &tags, &Starts::default(), &mut book);
-    let seen = roles::observe(profile, &contexts);
+    let seen = roles::observe(profile, &tags, &contexts);
     let tree = CallTree::new(profile, &tags);
     let loops = input::find(profile, &tags, &contexts, &seen, &tree, options.named_line(profile));
     let roles = Roles::new(profile, &tags, &contexts, &seen, loops);

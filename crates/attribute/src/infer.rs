@@ -9,8 +9,8 @@ use feedscope_profile::{
 use rustc_hash::{FxHashMap, FxHasher};
 
 use crate::context::Zone;
-use crate::thresholds::FAULTS_PER_SECOND;
-use crate::{Attribution, Basis, Label, Phase, Role, Row, RowId, TimeKind};
+use crate::thresholds::{FAULTS_PER_SECOND, MOST};
+use crate::{Attribution, Basis, Label, Phase, Role, Row, RowId, TimeKind, Traits};
 
 /// Which verified samples may stand in for an unverified one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -205,19 +205,35 @@ pub(crate) fn native_rows(profile: &Profile, attribution: &mut Attribution) {
     }
 }
 
-/// An op is a step on a worker's thread. On any other it is one only if workers run it too. A device's threads
-/// run nothing but the model.
+/// An op is a step on a worker's thread, and the model's on any other that runs a graph. The parts that ops leave to a
+/// pool are divided as those ops are. A device's threads run nothing but the model.
 pub(crate) fn ops_of_the_model(profile: &Profile, attribution: &mut Attribution) {
-    let mut of_pipeline = attribution.rows.map(|_| false);
-    for (sample, label) in profile.samples.iter().zip(&attribution.labels) {
-        of_pipeline[label.row] |=
-            attribution.roles[sample.thread] == Role::Worker || label.phase == Phase::Batch;
+    let Attribution { roles, labels, contexts, seen, rows, .. } = attribution;
+    let is_step = |sample: &Sample, label: &Label| {
+        // The model's own threads pass for workers if its graph decodes too.
+        let is_layer = seen[sample.thread].is_models && contexts[sample.stack].traits.contains(Traits::LAYER);
+        (roles[sample.thread] == Role::Worker && !is_layer) || label.phase == Phase::Batch
+    };
+    let runs_op = |sample: &Sample| contexts[sample.stack].traits.contains(Traits::EXECUTOR);
+    // For each row: its samples as a step, all those that are no such part, and the part that steps are owed.
+    let mut counts = rows.map(|_| (0.0, 0.0, MOST));
+    for (sample, label) in profile.samples.iter().zip(&*labels) {
+        let (steps, all, _) = &mut counts[label.row];
+        *steps += f64::from(u8::from(is_step(sample, label)));
+        *all += f64::from(u8::from(is_step(sample, label) || runs_op(sample)));
     }
-    for (sample, label) in profile.samples.iter().zip(&mut attribution.labels) {
-        let on_device = attribution.roles[sample.thread] == Role::Device && label.row != RowId::START_UP;
-        if on_device || (attribution.contexts[sample.stack].loose_op && !of_pipeline[label.row]) {
-            label.row = RowId::MODEL;
+    for (sample, label) in profile.samples.iter().zip(labels) {
+        let mut is_models = roles[sample.thread] == Role::Device && label.row != RowId::START_UP;
+        if contexts[sample.stack].loose_op && !is_step(sample, label) {
+            let (steps, all, owed) = &mut counts[label.row];
+            *owed += if runs_op(sample) { 0.0 } else { *steps / f64::max(*all, 1.0) };
+            is_models |= *owed < 1.0;
+            *owed = owed.fract();
+            if !runs_op(sample) && 0.0 < *steps && steps < all {
+                label.basis = Basis::AmbiguousPool;
+            }
         }
+        label.row = if is_models { RowId::MODEL } else { label.row };
     }
 }
 

@@ -107,7 +107,9 @@ pub(crate) fn charge(profile: &Profile, attribution: &mut Attribution) {
         let root = context.root.min(context.depth - 1);
         // A decoder's threads, and those that run a part of an op, say for themselves what they do.
         if context.zone == Zone::Whole || context.loose_op {
-            attribution.labels[index].basis = Basis::Pool;
+            if attribution.labels[index].basis != Basis::AmbiguousPool {
+                attribution.labels[index].basis = Basis::Pool;
+            }
             // A decoder runs ahead of its caller, so only a caller that waits just then gives it a line.
             if !context.loose_op
                 && let Some((list, at)) = nearest(&starts, scope, BLOCKED, sample.time, JUST_THEN)

@@ -7,7 +7,7 @@ use feedscope_profile::{
 
 use crate::context::Context;
 use crate::rules::Duty;
-use crate::tags::RuleIndex;
+use crate::tags::{RuleIndex, Tags};
 use crate::thresholds::PARKED;
 use crate::{Errand, Phase, Purpose, RowId, Traits, Waiting};
 
@@ -65,6 +65,10 @@ pub(crate) struct Seen {
     pub trains: bool,
     /// It runs the code of a device's threads.
     pub in_device: bool,
+    /// It runs the ops of a graph.
+    pub runs_ops: bool,
+    /// It has the name of the threads that run the model's graph.
+    pub is_models: bool,
     /// It runs Python, and not only in a device's callbacks.
     pub runs_python: bool,
     /// It runs what is submitted to an executor or a process pool.
@@ -95,8 +99,14 @@ pub(crate) struct Seen {
     pub last_busy: u64,
 }
 
-pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> Table<ThreadId, Seen> {
-    let mut threads = profile.threads.map(|_| Seen::default());
+pub(crate) fn observe(
+    profile: &Profile,
+    tags: &Tags,
+    contexts: &Table<StackId, Context>,
+) -> Table<ThreadId, Seen> {
+    let is_models = |name: &str| tags.names_thread(Traits::EXECUTOR, name);
+    let mut threads =
+        profile.threads.map(|thread| Seen { is_models: is_models(&thread.name), ..Seen::default() });
     // From its fork to its exec, a program has the frames of the thread that starts it.
     let is_starting = |sample: &Sample| contexts[sample.stack].errand == Some(Errand::Program);
     let mut has_own = profile.threads.map(|thread| profile.processes[thread.process].parent.is_none());
@@ -110,6 +120,7 @@ pub(crate) fn observe(profile: &Profile, contexts: &Table<StackId, Context>) -> 
         seen.takes_batches |= context.phase == Phase::Batch;
         seen.runs_model |= context.row == RowId::MODEL;
         seen.in_device |= context.traits.contains(Traits::DEVICE);
+        seen.runs_ops |= context.traits.contains(Traits::EXECUTOR);
         seen.runs_python |= context.python.is_some() && !context.called_back;
         seen.runs_tasks |= context.traits.contains(Traits::TASK);
         seen.trains |= context.row == RowId::MODEL && context.purpose == Some(Purpose::Training);

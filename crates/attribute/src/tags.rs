@@ -135,9 +135,10 @@ impl<'a> Tags<'a> {
         &self.rules.list[index as usize]
     }
 
-    /// Whether a rule says that threads of this `name` are a device's.
-    pub fn is_device(&self, name: &str) -> bool {
-        self.rules.list.iter().flat_map(|rule| &rule.threads).any(|pattern| pattern.matches(name))
+    /// Whether a rule of this `kind` has `name` among its threads.
+    pub fn names_thread(&self, kind: Traits, name: &str) -> bool {
+        let rules = self.rules.list.iter().filter(|rule| rule.kind == Kind::Trait(kind));
+        rules.flat_map(|rule| &rule.threads).any(|pattern| pattern.matches(name))
     }
 
     /// The tag of `frame` when `caller` calls it.

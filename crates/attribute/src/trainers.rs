@@ -57,7 +57,12 @@ impl Roles {
         for (id, thread) in profile.threads.iter().filter(|(id, _)| is_main(profile, *id)) {
             threads.mains[thread.process] = Some(id);
         }
-        let mut roles: Table<ThreadId, Role> = seen.iter().map(|(id, _)| threads.by_rule(id, tags)).collect();
+        let mut names_executors = profile.processes.map(|_| false);
+        for (id, thread) in profile.threads.iter() {
+            names_executors[thread.process] |= seen[id].is_models;
+        }
+        let mut roles: Table<ThreadId, Role> =
+            seen.iter().map(|(id, _)| threads.by_rule(id, tags, &names_executors)).collect();
         for id in threads.trainers(&roles) {
             roles[id] = Role::Trainer;
         }
@@ -116,16 +121,22 @@ impl Roles {
 }
 
 impl Threads<'_> {
-    fn by_rule(&self, id: ThreadId, tags: &Tags) -> Role {
-        let seen = &self.seen[id];
+    /// `names_executors` has the processes in which the threads that run the model's graph are known by name.
+    fn by_rule(&self, id: ThreadId, tags: &Tags, names_executors: &Table<ProcessId, bool>) -> Role {
+        let (seen, thread) = (&self.seen[id], &self.profile.threads[id]);
         let is_native = !is_main(self.profile, id) && !seen.runs_python;
         match (seen.role, seen.pool) {
             (Some(Duty::Worker), _) => Role::Worker,
             (Some(Duty::Feeder), _) => Role::Feeder,
             (Some(Duty::PinMemory), _) => Role::PinMemory,
             _ if is_native && seen.in_device => Role::Device,
-            _ if !is_main(self.profile, id) && tags.is_device(&self.profile.threads[id].name) => Role::Device,
+            _ if !is_main(self.profile, id) && tags.names_thread(Traits::DEVICE, &thread.name) => {
+                Role::Device
+            }
             (_, Some(pool)) if is_native => Role::Pool(tags.rule(pool).name.clone().unwrap_or_default()),
+            _ if is_native && seen.runs_ops && !seen.is_models && names_executors[thread.process] => {
+                Role::Worker
+            }
             _ if seen.makes_batches && !seen.takes_batches => Role::Worker,
             _ => Role::Other,
         }

@@ -7,7 +7,7 @@ use feedscope_profile::{MarkKind, PythonRead, Wait, WalkEnd};
 use feedscope_written::{FETCH, WORKER};
 
 use crate::Diagnose;
-use crate::marked::{BACKWARD, FORWARD, Marked, assert_near, spent};
+use crate::marked::{BACKWARD, FORWARD, GRAPH, Marked, assert_near, spent};
 
 const POOL: &str = "gomp_thread_start!libgomp.so.1;sgemm!libtorch_cpu.so";
 const TENSOR: &str = "at::native::copy_!libtorch_cpu.so";
@@ -246,6 +246,19 @@ fn a_librarys_loop_may_make_data_around_its_step_too() {
     let step = |line: u32, inner: &str| fit(20, &format!("step@torch/optim/sgd.py+{line};{inner}"));
     let closure = [step(3, LAYER), step(3, "backward@torch/autograd/__init__.py"), step(9, TENSOR)];
     assert_eq!(suspected_of_a_step(&closure), None);
+}
+
+#[test]
+fn a_graph_is_not_cleared_without_the_native_frames_that_would_show_its_workers() {
+    for (end, is_cleared) in [(WalkEnd::Root, true), (WalkEnd::NotWalked, false)] {
+        let mut run = Marked::new();
+        for _ in 0..50 {
+            run.call(MarkKind::Batch, 0);
+            run.job.wait(run.trainer, 40, Wait::Lock, GRAPH);
+            run.job.run(run.trainer, 5, GRAPH).end = end;
+        }
+        assert_eq!(run.job.diagnose().clears_the_loader(), is_cleared, "{end:?}");
+    }
 }
 
 #[test]

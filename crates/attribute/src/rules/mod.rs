@@ -175,6 +175,7 @@ const KINDS: &[(&str, Kind)] = &[
     ("evaluation", Kind::Purpose(Purpose::Evaluation)),
     ("graph", Kind::Trait(Traits::GRAPH)),
     ("device", Kind::Trait(Traits::DEVICE)),
+    ("executor", Kind::Trait(Traits::EXECUTOR)),
     ("gpu-launch", Kind::Gpu(GpuRule::Launch)),
     ("gpu-copy", Kind::Gpu(GpuRule::Copy)),
     ("gpu-wait", Kind::Gpu(GpuRule::Wait)),

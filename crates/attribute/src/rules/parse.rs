@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::cause::{Cause, OF_CAUSES, cause};
 use super::pattern::{Matcher, Pattern};
-use super::{KINDS, Kind, NUMBERS, PROBE, Rule, Shape};
+use super::{KINDS, Kind, NUMBERS, PROBE, Rule, Shape, Traits};
 use crate::Phase;
 
 const MAX_BYTES: usize = 1 << 20;
@@ -165,7 +165,7 @@ fn rule<'a>(
             "streams" if asks || kind == Kind::Shape(Shape::Fetch) => rule.streams = flag(value)?,
             "setting" if asks || kind == Kind::Pool => rule.setting = Some(text(value)?.to_owned()),
             "stages" if asks => rule.stages = flag(value)?,
-            "thread" if kind == Kind::Trait(super::Traits::DEVICE) => {
+            "thread" if matches!(kind, Kind::Trait(Traits::DEVICE | Traits::EXECUTOR)) => {
                 let names = one_or_many(value).iter().map(|name| text(name).map(Pattern::new));
                 rule.threads = names.collect::<Result<_, _>>()?;
             }

@@ -34,5 +34,7 @@ bitflags::bitflags! {
         const GRAPH = 1 << 13;
         /// Code of the threads to which a framework hands the model's step.
         const DEVICE = 1 << 14;
+        /// Runs an op of a graph on the CPU, be that the model's graph or a loader's.
+        const EXECUTOR = 1 << 15;
     }
 }

@@ -111,6 +111,13 @@ impl Examination<'_> {
             (GpuTopic::BlockingCopies, 1.0)
         };
         let test = |entry: &Entry| self.is_in(entry, &[GpuCall::Copy, GpuCall::BlockingCopy]);
+        // A second stream is for the loop's own copy. Keras makes its copies in its loader and in its loss.
+        let is_librarys =
+            |stack| self.attribution.is_in_framework(stack) || self.attribution.loader_kind(stack).is_some();
+        let elsewhere = self.share_of(&|entry| test(entry) && entry.python_stack().is_some_and(is_librarys));
+        if topic == GpuTopic::BlockingCopies && elsewhere > MOST * (staged + blocked) {
+            return None;
+        }
         let begins_to_pin = topic == GpuTopic::PageableCopies
             && self.loader.times.workers > 0
             && self.loader.settings.as_ref().is_some_and(|settings| settings.pin_memory == Some(false));

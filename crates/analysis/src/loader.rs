@@ -182,9 +182,14 @@ impl Loader {
 fn framework(booking: &Booking) -> Option<&'static Framework> {
     let (profile, timeline) = (booking.subject.profile, booking.timeline);
     let asks = timeline.own.iter().filter(|slice| slice.loader == booking.loader && slice.asks());
-    let stacks: BTreeSet<_> = asks.map(|slice| slice.stack).collect();
+    let makes = timeline.others.iter().filter(|slice| booking.workers.part_of(slice) == Some(Part::Worker));
+    let stacks: BTreeSet<_> = asks.chain(makes).map(|slice| slice.stack).collect();
     let frames: BTreeSet<_> = stacks.into_iter().flat_map(|stack| profile.walk(stack)).collect();
-    let files: Vec<_> = frames.into_iter().map(|frame| profile.function_of(frame).file.as_str()).collect();
+    let file = |frame| {
+        let function = profile.function_of(frame);
+        function.library.map_or(function.file.as_str(), |library| &profile.libraries[library].path)
+    };
+    let files = Vec::from_iter(frames.into_iter().map(file).collect::<BTreeSet<_>>());
     Framework::of(&timeline.loaders[booking.loader].kind.as_ref()?.name, &files)
 }
 

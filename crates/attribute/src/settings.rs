@@ -62,8 +62,8 @@ pub struct Framework {
 }
 
 impl Framework {
-    /// The framework around a loader of this `kind`, such as `DataLoader`. `files` are those of the trainer's
-    /// stack as it asks for a batch.
+    /// The framework around a loader of this `kind`, such as `DataLoader`. `files` are those that are seen to
+    /// run in asking for its batches and in making them.
     pub fn of(kind: &str, files: &[&str]) -> Option<&'static Self> {
         let mut of_kind = TABLE.framework.iter().filter(|framework| framework.loader == kind);
         of_kind.find(|framework| framework.file.is_empty() || any_fits(&framework.file, files))

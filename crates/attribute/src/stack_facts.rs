@@ -2,6 +2,7 @@
 
 use feedscope_profile::{FrameId, FunctionId, Profile, Sample, StackId, ThreadId};
 
+use crate::context::Zone;
 use crate::rules::{Duty, Kind};
 use crate::{Attribution, Cause, Errand, Label, Phase, Purpose, Role, RowId, Traits, Waiting};
 
@@ -87,6 +88,11 @@ impl Attribution {
     /// Whether `stack` decodes or transforms data, with a row for that or without.
     pub fn handles_data(&self, stack: StackId) -> bool {
         self.contexts[stack].handles_data
+    }
+
+    /// Whether `stack` ends in a native stage's own work, such as shuffling, and not in a function that it maps.
+    pub fn is_native_stage(&self, stack: StackId) -> bool {
+        self.contexts[stack].zone == Zone::Dataset && self.contexts[stack].native_row
     }
 
     /// The outer part of `stack`, up to the line of the trainer's loop that asks for a batch.

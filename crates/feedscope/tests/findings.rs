@@ -214,11 +214,21 @@ fn advice_uses_the_frameworks_own_setting() {
             "too-few-workers",
             "inside the dataset, and not the one around it, 2 workers",
         ),
+        ("field/keras-tensorflow-starved", "too-few-workers", "as a PyDataset, `workers="),
+        ("field/shape-one-call-at-a-time", "too-few-workers", "`num_parallel_calls="),
         ("causes/no-workers-in-short-epochs-slow", "too-few-workers", "pass `persistent_workers=True`"),
     ] {
         let words = words(&findings(&root(&format!("tests/recordings/{job}.fsr"))), id);
         assert!(words.contains(expected), "{job}: {words}");
     }
+}
+
+#[test]
+fn a_native_stages_own_work_has_its_row_and_is_promised_nothing_of_more_workers() {
+    let shuffling = try_report(&root("tests/recordings/field/shape-shuffling.fsr"), None).unwrap();
+    assert_eq!(shuffling["loader"]["limit"], "workers");
+    assert_eq!(find(shuffling["findings"].as_array().unwrap(), "too-few-workers"), None);
+    assert!(shuffling["rows"][0]["name"].as_str().unwrap().ends_with("Dataset"), "{}", shuffling["rows"][0]);
 }
 
 #[test]

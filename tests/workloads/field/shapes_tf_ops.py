@@ -1,10 +1,10 @@
-"""tf.data on arrays in memory, so that no decoder gives its threads away. Usage: shapes_tf_ops.py FUNCTION
+"""Pipelines of tf.data that run no Python. Usage: shapes_tf_ops.py FUNCTION
 
 TensorFlow has its default threads, so the step leaves its products of matrices to a pool.
 """
 
-from clocks import train_beside_workers
-from kit import dispatch
+from clocks import WaitClock, train_beside_workers
+from kit import dispatch, jpegs, tell
 
 # isort: split
 import tensorflow as tf
@@ -42,6 +42,31 @@ def filtering():
     frames = tf.data.Dataset.from_tensors(blank[:32]).repeat()
     batches = frames.map(lambda clip: (clip @ filters)[:, :768], tf.data.AUTOTUNE).batch(16)
     train(batches.map(lambda batch: tf.reshape(batch, blank.shape)))
+
+
+def fit(batches, **facts):
+    import keras
+
+    model = keras.Sequential([keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    clock = WaitClock()
+    timer = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: clock.arrived())
+    model.fit(batches.map(lambda batch: (batch, batch[:, 0])), verbose=0, callbacks=[timer])
+    # The first step compiles. The graph gets its own batches, so no clock can time those waits.
+    del clock.waits[0]
+    tell(batches_per_second=clock.figures([])["batches_per_second"], **facts)
+
+
+def shuffling():
+    """Slicing, shuffling and batching single rows is all the work, and no function is mapped over them."""
+    fit(tf.data.Dataset.from_tensor_slices(blank[:, :8]).repeat(5000).shuffle(10_000).batch(4096))
+
+
+def one_call_at_a_time():
+    options = tf.data.Options()
+    options.experimental_optimization.map_parallelization = False
+    files = tf.data.Dataset.from_tensor_slices(jpegs(4, (2400, 1800))).repeat(120).with_options(options)
+    fit(files.map(lambda file: tf.cast(tf.io.decode_jpeg(file)[:8, :8, 0], tf.float32)), costly="Loader")
 
 
 dispatch(globals())

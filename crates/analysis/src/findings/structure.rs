@@ -50,6 +50,15 @@ impl Examination<'_> {
                 return Some(overlapped);
             }
         }
+        // Workers run what is mapped. A native stage's own work stays on its one thread.
+        let runs = |entry: &Entry| entry.slot == Slot::Make && entry.activity == Activity::Running;
+        let in_stage =
+            |entry: &Entry| entry.stack.is_some_and(|stack| self.attribution.is_native_stage(stack));
+        if loader.framework.is_some_and(|framework| framework.has_operators)
+            && loader.usage.total(|entry| runs(entry) && in_stage(entry)) > MOST * loader.usage.total(runs)
+        {
+            return None;
+        }
         // More workers that queue for a core would only take it from others.
         if loader.times.limit == Some(Limit::Cores)
             || self.making(Activity::Core) >= LARGE

@@ -102,9 +102,12 @@ impl Entry<'_> {
                 self.start(row, Whole);
             }
             // In the trainer's step an op is no step of a pipeline. On a native thread it may be either.
-            (Shape::Op, zone) if zone == Free || (zone == Outside && self.context.python.is_none()) => {
-                let name = self.name(rule);
-                self.step(name.trim_end_matches("Base").trim_end_matches("Op"), Step);
+            (Shape::Op, zone)
+                if zone == Free
+                    || (zone == Dataset && self.context.native_row)
+                    || (zone == Outside && self.context.python.is_none()) =>
+            {
+                self.step(&self.name(rule), Step);
                 self.context.loose_op = zone == Outside;
             }
             (Shape::Op, _) => {}
@@ -215,7 +218,13 @@ impl Entry<'_> {
         if self.function.kind != FrameKind::Python {
             let symbol = names::symbol(&self.function.name);
             let pattern = rule.frame.symbol.iter().find(|pattern| pattern.matches(symbol));
-            return names::native(symbol, pattern.and_then(|pattern| pattern.first_star()));
+            let name = names::native(symbol, pattern.and_then(|pattern| pattern.first_star()));
+            let is_op = matches!(rule.kind, Kind::Shape(Shape::Op | Shape::Dataset));
+            return if is_op {
+                name.trim_end_matches("Base").trim_end_matches("Op").to_owned()
+            } else {
+                name
+            };
         }
         let is_method = !rule.frame.class.is_empty() || names::bare(self.function).starts_with("__");
         self.class().filter(|_| is_method).unwrap_or_else(|| self.callee())

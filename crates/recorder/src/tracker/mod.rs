@@ -192,7 +192,7 @@ impl Tracker {
             }
             What::Found => thread.waits.found(time),
             What::Exit => {
-                let unsampled = thread.runtime.exit(time);
+                let unsampled = thread.runtime.exit(time, thread.entry.creator.is_some());
                 self.tasks.facts.extend(unsampled.map(|weight| unsampled_fact(thread, time, weight)));
                 let waited = thread.waits.finish(time);
                 self.tasks.facts.extend(waited.into_iter().filter_map(|waited| wait_fact(thread, waited)));

@@ -64,10 +64,10 @@ impl Runtime {
         is_due.then(|| self.pay(now, LEAST))?
     }
 
-    /// The same as the thread exits.
-    pub fn exit(&mut self, now: u64) -> Option<u64> {
+    /// The same as the thread exits. `is_started` says that another thread of the job has started it.
+    pub fn exit(&mut self, now: u64, is_started: bool) -> Option<u64> {
         self.switch_out(now);
-        self.pay(now, if self.ran < SHORT_LIVED { MS } else { LEAST })
+        self.pay(now, if is_started && self.ran < SHORT_LIVED { MS } else { LEAST })
     }
 
     fn pay(&mut self, now: u64, least: u64) -> Option<u64> {
@@ -114,7 +114,7 @@ mod tests {
             let mut runtime = Runtime::default();
             runtime.switch_in(0);
             (1..=samples).for_each(|sample| _ = runtime.weigh(sample * 10 * MS, 10 * MS));
-            assert_eq!(runtime.exit((samples * 10 + 4) * MS), left, "{samples}");
+            assert_eq!(runtime.exit((samples * 10 + 4) * MS, true), left, "{samples}");
         }
     }
 

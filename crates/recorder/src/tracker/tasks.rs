@@ -27,7 +27,7 @@ pub struct ProcessState {
 
 pub struct ThreadState {
     pub id: ThreadId,
-    entry: Thread,
+    pub entry: Thread,
     pid: u32,
     pub waits: Waits<PythonStack>,
     pub runtime: Runtime,

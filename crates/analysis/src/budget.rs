@@ -111,8 +111,11 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline) -> Vec<Spent> {
 pub(crate) fn without_a_loader(subject: Subject) -> Option<(Vec<Spent>, Option<Undecided>)> {
     let Subject { profile, attribution, window, threads } = subject;
     let claim = |id: ThreadId| {
-        let is_main = profile.threads[id].tid == profile.process_of(id).pid;
-        (attribution.roles[id] == Role::Trainer, attribution.loops[id].function.is_some(), is_main)
+        (
+            attribution.roles[id] == Role::Trainer,
+            attribution.loops[id].function.is_some(),
+            profile.is_main(id),
+        )
     };
     let is_free = |id: ThreadId| matches!(attribution.roles[id], Role::Trainer | Role::Other);
     let slices: Vec<_> = timeline::of_threads(subject)

@@ -68,15 +68,14 @@ impl Cpus {
         let number =
             |text: &String| text.parse::<f64>().ok().filter(|number| number.is_finite() && *number > 0.0);
         let affinity = |&id: &ThreadId| profile.process_of(id).facts.get(process::AFFINITY).and_then(number);
-        let run_of = |id: ThreadId| &profile.runs[profile.process_of(id).run];
         let mask = |id: ThreadId| Mask::parse(profile.process_of(id).facts.get(process::CPU_LIST)?);
-        let run = run_of(own.0);
+        let run = profile.run_of(own.0);
         let counted = run.counted.map_or(length(&(run.start..run.end)), seconds);
         let per_second =
             |key| Some(ratio(seconds(*run.counters.get(key)?), counted)).filter(|_| counted > 0.0);
         let beside = || {
             let overlaps = |span: &Range<u64>| length(&common(span, &own.1)) >= MOST * length(&own.1);
-            trainers.iter().filter(move |(id, span)| run_of(*id).host == run.host && overlaps(span))
+            trainers.iter().filter(move |(id, span)| profile.run_of(*id).host == run.host && overlaps(span))
         };
         let masks: Vec<_> = beside().filter_map(|(id, _)| mask(*id)).collect();
         let sharing_machine = beside().count().max(1) as f64;

@@ -100,7 +100,7 @@ pub(crate) fn list(profile: &Profile, trainers: &[Trainer]) -> Vec<Rank> {
     let rank = |trainer: &Trainer| {
         Some(Rank {
             rank: trainer.rank?,
-            host: profile.runs[profile.process_of(trainer.thread).run].host.clone(),
+            host: profile.run_of(trainer.thread).host.clone(),
             wait_share: (trainer.times.wait_share? - trainer.times.hidden_share.unwrap_or(0.0)).max(0.0),
             sync_share: ratio(synchronising(trainer), trainer.times.run_seconds),
         })

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use feedscope_attribute::{Attribution, Errand, Phase, Role, Row, RowId, TimeKind};
-use feedscope_profile::keys::fact;
 use feedscope_profile::{StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
@@ -167,8 +166,7 @@ impl Booking<'_> {
         let mut usage = Usage(entries.into_iter().collect());
         usage.blame_workers(self.subject.attribution.transfer, senders_queued);
         let Subject { profile, attribution, .. } = self.subject;
-        let facts = &profile.runs[profile.process_of(self.timeline.thread).run].facts;
-        usage.blame_helpers(attribution, !facts.contains_key(fact::EXACT_WAITS));
+        usage.blame_helpers(attribution, !profile.run_of(self.timeline.thread).has_exact_waits());
         usage.0.sort_by_key(|(entry, _)| *entry);
         usage
     }

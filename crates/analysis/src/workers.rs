@@ -166,11 +166,16 @@ pub(crate) fn of_loaders(subject: Subject, timeline: &Timeline) -> Vec<Workers> 
         // A pool that fills a cache works before an epoch, or between two.
         let takes_part = ruled || own.in_epochs >= MOST * own.selected && own.selected > 0.0;
         if matches!(role, Role::Worker | Role::PinMemory) && takes_part {
-            let is_main = profile.threads[id].tid == profile.process_of(id).pid;
             // A pool's processes and a library's threads take whatever task comes next.
             let entry = heaviest(own.by_entry.clone()).and_then(|(entry, _)| entry);
             let entry = entry.filter(|_| !ruled && !attribution.runs_tasks(id));
-            let key = (ruled, *role == Role::PinMemory, profile.threads[id].process == home, is_main, entry);
+            let key = (
+                ruled,
+                *role == Role::PinMemory,
+                profile.threads[id].process == home,
+                profile.is_main(id),
+                entry,
+            );
             groups[loader].entry(key).or_default().push(id);
         }
     }

@@ -128,8 +128,7 @@ pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribu
 /// The label that a sample's own stack gives it.
 fn label(profile: &Profile, sample: &Sample, context: &Context) -> Label {
     let python_only = || {
-        sample.end == WalkEnd::NotWalked
-            || matches!(profile.runs[profile.process_of(sample.thread).run].source, Source::Import(_))
+        sample.end == WalkEnd::NotWalked || matches!(profile.run_of(sample.thread).source, Source::Import(_))
     };
     let kind = match context.kind {
         _ if sample.spinning => TimeKind::Spin,
@@ -138,8 +137,7 @@ fn label(profile: &Profile, sample: &Sample, context: &Context) -> Label {
     };
     // Waiting for a batch, for work or for room in a queue is no part of a step.
     let blocked = matches!(profile.events[sample.event].kind, EventKind::Wait(wait) if wait != Wait::Core);
-    let waits =
-        blocked && context.zone == Zone::Free && context.waiting.is_some() && context.errand.is_none();
+    let waits = blocked && context.zone == Zone::Free && context.idles();
     let phase = if waits && context.phase == Phase::Fetch { Phase::Idle } else { context.phase };
     let idle = phase == Phase::Idle && matches!(profile.events[sample.event].kind, EventKind::Wait(_));
     let row = if waits || idle { RowId::OTHER } else { context.row };

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use feedscope_profile::{EventKind, Profile, Sample, StackId, Table, Thread, ThreadId, Wait};
+use feedscope_profile::{EventKind, Profile, StackId, Table, Thread, ThreadId, Wait};
 
 use crate::context::Context;
-use crate::roles::{is_main, lineage};
+use crate::pools::{distance, span};
+use crate::roles::lineage;
 use crate::thresholds::{JUST_THEN, NEAR, OFTEN};
 use crate::{Attribution, Basis, Errand, Role};
 
@@ -16,11 +17,6 @@ struct Helper {
     caller: ThreadId,
     life: Range<u64>,
     is_program: bool,
-}
-
-fn span(profile: &Profile, sample: &Sample) -> Range<u64> {
-    let waits = matches!(profile.events[sample.event].kind, EventKind::Wait(_));
-    sample.time..sample.time.saturating_add(if waits { sample.weight } else { 0 })
 }
 
 /// Whether a thread in `context` may be waiting for a program, or else for a thread of its own.
@@ -44,16 +40,17 @@ pub(crate) fn charge(profile: &Profile, attribution: &mut Attribution) {
         let calls = &calls[usize::from(is_program)];
         let around = [calls.range(..(caller, time)).next_back(), calls.range((caller, time)..).next()];
         let own = around.into_iter().flatten().map(|(_, call)| call).filter(|call| call.thread == caller);
-        let distance = |span: Range<u64>| span.start.saturating_sub(time).max(time.saturating_sub(span.end));
-        let nearest = own.map(|call| (distance(span(profile, call)), call.stack)).min();
+        let nearest = own.map(|call| (distance(&span(profile, call), time), call.stack)).min();
         nearest.filter(|(distance, _)| *distance <= NEAR).map(|(_, stack)| stack)
     };
-    for (index, sample) in profile.samples.iter().enumerate() {
+    let is_awaited =
+        |helper: &Helper| call_at(helper, helper.life.start).and(call_at(helper, helper.life.end)).is_some();
+    let is_awaited = helpers.map(|helper| helper.as_ref().is_some_and(is_awaited));
+    for (index, sample) in profile.samples.iter().enumerate().filter(|(_, sample)| is_awaited[sample.thread])
+    {
         let Some(helper) = &helpers[sample.thread] else { continue };
-        let [first, last, now] =
-            [helper.life.start, helper.life.end, sample.time].map(|time| call_at(helper, time));
         let has_row = |&call: &StackId| attribution.rows[attribution.contexts[call].row].preprocessing;
-        let Some(call) = first.and(last).and(now).filter(has_row) else { continue };
+        let Some(call) = call_at(helper, sample.time).filter(has_row) else { continue };
         attribution.roles[sample.thread] = Role::Helper;
         // A thread's own frames may name a transform.
         if helper.is_program || !attribution.rows[attribution.labels[index].row].preprocessing {
@@ -63,16 +60,15 @@ pub(crate) fn charge(profile: &Profile, attribution: &mut Attribution) {
 }
 
 fn helpers(profile: &Profile, attribution: &Attribution) -> Table<ThreadId, Option<Helper>> {
-    let (mut mains, mut has_python) = (profile.processes.map(|_| None), profile.processes.map(|_| false));
+    let (mains, mut has_python) = (profile.main_threads(), profile.processes.map(|_| false));
     for (id, thread) in profile.threads.iter() {
-        mains[thread.process] = mains[thread.process].or(is_main(profile, id).then_some(id));
         has_python[thread.process] |= attribution.runs_python(id);
     }
     let helper = |(id, thread): (ThreadId, &Thread)| {
         // A shell may stand between a program and its caller.
         let Some(first) = lineage(profile, thread.process).take_while(|&id| !has_python[id]).last() else {
             let caller =
-                thread.creator.filter(|_| attribution.roles[id] == Role::Other && !is_main(profile, id))?;
+                thread.creator.filter(|_| attribution.roles[id] == Role::Other && !profile.is_main(id))?;
             let life = thread.start?..thread.end?;
             return (life.end.saturating_sub(life.start) < NEAR).then_some(Helper {
                 caller,

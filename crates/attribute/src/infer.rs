@@ -9,7 +9,7 @@ use feedscope_profile::{
 use rustc_hash::{FxHashMap, FxHasher};
 
 use crate::context::Zone;
-use crate::thresholds::{FAULTS_PER_SECOND, MOST};
+use crate::thresholds::FAULTS_PER_SECOND;
 use crate::{Attribution, Basis, Label, Phase, Role, Row, RowId, TimeKind, Traits};
 
 /// Which verified samples may stand in for an unverified one.
@@ -205,6 +205,15 @@ pub(crate) fn native_rows(profile: &Profile, attribution: &mut Attribution) {
     }
 }
 
+/// The samples of one op, without those of the parts that it leaves to a pool.
+struct OpSamples {
+    /// Those as a step of a pipeline.
+    steps: f64,
+    all: f64,
+    /// The fraction of a pool's sample that steps have still to get.
+    owed: f64,
+}
+
 /// An op is a step on a worker's thread, and the model's on any other that runs a graph. The parts that ops leave to a
 /// pool are divided as those ops are. A device's threads run nothing but the model.
 pub(crate) fn ops_of_the_model(profile: &Profile, attribution: &mut Attribution) {
@@ -215,17 +224,17 @@ pub(crate) fn ops_of_the_model(profile: &Profile, attribution: &mut Attribution)
         (roles[sample.thread] == Role::Worker && !is_layer) || label.phase == Phase::Batch
     };
     let runs_op = |sample: &Sample| contexts[sample.stack].traits.contains(Traits::EXECUTOR);
-    // For each row: its samples as a step, all those that are no such part, and the part that steps are owed.
-    let mut counts = rows.map(|_| (0.0, 0.0, MOST));
+    // Starting from a half rounds to the nearest sample.
+    let mut counts = rows.map(|_| OpSamples { steps: 0.0, all: 0.0, owed: 0.5 });
     for (sample, label) in profile.samples.iter().zip(&*labels) {
-        let (steps, all, _) = &mut counts[label.row];
+        let OpSamples { steps, all, .. } = &mut counts[label.row];
         *steps += f64::from(u8::from(is_step(sample, label)));
         *all += f64::from(u8::from(is_step(sample, label) || runs_op(sample)));
     }
     for (sample, label) in profile.samples.iter().zip(labels) {
         let mut is_models = roles[sample.thread] == Role::Device && label.row != RowId::START_UP;
         if contexts[sample.stack].loose_op && !is_step(sample, label) {
-            let (steps, all, owed) = &mut counts[label.row];
+            let OpSamples { steps, all, owed } = &mut counts[label.row];
             *owed += if runs_op(sample) { 0.0 } else { *steps / f64::max(*all, 1.0) };
             is_models |= *owed < 1.0;
             *owed = owed.fract();

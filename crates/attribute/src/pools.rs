@@ -4,6 +4,8 @@
 //! region joins in, so its own samples pass through the same functions, and those have a row. Time
 //! alone is a poor guide: steps are often far shorter than the sampling period.
 
+use std::ops::Range;
+
 use feedscope_profile::{
     EventKind, FrameKind, FunctionId, ProcessId, Profile, Sample, StackId, Table, ThreadId, Wait,
 };
@@ -29,19 +31,22 @@ enum Scope {
 }
 
 /// A sample of a thread that may have started pool work.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 struct Start {
-    from: u64,
-    to: u64,
+    span: Range<u64>,
     thread: ThreadId,
     /// Its stack, cut where the pool's frames would go on.
     under: StackId,
 }
 
-impl Start {
-    fn distance(&self, time: u64) -> u64 {
-        self.from.saturating_sub(time).max(time.saturating_sub(self.to))
-    }
+/// When `sample` was taken, or for a wait, how long that went on.
+pub(crate) fn span(profile: &Profile, sample: &Sample) -> Range<u64> {
+    let waits = matches!(profile.events[sample.event].kind, EventKind::Wait(_));
+    sample.time..sample.time.saturating_add(if waits { sample.weight } else { 0 })
+}
+
+pub(crate) fn distance(span: &Range<u64>, time: u64) -> u64 {
+    span.start.saturating_sub(time).max(time.saturating_sub(span.end))
 }
 
 /// What a pool thread's stack has in common with those of other threads.
@@ -236,17 +241,6 @@ fn keys_of(
     keys
 }
 
-/// When `sample` ran or waited.
-fn interval(profile: &Profile, sample: &Sample) -> Option<(u64, u64)> {
-    match profile.events[sample.event].kind {
-        EventKind::Cpu => Some((sample.time, sample.time)),
-        EventKind::Wait(Wait::Lock | Wait::Unknown) => {
-            Some((sample.time, sample.time.saturating_add(sample.weight)))
-        }
-        EventKind::Wait(_) | EventKind::Counter => None,
-    }
-}
-
 fn starts(
     profile: &Profile,
     attribution: &Attribution,
@@ -259,9 +253,13 @@ fn starts(
         if serves[sample.thread].is_empty() || label.basis == Basis::None || label.phase == Phase::Idle {
             continue;
         }
-        let Some((from, to)) = interval(profile, sample) else { continue };
-        let stack = label.under.unwrap_or(sample.stack);
-        let (context, blocked) = (&attribution.contexts[stack], from != to);
+        let (EventKind::Cpu | EventKind::Wait(Wait::Lock | Wait::Unknown)) =
+            profile.events[sample.event].kind
+        else {
+            continue;
+        };
+        let (stack, span) = (label.under.unwrap_or(sample.stack), span(profile, sample));
+        let (context, blocked) = (&attribution.contexts[stack], !span.is_empty());
         // Watchdogs and the like sleep on a lock for ever, and a wait that no look saw could be anywhere.
         let parked = label.row == RowId::OTHER && attribution.roles[sample.thread] == Role::Other;
         if blocked && (parked || context.waiting.is_some() || context.python.is_none()) {
@@ -271,17 +269,13 @@ fn starts(
             &*keys.entry(stack).or_insert_with(|| keys_of(profile, attribution, stack, anchors))
         {
             for &scope in serves[sample.thread].iter().filter(|_| blocked || key != BLOCKED) {
-                starts.entry((scope, key)).or_default().push(Start {
-                    from,
-                    to,
-                    thread: sample.thread,
-                    under,
-                });
+                let start = Start { span: span.clone(), thread: sample.thread, under };
+                starts.entry((scope, key)).or_default().push(start);
             }
         }
     }
     for list in starts.values_mut() {
-        list.sort_by_key(|start| start.from);
+        list.sort_by_key(|start| start.span.start);
     }
     starts
 }
@@ -289,10 +283,10 @@ fn starts(
 /// The start under `key` that is nearest to `time`, if it is `within` so many nanoseconds: its list and its index.
 fn nearest(starts: &Starts, scope: Scope, key: u64, time: u64, within: u64) -> Option<(&[Start], usize)> {
     let list = starts.get(&(scope, key))?.as_slice();
-    let after = list.partition_point(|start| start.from <= time);
-    let at =
-        (after.saturating_sub(1)..list.len().min(after + 1)).min_by_key(|&at| list[at].distance(time))?;
-    (list[at].distance(time) <= within).then_some((list, at))
+    let after = list.partition_point(|start| start.span.start <= time);
+    let at = (after.saturating_sub(1)..list.len().min(after + 1))
+        .min_by_key(|&at| distance(&list[at].span, time))?;
+    (distance(&list[at].span, time) <= within).then_some((list, at))
 }
 
 /// The best start for a pool sample: its list, its index, and the frames that it replaces if they
@@ -317,7 +311,7 @@ fn starter(
     // A pool spins after the region that woke it, even where the starter has gone on to other things.
     let last_region = || {
         let list = starts.get(&(scope, pool))?.as_slice();
-        let at = list.partition_point(|start| start.from <= time).checked_sub(1)?;
+        let at = list.partition_point(|start| start.span.start <= time).checked_sub(1)?;
         Some((list, at, None))
     };
     same_work(RIVAL)
@@ -325,7 +319,7 @@ fn starter(
         .or_else(|| same_work(NEAR))
         .or_else(|| nearest(BLOCKED, None, NEAR).filter(|_| !spins))
         .or_else(|| same_work(u64::MAX))
-        .or_else(|| last_region().filter(|(list, at, _)| list[*at].distance(time) <= NEAR))
+        .or_else(|| last_region().filter(|(list, at, _)| distance(&list[*at].span, time) <= NEAR))
         .or_else(|| nearest(pool, None, RIVAL))
         .or_else(|| nearest(IN_A_ROW, None, RIVAL))
         .or_else(|| nearest(ANYTHING, None, u64::MAX))
@@ -336,7 +330,7 @@ fn has_rival(attribution: &Attribution, list: &[Start], at: usize) -> bool {
     let chosen = &list[at];
     list[at.saturating_sub(RIVALS)..list.len().min(at + RIVALS + 1)].iter().any(|other| {
         other.thread != chosen.thread
-            && other.distance(chosen.from) <= RIVAL
+            && distance(&other.span, chosen.span.start) <= RIVAL
             && attribution.contexts[other.under].row != attribution.contexts[chosen.under].row
     })
 }

@@ -163,10 +163,6 @@ pub(crate) fn observe(
     threads
 }
 
-pub(crate) fn is_main(profile: &Profile, thread: ThreadId) -> bool {
-    profile.threads[thread].tid == profile.process_of(thread).pid
-}
-
 /// `process` and its ancestors, nearest first.
 pub(crate) fn lineage(profile: &Profile, process: ProcessId) -> impl Iterator<Item = ProcessId> {
     std::iter::successors(Some(process), |&id| profile.processes[id].parent)
@@ -177,7 +173,7 @@ pub(crate) fn of_processes(profile: &Profile, threads: &Table<ThreadId, Role>) -
     for (id, thread) in profile.threads.iter() {
         match &threads[id] {
             Role::Trainer => roles[thread.process] = Role::Trainer,
-            Role::Worker if roles[thread.process] == Role::Other && is_main(profile, id) => {
+            Role::Worker if roles[thread.process] == Role::Other && profile.is_main(id) => {
                 roles[thread.process] = Role::Worker;
             }
             _ => {}

@@ -65,8 +65,10 @@ impl Framework {
     /// The framework around a loader of this `kind`, such as `DataLoader`. `files` are those that are seen to
     /// run in asking for its batches and in making them.
     pub fn of(kind: &str, files: &[&str]) -> Option<&'static Self> {
-        let mut of_kind = TABLE.framework.iter().filter(|framework| framework.loader == kind);
-        of_kind.find(|framework| framework.file.is_empty() || any_fits(&framework.file, files))
+        let of_kind = || TABLE.framework.iter().filter(|framework| framework.loader == kind);
+        of_kind()
+            .find(|framework| framework.file.is_empty() || any_fits(&framework.file, files))
+            .or(of_kind().next())
     }
 
     /// What to type to give `setting` this `value`, as in `dataloader_num_workers=4`. `None` if the framework does

@@ -60,6 +60,11 @@ impl Attribution {
         self.contexts[stack].waiting
     }
 
+    /// Whether a thread that is blocked in `stack` waits for another thread of the pipeline, whose cost that is.
+    pub fn idles(&self, stack: StackId) -> bool {
+        self.contexts[stack].idles()
+    }
+
     /// Whether `stack` ends in the model's framework, and not in code of the user's that the framework calls.
     pub fn is_in_framework(&self, stack: StackId) -> bool {
         self.contexts[stack].in_framework

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::context::{Context, Starts};
 use crate::input::{CallTree, Loop, Sign};
-use crate::roles::{Seen, is_main, lineage};
+use crate::roles::{Seen, lineage};
 use crate::rules::Duty;
 use crate::tags::Tags;
 use crate::thresholds::{FOLLOWS_MODEL, WORKER_BUSY, WORKER_DATA};
@@ -53,10 +53,7 @@ impl Roles {
         seen: &Table<ThreadId, Seen>,
         mut loops: Table<ThreadId, Loop>,
     ) -> Self {
-        let mut threads = Threads { profile, seen, loops: &loops, mains: profile.processes.map(|_| None) };
-        for (id, thread) in profile.threads.iter().filter(|(id, _)| is_main(profile, *id)) {
-            threads.mains[thread.process] = Some(id);
-        }
+        let threads = Threads { profile, seen, loops: &loops, mains: profile.main_threads() };
         let mut names_executors = profile.processes.map(|_| false);
         for (id, thread) in profile.threads.iter() {
             names_executors[thread.process] |= seen[id].is_models;
@@ -124,15 +121,13 @@ impl Threads<'_> {
     /// `names_executors` has the processes in which the threads that run the model's graph are known by name.
     fn by_rule(&self, id: ThreadId, tags: &Tags, names_executors: &Table<ProcessId, bool>) -> Role {
         let (seen, thread) = (&self.seen[id], &self.profile.threads[id]);
-        let is_native = !is_main(self.profile, id) && !seen.runs_python;
+        let is_native = !self.profile.is_main(id) && !seen.runs_python;
         match (seen.role, seen.pool) {
             (Some(Duty::Worker), _) => Role::Worker,
             (Some(Duty::Feeder), _) => Role::Feeder,
             (Some(Duty::PinMemory), _) => Role::PinMemory,
             _ if is_native && seen.in_device => Role::Device,
-            _ if !is_main(self.profile, id) && tags.names_thread(Traits::DEVICE, &thread.name) => {
-                Role::Device
-            }
+            _ if !self.profile.is_main(id) && tags.names_thread(Traits::DEVICE, &thread.name) => Role::Device,
             (_, Some(pool)) if is_native => Role::Pool(tags.rule(pool).name.clone().unwrap_or_default()),
             _ if is_native && seen.runs_ops && !seen.is_models && names_executors[thread.process] => {
                 Role::Worker
@@ -160,7 +155,7 @@ impl Threads<'_> {
 
     /// `has_device` says that a device's threads ran in its process.
     fn claim(&self, id: ThreadId, has_device: bool) -> Claim {
-        let (seen, main) = (&self.seen[id], is_main(self.profile, id));
+        let (seen, main) = (&self.seen[id], self.profile.is_main(id));
         // A transform may call the model's functions too, but then the result goes to another thread.
         let keeps = !seen.hands_over && !seen.runs_tasks;
         match () {
@@ -183,11 +178,11 @@ impl Threads<'_> {
             (profile.processes.map(|_| false), profile.processes.map(|_| false));
         for (id, thread) in profile.threads.iter() {
             has_device[thread.process] |= roles[id] == Role::Device && self.seen[id].running > 0.0;
-            is_worker[thread.process] |= roles[id] == Role::Worker && is_main(profile, id);
+            is_worker[thread.process] |= roles[id] == Role::Worker && profile.is_main(id);
         }
         let (mut best, mut of_runs) = (profile.processes.map(|_| None), profile.runs.map(|_| Claim::None));
         for (id, thread) in profile.threads.iter().filter(|(id, _)| roles[*id] == Role::Other) {
-            let (claim, main) = (self.claim(id, has_device[thread.process]), is_main(profile, id));
+            let (claim, main) = (self.claim(id, has_device[thread.process]), profile.is_main(id));
             if claim > Claim::None && !is_worker[thread.process] {
                 // Short of training, a main thread that gets batches gets them from the others.
                 let order = (claim.max(Claim::RunsModel), main && self.gets_batches(id), claim, main);
@@ -215,7 +210,7 @@ impl Threads<'_> {
         for (id, thread) in self.profile.threads.iter() {
             if self.seen[id].role == Some(Duty::Worker) && serves[id].is_none() {
                 let parent = self.profile.processes[thread.process].parent;
-                let process = parent.filter(|_| is_main(self.profile, id)).unwrap_or(thread.process);
+                let process = parent.filter(|_| self.profile.is_main(id)).unwrap_or(thread.process);
                 if let Some(main) = self.mains[process].filter(|&main| roles[main] == Role::Other) {
                     roles[main] = Role::Trainer;
                 }
@@ -291,7 +286,7 @@ impl Threads<'_> {
     /// Whether the thread handles data or passes batches on, and somebody has use for them.
     fn is_seen_to_feed(&self, id: ThreadId, trainer: Option<ThreadId>) -> bool {
         let seen = &self.seen[id];
-        let elsewhere = !is_main(self.profile, id) || self.profile.process_of(id).parent.is_some();
+        let elsewhere = !self.profile.is_main(id) || self.profile.process_of(id).parent.is_some();
         // A main thread may prepare the data, start the trainer, and from then on only watch it.
         let born = trainer.filter(|_| !elsewhere).and_then(|trainer| self.profile.threads[trainer].start);
         let feeds = (seen.data > WORKER_DATA * seen.running && Some(seen.last_data) >= born)
@@ -338,7 +333,7 @@ fn name_unknown_pools(
     let unknown = |id: ThreadId| {
         roles[id] == Role::Other
             && !seen[id].runs_python
-            && !is_main(profile, id)
+            && !profile.is_main(id)
             && hosts[profile.threads[id].process]
     };
     let mut stacks = FxHashMap::<(ThreadId, StackId), u64>::default();

@@ -117,6 +117,25 @@ impl Profile {
         &self.processes[self.threads[thread].process]
     }
 
+    /// The run in which `thread` was recorded.
+    pub fn run_of(&self, thread: ThreadId) -> &Run {
+        &self.runs[self.process_of(thread).run]
+    }
+
+    /// Whether `thread` is the first of its process.
+    pub fn is_main(&self, thread: ThreadId) -> bool {
+        self.threads[thread].tid == self.process_of(thread).pid
+    }
+
+    /// The first thread of each process, where that was seen.
+    pub fn main_threads(&self) -> Table<ProcessId, Option<ThreadId>> {
+        let mut mains = self.processes.map(|_| None);
+        for (id, thread) in self.threads.iter().filter(|(id, _)| self.is_main(*id)) {
+            mains[thread.process].get_or_insert(id);
+        }
+        mains
+    }
+
     /// The event that views show unless told otherwise: CPU time, or an imported file's own unit.
     pub fn main_event(&self) -> Option<EventId> {
         let first = |kind| self.events.iter().find(|(_, event)| event.kind == kind).map(|(id, _)| id);

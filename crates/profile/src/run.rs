@@ -49,6 +49,11 @@ pub struct Run {
 }
 
 impl Run {
+    /// Whether long waits were timed as they happened, and not polled.
+    pub fn has_exact_waits(&self) -> bool {
+        self.facts.contains_key(crate::keys::fact::EXACT_WAITS)
+    }
+
     /// Whether a part of it is missing, because it was never closed or a thread of the recorder crashed.
     pub fn is_broken(&self) -> bool {
         !self.finished || self.counters.contains_key(crate::keys::counter::CRASHED)

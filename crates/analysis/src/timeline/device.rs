@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 
 use feedscope_attribute::{Attribution, RowId, TimeKind, Traits};
-use feedscope_profile::keys::fact;
 
 use super::queries::during;
 use super::{Activity, Call, Slice, Step, Timeline};
@@ -78,7 +77,7 @@ impl Timeline {
             .collect();
 
         let (mut worked, mut kept, mut steps) = (0.0, 0.0, Vec::new());
-        let exact = profile.runs[profile.process_of(self.thread).run].facts.contains_key(fact::EXACT_WAITS);
+        let exact = profile.run_of(self.thread).has_exact_waits();
         let (mut beside, in_waits) = self.beside_own_samples(exact);
         for step in &mut self.steps {
             worked += match step.is_sampled() {

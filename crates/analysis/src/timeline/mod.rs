@@ -254,7 +254,7 @@ impl Timeline {
         let exception = profile.process_of(self.thread).facts.get(process::EXCEPTION);
         self.failed = exception.map_or(self.failed, |class| !class.ends_with("KeyboardInterrupt"));
         // A count that was last read before a live view's first second still dates from then.
-        let recording = &profile.runs[profile.process_of(self.thread).run];
+        let recording = profile.run_of(self.thread);
         let selected = common(&self.run, &(recording.start.max(window.start)..window.end));
         // Of a recording with gaps, as a full disk leaves them, the longest unbroken part is judged.
         let gaps = recording.gaps();

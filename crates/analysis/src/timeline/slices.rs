@@ -6,7 +6,6 @@ use std::ops::Range;
 use feedscope_attribute::{
     Attribution, Basis, EXACT_WAIT, Errand, Label, Phase, Role, RowId, TimeKind, Waiting,
 };
-use feedscope_profile::keys::fact;
 use feedscope_profile::{EventKind, Sample, StackId, ThreadId, Wait, WalkEnd};
 
 use crate::thresholds::WAKING;
@@ -147,7 +146,7 @@ pub(crate) fn of_threads(subject: Subject<'_>) -> impl Iterator<Item = Slice> {
     let pooled = labelled().filter(|(_, label)| is_pooled(label) && label.kind != TimeKind::Spin);
     let mut helped = BTreeSet::new();
     helped.extend(pooled.map(|(sample, label)| place(sample, label)));
-    let exact = profile.runs.map(|run| run.facts.contains_key(fact::EXACT_WAITS));
+    let exact = profile.runs.map(|run| run.has_exact_waits());
     labelled().filter_map(move |(sample, label)| {
         let event = profile.events[sample.event].kind;
         let is_helped = event == EventKind::Wait(Wait::Lock) && helped.contains(&place(sample, label));

@@ -214,6 +214,11 @@ impl Context {
         self.handles_data && self.row != RowId::MODEL
     }
 
+    /// Whether a block here is a wait for another thread of the pipeline, and so that thread's cost.
+    pub fn idles(&self) -> bool {
+        self.waiting.is_some() && self.errand.is_none()
+    }
+
     /// A forked worker keeps the trainer's frames, which say nothing about it.
     fn enter_duty(&mut self, tag: &Tag) {
         if tag.role.is_some() {

@@ -13,9 +13,7 @@ pub(crate) fn samples<'a>(scope: &Scope<'a>) -> Vec<(&'a Sample, &'a Label, u64)
     let is_cost = |(sample, label, _): &(&Sample, &Label, u64)| {
         let is_runnable =
             matches!(profile.events[sample.event].kind, EventKind::Wait(Wait::Core | Wait::Gil));
-        // Waiting for another thread of the pipeline is that thread's cost.
-        let idles = attribution.waiting(sample.stack).is_some() && attribution.errand(sample.stack).is_none();
-        let is_for_others = idles || Some(label.row) == attribution.transfer;
+        let is_for_others = attribution.idles(sample.stack) || Some(label.row) == attribution.transfer;
         attribution.rows[label.row].preprocessing && !is_runnable && !is_for_others
     };
     scope.samples(&waits).filter(is_cost).collect()

@@ -8,7 +8,9 @@ use feedscope_attribute::Basis;
 use crate::thresholds::{FEW, MENTIONED, SHORTEST_RUN, STARVED, UNCOVERED};
 use crate::timeline::{Activity, Slice, Timeline};
 use crate::usage::Slot;
-use crate::{Loader, Place, Site, Subject, Times, budget, common, covered, length, ratio, suspects};
+use crate::{
+    Loader, Place, Site, Subject, Times, budget, common, covered, length, programs, ratio, suspects,
+};
 
 /// A reason not to say that the loader keeps up. Each figure is a share of the trainer's time.
 #[derive(Debug, Clone, PartialEq)]
@@ -23,6 +25,8 @@ pub enum Doubt {
     Suspect(f64, Site),
     /// Its compiled step has this augmentation, whose part of the step no stack shows.
     Compiled(String),
+    /// This line hands its device other work before the step, whose part of the device's time no stack shows.
+    Handed(Site),
     /// The run is too short to judge.
     TooShort,
     /// This share of the model's time lies outside the run.
@@ -51,6 +55,9 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
             timeline.own.iter().find_map(|slice| subject.attribution.compiled_transform(slice.stack));
         let class = compiled.and_then(|frame| subject.profile.frames[frame].receiver);
         room.extend(class.map(|id| (idle, Doubt::Compiled(subject.profile.classes[id].name.clone()))));
+        // Work that keeps a GPU busy cannot be why it idles.
+        let handed = programs::before_the_step(subject, timeline).filter(|_| subject.profile.gpus.is_empty());
+        room.extend(handed.map(|site| (idle, Doubt::Handed(site))));
     }
     let all: f64 = room.iter().map(|(share, _)| share).sum();
     let largest = room.iter().map(|(share, _)| *share).fold(0.0, f64::max);

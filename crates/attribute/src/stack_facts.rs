@@ -137,6 +137,11 @@ impl Attribution {
         self.contexts[stack].compiling
     }
 
+    /// The frame of the user's whose call `stack` compiles.
+    pub fn compiled_from(&self, stack: StackId) -> Option<FrameId> {
+        self.contexts[stack].compiled_from
+    }
+
     /// The frame of a random transform that `stack` compiles into a training step.
     pub fn compiled_transform(&self, stack: StackId) -> Option<FrameId> {
         self.contexts[stack].compiled_transform

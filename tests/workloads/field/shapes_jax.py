@@ -1,4 +1,4 @@
-"""PyTorch's DataLoader feeds JAX. Usage: shapes_jax.py FUNCTION [hidden|exposed]"""
+"""Loops that feed JAX. Usage: shapes_jax.py FUNCTION [hidden|exposed]"""
 
 from clocks import StepClock, WaitClock, train_beside_workers
 from kit import crunch, dispatch
@@ -92,6 +92,51 @@ def short_steps():
     for batch in batches():
         with clock:
             weights = update(weights, batch).block_until_ready()
+        if clock.done:
+            break
+    clock.tell(workers=0)
+
+
+def jitted_augmentation():
+    """The loader keeps up, but most of the device's time goes on a program that runs before the step."""
+    model, blank = Model(2), np.ones((8, 64, WIDTH), np.float32)
+    shuffle_rows = jax.jit(lambda key, batch: jax.random.permutation(key, batch, 2, independent=True))
+    clock, key = StepClock(lambda: float(model.step(blank))), jax.random.key(0)
+    for number, batch in enumerate(DataLoader([blank[0]] * 1_000_000, 8, collate_fn=np.stack)):
+        key, drawn = jax.random.split(key)
+        batch = shuffle_rows(drawn, batch)
+        float(model.step(batch))
+        clock.finished(number + 1)
+        if clock.done:
+            break
+    # No sample tells that program from the step, so the time lost is not judged.
+    clock.tell(lost=None, workers=0)
+
+
+def indexing():
+    """No loader object. The loop cuts each batch out of an array on the device, for a very small model."""
+    rows, model, clock = jnp.ones((4096, 16, WIDTH)), Model(1), WaitClock()
+    float(model.step(rows[:8]))
+    while not clock.done:
+        for chosen in np.random.permutation(len(rows)).reshape(-1, 8):
+            batch = rows[chosen]
+            with clock:
+                model.step(batch).block_until_ready()
+    clock.tell(workers=0)
+
+
+def converting():
+    """No loader object. A generator hands out JAX's arrays, which it makes with a call like the model's."""
+    model, clock = Model(4), WaitClock()
+
+    def batches():
+        while True:
+            yield jnp.asarray(np.stack([solve(2) for _ in range(8)]), jnp.float16).astype(jnp.float32)
+
+    float(model.step(next(batches())))
+    for batch in batches():
+        with clock:
+            model.step(batch).block_until_ready()
         if clock.done:
             break
     clock.tell(workers=0)

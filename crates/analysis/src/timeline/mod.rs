@@ -24,6 +24,7 @@ use serde::Serialize;
 
 pub use self::progress::Arrival;
 pub use self::queries::Stretch;
+pub(crate) use self::sampled::asking_lines;
 pub(crate) use self::slices::{Activity, Slice, at_work, of_threads};
 use crate::{Site, Subject, common};
 

@@ -17,7 +17,7 @@ use crate::{Site, Subject, common, heaviest, hull, length, ratio, whole};
 pub(super) type Instances = BTreeMap<u16, usize>;
 
 /// The line of the user's code at which each of `asks` asks for a batch, with its seconds.
-pub(super) fn asking_lines<'a>(
+pub(crate) fn asking_lines<'a>(
     subject: Subject,
     asks: impl IntoIterator<Item = &'a Slice>,
 ) -> Vec<((FunctionId, u32), f64)> {

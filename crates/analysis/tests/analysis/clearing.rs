@@ -262,6 +262,45 @@ fn a_graph_is_not_cleared_without_the_native_frames_that_would_show_its_workers(
 }
 
 #[test]
+fn work_that_is_handed_to_the_device_before_the_step_may_be_making_data() {
+    let compile = |line: u32, around: &str, traced: &str| {
+        format!("<module>@train.py+{line}{around};cache_miss@jax/_src/pjit.py{traced}")
+    };
+    let (step, blind_step) = (compile(5, "", ";value_and_grad_f@jax/_src/api.py"), compile(5, "", ""));
+    let (blur, key) = (compile(3, "", ""), compile(2, ";split@jax/_src/random/core.py", ""));
+    let (set_up, metric) = (compile(0, ";build@train.py+40", ""), compile(7, "", ""));
+    // What is compiled after each of the first batches, and the line that is then in doubt.
+    let jobs: [(&[&[&String]], Option<u32>); 6] = [
+        (&[&[&key, &step, &metric]], None),
+        (&[&[&key, &blur, &step, &metric]], Some(13)),
+        (&[&[&blur, &blind_step]], Some(13)),
+        (&[&[&blind_step]], None),
+        (&[&[&set_up], &[&step]], None),
+        (&[&[&set_up], &[&blur, &step]], Some(13)),
+    ];
+    for (compiled, expected) in jobs {
+        let mut run = Marked::new();
+        let device = run.job.thread(run.trainer);
+        for stacks in compiled {
+            run.call(MarkKind::Batch, 1);
+            stacks.iter().for_each(|stack| _ = run.job.run(run.trainer, 200, stack));
+        }
+        for _ in 0..50 {
+            run.call(MarkKind::Batch, 1);
+            run.job.run(run.trainer, 1, "<module>@train.py+5;jax::PjitFunction::Call!_jax.so");
+            run.job.run(device, 40, "dot!libjax_common.so");
+        }
+        let diagnosis = run.job.diagnose();
+        let line = match &diagnosis.trainers[0].doubts[..] {
+            [] => None,
+            [Doubt::Handed(site)] => Some(site.line),
+            doubts => panic!("{doubts:?}"),
+        };
+        assert_eq!((line, diagnosis.clears_the_loader()), (expected, expected.is_none()), "{compiled:?}");
+    }
+}
+
+#[test]
 fn adding_in_place_is_the_update_only_where_no_optimizer_runs() {
     let backward = "6;backward@torch/autograd/__init__.py".to_owned();
     let adds = "8;at::_ops::sub__Tensor::call!libtorch_cpu.so".to_owned();

@@ -3,9 +3,10 @@
 use feedscope_analysis::Diagnosis;
 use feedscope_profile::keys::{fact, number};
 use feedscope_profile::{Class, Object, PythonRead, Reading, Wait, WalkEnd};
-use feedscope_written::{Job, MODEL, MS, NEXT};
+use feedscope_written::{COMPOSE, Job, MODEL, MS, NEXT};
 
 use crate::Diagnose;
+use crate::marked::assert_near;
 
 const IMPORT: &str = "<module>@train.py+1;_find_and_load@<frozen importlib._bootstrap>";
 
@@ -38,6 +39,20 @@ fn batches_before_the_first_read_count_if_they_all_lie_in_the_recording() {
     for (rate, batches) in [found_late(false, 0), found_late(true, 5000)] {
         assert!(batches < 100 && (rate - 20.0).abs() < 1e-6, "{batches} at {rate}");
     }
+}
+
+#[test]
+fn a_librarys_loader_that_is_slow_to_open_is_asked_at_the_users_line() {
+    let mut job = Job::new();
+    let (trainer, library) = (job.process(None), "/env/site-packages/feed/core.py");
+    for _ in 0..5 {
+        job.run(trainer, 20, &format!("<module>@train.py;__iter__@{library};__iter__@{library}+20"));
+        for _ in 0..10 {
+            job.run(trainer, 30, &format!("<module>@train.py;batches@{library}+40;{COMPOSE};blur@mine.py"));
+            job.run(trainer, 18, &MODEL.replace("train.py", "train.py+1"));
+        }
+    }
+    assert_near(job.diagnose().times.lost_share, 0.64, 0.02);
 }
 
 #[test]

@@ -75,6 +75,8 @@ pub(crate) struct Context {
     pub purpose: Option<Purpose>,
     /// It traces or compiles the model.
     pub compiling: bool,
+    /// The frame of the user's that has called for that.
+    pub compiled_from: Option<FrameId>,
     /// The random transform that it traces into a training step.
     pub compiled_transform: Option<FrameId>,
     /// A device's thread has called back into Python, as for `jax.debug.print`.
@@ -151,6 +153,7 @@ pub(crate) fn of_stacks(
         context.fetches |= shape == Some(Shape::Fetch);
         context.cause = tag.cause;
         context.purpose = tag.purpose.or(context.purpose);
+        context.compiled_from = context.compiled_from.or(context.users).filter(|_| context.compiling);
         if context.compiling && context.purpose == Some(Purpose::Training) && shape == Some(Shape::Transform)
         {
             context.compiled_transform =

@@ -217,7 +217,11 @@ impl Lines<'_> {
             if sign == Sign::Data && models.is_empty() && !with_a_step.contains(&self.call(id)) {
                 continue;
             }
-            let covers = |outer: &Candidate| outer.sign >= Sign::Iterator || outer.sign >= sign;
+            // Inside a library's loader, one line may open the iterator and another make the batches.
+            let is_detail = sign == Sign::Iterator && !self.is_users(id);
+            let covers = |outer: &Candidate| {
+                outer.sign >= Sign::Iterator || outer.sign >= sign || (is_detail && outer.sign == Sign::Data)
+            };
             if sign != Sign::Named && self.tree.outwards(id).any(|line| found.get(&line).is_some_and(covers))
             {
                 continue;

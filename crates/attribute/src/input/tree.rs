@@ -167,6 +167,7 @@ impl Visits {
         stacks.sort_unstable_by_key(|(key, _)| *key);
         for (&(stack, state), (time, span)) in stacks {
             let context = &contexts[stack];
+            let is_only = |traits: Traits| context.traits & (traits | Traits::STEP) == traits;
             let part = |holds: bool| if holds { *time } else { 0.0 };
             let mut below =
                 Below { receiving: context.waiting == Some(Waiting::Receive), ..Below::default() };
@@ -174,7 +175,10 @@ impl Visits {
                 let line = lines.entry(id).or_insert(LineTime { span: span.clone(), ..LineTime::default() });
                 line.total += time;
                 // Where steps are asynchronous, compiling may be all that the trainer is seen to do for the model.
-                line.model += part(context.row == RowId::MODEL || context.compiling);
+                let in_model = context.row == RowId::MODEL || context.compiling;
+                // JAX cuts a batch out of an array, or converts one for a loader, with the calls that run a model.
+                let is_for_data = is_only(Traits::INDEXING) || (below.iterating && is_only(Traits::LIGHT));
+                line.model += part(in_model && !is_for_data);
                 line.layers += part(context.traits.contains(Traits::LAYER));
                 line.training += part(below.training);
                 line.asleep += part(state == State::Asleep && !below.reaches_rule);

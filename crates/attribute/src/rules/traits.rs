@@ -3,7 +3,7 @@
 bitflags::bitflags! {
     /// Some of the things that a frame can be.
     #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-    pub struct Traits: u16 {
+    pub struct Traits: u32 {
         /// The frame from which an executor's or a pool's worker calls what was submitted.
         const TASK = 1 << 0;
         /// A library's code for decoding or transforming data.
@@ -36,5 +36,11 @@ bitflags::bitflags! {
         const DEVICE = 1 << 14;
         /// Runs an op of a graph on the CPU, be that the model's graph or a loader's.
         const EXECUTOR = 1 << 15;
+        /// Code that only a model's step runs, be it traced or not.
+        const STEP = 1 << 16;
+        /// An operation that gives the threads of a device next to no work.
+        const LIGHT = 1 << 17;
+        /// Takes a part of a device's array, which is no work of the model's.
+        const INDEXING = 1 << 18;
     }
 }

@@ -1,0 +1,51 @@
+//! Finds work that a loop hands to JAX's or TensorFlow's threads ahead of its step, such as augmentation.
+//!
+//! No stack of those threads says which program they run, and handing one over is too quick to be sampled. But each is
+//! compiled when it is first called, and that takes long enough.
+
+use std::collections::BTreeSet;
+
+use feedscope_attribute::Traits;
+
+use crate::timeline::{Call, Evidence, Slice, Timeline, asking_lines};
+use crate::{Site, Subject, heaviest, length};
+
+/// The line that compiles most of them, between the asking for a batch and the step on it.
+pub(crate) fn before_the_step(subject: Subject, timeline: &Timeline) -> Option<Site> {
+    let Subject { profile, attribution, .. } = subject;
+    let is_wanted = |slice: &&Slice| slice.is_seen && !attribution.is_under(slice.stack, Traits::LIGHT);
+    let with_line =
+        |slice| Some((slice, Site::of(profile, attribution.compiled_from(Slice::python_stack(slice))?)));
+    let compiled: Vec<_> = timeline.own.iter().filter(is_wanted).filter_map(with_line).collect();
+    let traces_the_model =
+        compiled.iter().filter(|(slice, _)| attribution.is_under(slice.stack, Traits::STEP));
+    let mut steps: BTreeSet<_> = traces_the_model.map(|(_, line)| line).collect();
+
+    // Only marks say when the first batch came. Otherwise the loop is what stands below the line that asks.
+    let asks = timeline.own.iter().filter(|slice| slice.asks() && timeline.run.contains(&slice.time()));
+    let asking = heaviest(asking_lines(subject, asks)).map(|(line, _)| line);
+    let is_marked = timeline.loaders.iter().any(|loader| loader.evidence == Evidence::Marked);
+    let stands_in_the_loop = |slice: &Slice| {
+        let mut frames = profile.walk(slice.stack).map(|frame| &profile.frames[frame]);
+        slice.asks()
+            || asking.map_or(!is_marked, |(function, line)| {
+                frames.any(|frame| frame.function == function && frame.line > line)
+            })
+    };
+    // The run begins after the steps that compile.
+    let early_since = |since: u64| {
+        let early = compiled.iter().filter(|(slice, _)| slice.time() < timeline.run.start);
+        early.filter(move |(slice, _)| slice.time() > since || stands_in_the_loop(slice))
+    };
+    // A small model may be traced between two samples. Whatever makes its data comes before it.
+    if steps.is_empty() {
+        steps.insert(&early_since(timeline.extent.start).next_back()?.1);
+    }
+    let step = early_since(timeline.extent.start).rfind(|(_, line)| steps.contains(line));
+    let stepped = step.map_or(timeline.run.start, |(slice, _)| slice.time());
+    // An earlier batch may have served to build the model.
+    let batch = timeline.steps.iter().rfind(|step| step.call == Call::Batch && step.span.end < stepped);
+    let ahead = early_since(batch.map_or(stepped, |step| step.span.end));
+    let ahead = ahead.filter(|(slice, line)| slice.time() < stepped && !steps.contains(line));
+    heaviest(ahead.map(|(slice, line)| (line, length(&slice.span)))).map(|(line, _)| line.clone())
+}

@@ -52,6 +52,7 @@ pub use gpu::{Device, GpuUse, Idle, IdlePlace, Idling, Split};
 pub use loader::{Loader, WorkerUse};
 pub use memory::{Culprit, Memory, Pattern, ProcessMemory};
 pub use model::Limit;
+pub use owner::Owner;
 pub use predict::{Assumption, Curve, Prediction, Refusal, WhatIf};
 pub use ranks::{Lag, Rank, Straggler};
 pub use room::Room;

@@ -1,15 +1,17 @@
 //! One loader of one trainer: its times, its workers, and the model that is fitted to them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use feedscope_attribute::{Attribution, Framework, LoaderKind, RowId, Sign};
+use feedscope_attribute::{Attribution, LoaderKind, RowId, Sign};
 
 use crate::model::{Fit, Observed, fit};
 use crate::thresholds::{HAS_DATA, MOST, MOST_TIMED, MOST_WORKERS};
 use crate::timeline::{Activity, Call, Slice};
 use crate::usage::{Booking, Entry, Slot, Usage};
 use crate::workers::{Part, is_making};
-use crate::{Contents, Cpus, Settings, Site, Times, common, heaviest, length, overlap, ratio};
+use crate::{
+    Contents, Cpus, Owner, Settings, Site, Subject, Times, common, heaviest, length, overlap, ratio,
+};
 
 /// What a loader's workers did while the trainer waited or stepped.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -18,8 +20,6 @@ pub struct WorkerUse {
     pub exhausted: usize,
     /// Whether they are threads of the trainer's process.
     pub threads: bool,
-    /// Whether they belong to its dataset, which the trainer runs itself, so that its own settings are not theirs.
-    pub inside: bool,
     /// How many times they were started.
     pub waves: usize,
     /// The share of their time for which those with data had work.
@@ -43,8 +43,8 @@ pub struct Loader {
     pub sign: Option<Sign>,
     /// Its settings, where they were read.
     pub settings: Option<Settings>,
-    /// The framework through which the job sets up its workers.
-    pub framework: Option<&'static Framework>,
+    /// The loader that starts its workers.
+    pub owner: Owner,
     /// What its batches hold, where the probe could tell.
     pub contents: Option<Contents>,
     /// The trainer's time in its turn.
@@ -116,6 +116,7 @@ impl Loader {
             lost: times.lost_seconds,
             ahead,
             filling: filling(booking),
+            hooks: usage.total(|entry| entry.slot == Slot::Turn && is_in_users_hook(booking, entry)),
             busy: ratio(awaited, waited * (working * threads_each) as f64),
             wait_share: times.wait_share.unwrap_or(0.0),
             epochs: times.epochs,
@@ -141,7 +142,7 @@ impl Loader {
             site: source.site.clone(),
             sign: source.sign,
             settings: source.settings.clone(),
-            framework: framework(booking).filter(|_| !worker_use.inside),
+            owner: Owner::of(booking),
             contents: (source.contents.clone()).map(|contents| Contents {
                 read_bytes: crate::contents::read_bytes(booking, &times),
                 ..contents
@@ -177,29 +178,6 @@ impl Loader {
         }
         Some((rows, steps))
     }
-}
-
-fn framework(booking: &Booking) -> Option<&'static Framework> {
-    let (profile, timeline) = (booking.subject.profile, booking.timeline);
-    let asks = timeline.own.iter().filter(|slice| slice.loader == booking.loader && slice.asks());
-    let makes = timeline.others.iter().filter(|slice| booking.workers.part_of(slice) == Some(Part::Worker));
-    let stacks: BTreeSet<_> = asks.chain(makes).map(|slice| slice.stack).collect();
-    let frames: BTreeSet<_> = stacks.into_iter().flat_map(|stack| profile.walk(stack)).collect();
-    let file = |frame| {
-        let function = profile.function_of(frame);
-        function.library.map_or(function.file.as_str(), |library| &profile.libraries[library].path)
-    };
-    let files = Vec::from_iter(frames.into_iter().map(file).collect::<BTreeSet<_>>());
-    Framework::of(&timeline.loaders[booking.loader].kind.as_ref()?.name, &files)
-}
-
-/// Whether the trainer mostly waits inside the loader's dataset while it gets batches.
-fn waits_in_the_dataset(&Booking { subject, timeline, loader, .. }: &Booking) -> bool {
-    let asks = timeline.own.iter().filter(|slice| slice.loader == loader && slice.asks());
-    let asks = asks.filter(|slice| timeline.run.contains(&slice.time()));
-    let waits_there =
-        |slice: &Slice| subject.attribution.fetches(slice.stack) && !slice.activity.is_runnable();
-    heaviest(asks.map(|slice| (waits_there(slice), length(&slice.span)))).is_some_and(|(waits, _)| waits)
 }
 
 /// The part of the workers' work that they did while the trainer was not waiting for it, and the seconds
@@ -238,6 +216,17 @@ fn filling(&Booking { subject, timeline, workers, loader, .. }: &Booking) -> f64
         workers.part_of(slice) == Some(Part::Worker) && is_making(subject.attribution, slice)
     };
     timeline.others.iter().filter(makes).map(|slice| overlap(&between, &slice.span)).sum()
+}
+
+/// Whether `entry` is in a function of the user's that the loader has called, such as Keras's `on_epoch_end`.
+fn is_in_users_hook(&Booking { subject, timeline, loader, .. }: &Booking, entry: &Entry) -> bool {
+    let (Subject { profile, attribution, .. }, Some(stack)) = (subject, entry.python_stack()) else {
+        return false;
+    };
+    let is_users = |frame| attribution.is_users(profile.frames[frame].function);
+    let computes = attribution.python_frame(stack).is_some_and(is_users) || attribution.is_on_arrays(stack);
+    let line = attribution.users_frame(stack).map(|frame| Site::of(profile, frame));
+    computes && attribution.loader_kind(stack).is_some() && line != timeline.loaders[loader].site
 }
 
 /// Whether `entry` is the trainer transforming data in its own step.
@@ -302,7 +291,6 @@ fn worker_use(booking: &Booking, usage: &Usage, exhausted: usize) -> WorkerUse {
     WorkerUse {
         exhausted,
         threads: main.is_some_and(|stage| stage.in_trainer),
-        inside: main.is_some() && waits_in_the_dataset(booking),
         waves: main.map_or(0, |stage| stage.waves),
         busy: main
             .filter(|stage| stage.row.is_some() || (stage.in_trainer && resting == 0.0))

@@ -49,7 +49,10 @@ pub struct Framework {
     pub has_operators: bool,
     #[serde(default)]
     file: Vec<String>,
-    loader: String,
+    /// The kind of loader that it is about.
+    pub loader: String,
+    #[serde(default)]
+    worker_file: Vec<String>,
     workers: String,
     threads: Option<String>,
     prefetch: Option<String>,
@@ -69,6 +72,11 @@ impl Framework {
         of_kind()
             .find(|framework| framework.file.is_empty() || any_fits(&framework.file, files))
             .or(of_kind().next())
+    }
+
+    /// The framework whose own workers run one of `files`.
+    pub fn of_workers(files: &[&str]) -> Option<&'static Self> {
+        TABLE.framework.iter().find(|framework| any_fits(&framework.worker_file, files))
     }
 
     /// What to type to give `setting` this `value`, as in `dataloader_num_workers=4`. `None` if the framework does

@@ -212,8 +212,14 @@ fn advice_uses_the_frameworks_own_setting() {
         (
             "causes/inner-workers-slow",
             "too-few-workers",
-            "inside the dataset, and not the one around it, 2 workers",
+            "the inner DataLoader, and not the loader around it, `num_workers=2`",
         ),
+        (
+            "causes/workers-behind-tf-data-slow",
+            "too-few-workers",
+            "the inner DataLoader, and not the loader around it, `num_workers=2`",
+        ),
+        ("causes/daemonic-trainer-slow", "too-few-workers", "First run it in a process of"),
         ("field/keras-tensorflow-starved", "too-few-workers", "as a PyDataset, `workers="),
         ("field/shape-one-call-at-a-time", "too-few-workers", "`num_parallel_calls="),
         ("causes/no-workers-in-short-epochs-slow", "too-few-workers", "pass `persistent_workers=True`"),

@@ -143,6 +143,8 @@ pub mod number {
     pub const SPLIT_AMONG: &str = "split_among";
     /// Whether the dataset is iterated rather than indexed. Only the probe gives it.
     pub const STREAM: &str = "stream";
+    /// Whether the loader's process is daemonic, and so may start no workers. Only the probe gives it.
+    pub const DAEMONIC: &str = "daemonic";
     /// How many batches and steps each mark stands for, where a framework runs several in one call.
     pub const BATCHES_PER_MARK: &str = "batches_per_mark";
     /// The mean size of a batch. Only the probe gives this and the next three.

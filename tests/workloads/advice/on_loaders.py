@@ -1,6 +1,8 @@
 """Checks of advice on workers, epochs, samplers and passing batches."""
 
+import concurrent.futures
 import itertools
+import multiprocessing
 import os
 import random
 import subprocess
@@ -97,6 +99,20 @@ def shards(code):
     ranks = each_rank(lambda rank: list(DataLoader(Shards(rank, item), 3, **arguments(code[0]))))
     same(items_in(DataLoader(Items(item), 3)), items_in(ranks[0] + ranks[1]))
     require(len(ranks[0]) == len(ranks[1]), "the ranks' epochs differ in length")
+
+
+def epoch_with_workers(size):
+    return [[np.asarray(part) for part in batch] for batch in DataLoader(Items(item), size, num_workers=1)]
+
+
+@check("leave_the_daemon", unsafe={0: "multiprocessing.Pool(1)"})
+def daemons(code):
+    with value(code[0], concurrent=concurrent, multiprocessing=multiprocessing) as pool:
+        try:
+            (batches,) = pool.map(epoch_with_workers, [3])
+        except AssertionError as error:
+            require(False, error)
+    same(epoch_with_workers(3), batches)
 
 
 DATASET = "dataset = get_worker_info().dataset; "

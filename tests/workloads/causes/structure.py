@@ -9,6 +9,7 @@ import random
 import subprocess
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +62,28 @@ def inner_workers(variant):
     workers, units = {"slow": (1, 20), "near": (3, 60), "fixed": (2, 20)}[variant]
     volumes = iter(DataLoader(Items(int, units), None, num_workers=workers))
     fit(DataLoader(Items(lambda _: next(volumes)), 2), 0.01)
+
+
+def workers_behind_tf_data(variant):
+    """tf.data only reads a generator around a DataLoader, and has no map that could be given more calls."""
+    import tensorflow as tf
+
+    workers, units = {"slow": (1, 5), "near": (3, 15), "fixed": (2, 5)}[variant]
+    batches = iter(DataLoader(Items(int, units), 8, num_workers=workers))
+    fit(tf.data.Dataset.from_generator(lambda: (batch.numpy() for batch in batches), tf.int64), 0.01)
+
+
+def one_trial(variant):
+    """Its backward pass shows that it trains, and does not work for the process that awaits it."""
+    torch.ones(1, requires_grad=True).backward()
+    no_workers(variant)
+
+
+def daemonic_trainer(variant):
+    """One trial of a sweep. Workers would fail to start in the pool's process."""
+    fork = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(1, fork) if variant != "slow" else fork.Pool(1) as pool:
+        list(pool.map(one_trial, [variant]))
 
 
 def programs_without_workers(variant):

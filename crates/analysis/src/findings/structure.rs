@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use feedscope_attribute::{Role, RowId, Setting, TimeKind};
-use feedscope_profile::FrameId;
 
-use super::{Examination, Finding, Site, Topic};
+use super::{Examination, Finding, Topic};
 use crate::model::Change;
 use crate::thresholds::{
     CLEARLY_MORE, DEEPER, LARGE, LEAST_GAIN, MOST, MOST_BATCHES, NOTABLE, ONE_BATCH, QUEUED_TENSORS,
@@ -54,7 +53,7 @@ impl Examination<'_> {
         let runs = |entry: &Entry| entry.slot == Slot::Make && entry.activity == Activity::Running;
         let in_stage =
             |entry: &Entry| entry.stack.is_some_and(|stack| self.attribution.is_native_stage(stack));
-        if loader.framework.is_some_and(|framework| framework.has_operators)
+        if loader.owner.framework.is_some_and(|framework| framework.has_operators)
             && loader.usage.total(|entry| runs(entry) && in_stage(entry)) > MOST * loader.usage.total(runs)
         {
             return None;
@@ -77,7 +76,7 @@ impl Examination<'_> {
         };
         // Where epochs are short, the first workers may pay only if they are started once.
         let can_persist =
-            loader.framework.is_some_and(|it| it.typed(Setting::Persistent, "", None).is_some());
+            loader.owner.framework.is_some_and(|it| it.typed(Setting::Persistent, "", None).is_some());
         more(false)
             .or_else(|| (model.workers == 0 && loader.times.epochs > 1 && can_persist).then(|| more(true))?)
     }
@@ -100,7 +99,7 @@ impl Examination<'_> {
 
     fn queue(&self) -> Option<Finding> {
         let model = Some(&self.loader.fit.model).filter(|model| model.outruns_the_queue())?;
-        self.loader.framework?.typed(Setting::Prefetch, "", None)?;
+        self.loader.owner.framework?.typed(Setting::Prefetch, "", None)?;
         let (burst, prefetch) = (model.burst, model.burst.div_ceil(model.workers));
         let prefetch = prefetch.min(self.deepest_queue().unwrap_or(prefetch));
         let change = Change { prefetch: Some(prefetch), ..self.change() };
@@ -147,11 +146,9 @@ impl Examination<'_> {
                 ..finding
             }];
         }
-        // What the sampler or the user's own code costs at each start, no setting of the workers removes.
-        let sampling =
-            model.sampler.1 * (model.costs.turn_cpu + model.costs.turn_blocked) * (model.epochs - 1.0);
-        let own = self.loader.usage.total(|entry| entry.slot == Slot::Turn && self.is_in_users_hook(entry));
-        if model.workers == 0 || sampling.max(own) >= MOST * times.between_seconds() {
+        // Where the sampler or a hook takes most of that time, its own finding says more.
+        let turns = (model.costs.turn_cpu + model.costs.turn_blocked) * (model.epochs - 1.0);
+        if model.workers == 0 || model.fixed_part_of_turns() * turns >= MOST * times.between_seconds() {
             return Vec::new();
         }
         let kept = (self.loader.worker_use.waves > 1).then(|| {
@@ -165,16 +162,6 @@ impl Examination<'_> {
         kept.into_iter()
             .chain(Some(one).filter(|one| one.speedup >= Some(CLEARLY_MORE * kept_gain)))
             .collect()
-    }
-
-    /// Whether `entry` is in a function of the user's that the loader has called, such as Keras's `on_epoch_end`.
-    fn is_in_users_hook(&self, entry: &Entry) -> bool {
-        let (attribution, Some(stack)) = (self.attribution, entry.python_stack()) else { return false };
-        let is_users = |frame: FrameId| attribution.is_users(self.profile.frames[frame].function);
-        let computes =
-            attribution.python_frame(stack).is_some_and(is_users) || attribution.is_on_arrays(stack);
-        let line = attribution.users_frame(stack).map(|frame| Site::of(self.profile, frame));
-        computes && attribution.loader_kind(stack).is_some() && line != self.loader.site
     }
 
     fn ordering(&self) -> Option<Finding> {

@@ -1,9 +1,9 @@
 //! Changes to a job, and what each makes of a loader's model.
 
 use super::{Costs, Model};
-use crate::Loader;
-use crate::thresholds::{FORKING, LAUNCH, RECEIVING, SENDING};
+use crate::thresholds::{FORKING, LAUNCH, ONE_BATCH, RECEIVING, SENDING};
 use crate::usage::{Entry, Slot};
+use crate::{Loader, ratio};
 
 /// The part of an entry's time that a change removes. It is negative for one that adds.
 pub(crate) type Cut<'a> = &'a dyn Fn(&Entry) -> f64;
@@ -50,7 +50,7 @@ impl Change<'_> {
                     .select(|entry| entry.slot == slot)
                     .map(|(entry, time)| (time, time * cut(entry)));
                 let (all, gone) = all.fold((0.0, 0.0), |sums, part| (sums.0 + part.0, sums.1 + part.1));
-                crate::ratio(part * all - gone, all - gone).clamp(0.0, 1.0)
+                ratio(part * all - gone, all - gone).clamp(0.0, 1.0)
             };
             model.sampler = (left(Slot::Serial, model.sampler.0), left(Slot::Turn, model.sampler.1));
             if self.moves_to_workers {
@@ -89,6 +89,11 @@ impl Change<'_> {
         }
         model.prefetch = self.prefetch.unwrap_or(model.prefetch);
         if self.endless {
+            // Chained epochs are still shuffled, and have their hooks. An iterator for each batch needed neither.
+            if model.batches >= ONE_BATCH {
+                model.drop_restarts();
+                model.costs.stalls += (model.epochs - 1.0) * model.costs.turn_cpu;
+            }
             if model.refill > 0.0 {
                 model.refill_within_one_pass();
             }
@@ -106,6 +111,7 @@ impl Change<'_> {
 
 impl Model {
     fn set_workers(&mut self, loader: &Loader, workers: usize, doubt: f64) {
+        let fixed = self.fixed_part_of_turns();
         let (before, costs) = (self.workers / loader.threads_each, &mut self.costs);
         let restarts = loader.worker_use.waves > 1 || before == 0;
         match (before, workers) {
@@ -126,7 +132,7 @@ impl Model {
             // The trainer forks and joins its workers one after another.
             _ if restarts => {
                 let growth = workers as f64 / before as f64;
-                costs.turn_cpu *= self.sampler.1 + (1.0 - self.sampler.1) * growth;
+                costs.turn_cpu *= fixed + (1.0 - fixed) * growth;
                 costs.turn_blocked *= growth.sqrt();
             }
             _ => {}
@@ -145,10 +151,16 @@ impl Model {
         self.costs = self.costs.scale_work(1.0 + more);
     }
 
-    /// Only the sampler's part of an epoch's turn is left when workers live on.
+    /// The sampler and the user's hooks cost the same, whatever the workers do.
+    pub(crate) fn fixed_part_of_turns(&self) -> f64 {
+        (self.sampler.1 + self.hooks).min(1.0)
+    }
+
+    /// Only that part of an epoch's turn is left when workers live on.
     fn drop_restarts(&mut self) {
         let turn = self.costs.turn_cpu + self.costs.turn_blocked;
-        (self.costs.turn_cpu, self.costs.turn_blocked) = (turn * self.sampler.1, 0.0);
-        (self.launch, self.sampler.1) = (0.0, 1.0);
+        let left = self.fixed_part_of_turns();
+        (self.costs.turn_cpu, self.costs.turn_blocked, self.launch) = (turn * left, 0.0, 0.0);
+        (self.sampler.1, self.hooks) = (ratio(self.sampler.1, left), ratio(self.hooks, left));
     }
 }

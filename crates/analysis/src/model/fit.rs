@@ -38,6 +38,8 @@ pub(crate) struct Observed<'a> {
     pub busy: f64,
     /// The seconds for which the workers of a stream made items between its epochs.
     pub filling: f64,
+    /// The seconds that the user's own hooks took between epochs.
+    pub hooks: f64,
     pub wait_share: f64,
     pub epochs: usize,
     /// In all epochs, if they could be counted.
@@ -226,6 +228,7 @@ impl Observed<'_> {
             refill: 0.0,
             first_fill: f64::INFINITY,
             sampler: (part_of(Slot::Serial, &samples), part_of(Slot::Turn, &samples)),
+            hooks: ratio(self.hooks, self.usage.total(|entry| entry.slot == Slot::Turn)),
             receiving: part_of(Slot::Serial, &|entry| {
                 Some(entry.row) == self.attribution.transfer || frees(entry)
             }),

@@ -174,6 +174,8 @@ pub(crate) struct Model {
     pub first_fill: f64,
     /// The parts of the serial work and of an epoch's turn that are the sampler's.
     pub sampler: (f64, f64),
+    /// The part of an epoch's turn that is the user's own hooks.
+    pub hooks: f64,
     /// The part of the serial work that is receiving batches.
     pub receiving: f64,
     /// How long the trainer waits for a core, for each second of CPU in its serial work. Threads that hand a batch

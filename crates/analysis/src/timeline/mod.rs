@@ -54,6 +54,9 @@ pub struct Settings {
     pub in_order: Option<bool>,
     pub dataset: Option<String>,
     pub sampler: Option<String>,
+    /// Whether its process may start no others.
+    #[serde(skip)]
+    pub daemonic: Option<bool>,
 }
 
 impl Settings {
@@ -71,6 +74,7 @@ impl Settings {
             pin_memory: flag(number::PIN_MEMORY),
             persistent_workers: flag(number::PERSISTENT),
             in_order: flag(number::IN_ORDER),
+            daemonic: flag(number::DAEMONIC),
             dataset: texts.get(text::DATASET).cloned(),
             sampler: texts.get(text::SAMPLER).cloned(),
         }

@@ -51,6 +51,27 @@ fn halving_a_single_stall_gains_half_of_it() {
 }
 
 #[test]
+fn joining_epochs_is_not_promised_the_time_of_their_hook() {
+    let mut run = Marked::new();
+    let worker = run.job.process(Some(run.trainer));
+    let hook = format!("{NEXT};on_epoch_end@keras/src/adapters/py_dataset_adapter.py;regroup@mine.py");
+    for _ in 0..10 {
+        run.call(MarkKind::EpochStart, 0);
+        for batch in 0..4 {
+            let idle = format!("{WORKER};get@multiprocessing/queues.py");
+            run.job.wait_until(worker, run.job.now(run.trainer), &idle);
+            run.job.run(worker, 90, &format!("{FETCH};{COMPOSE};blur@mine.py"));
+            run.batches(1, if batch == 0 { 90 } else { 0 }, 100, FORWARD);
+        }
+        let trainer = run.trainer;
+        run.job.mark(trainer, run.loader, MarkKind::EpochEnd, |job| _ = job.run(trainer, 60, &hook));
+    }
+    let diagnosis = run.job.diagnose();
+    let joined = diagnosis.findings.iter().find(|finding| finding.id() == "short-epochs").unwrap();
+    assert_near(joined.speedup, 550.0 / 460.0, 0.03);
+}
+
+#[test]
 fn a_stage_with_its_own_concurrency_is_the_limit_among_idle_threads() {
     let mut run = Marked::new();
     run.loader = run.job.hooked(run.trainer, "SPDL", &[]);

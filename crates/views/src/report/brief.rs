@@ -56,7 +56,7 @@ fn settings(loader: &Loader) -> String {
     let facts = [
         times.purpose.map(|purpose| format!("for {}", verdict::purpose(purpose))),
         loader.kind.as_ref().map(|kind| prose(&kind.name)),
-        loader.framework.map(|framework| format!("set up through {}", prose(&framework.name))),
+        loader.owner.framework.map(|framework| format!("set up through {}", prose(&framework.name))),
         loader.site.as_ref().map(|site| format!("asked at {}", code(&site.short()))),
         Some(crate::words::counted(crate::words::loader_advice::present_workers(loader), "worker")),
         typed.as_deref().map(code),

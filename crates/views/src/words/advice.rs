@@ -23,6 +23,7 @@ pub(super) struct Templates {
     pub more_stream_workers: Template,
     pub more_workers_if_indexed: Template,
     pub more_other_workers: Template,
+    pub leave_the_daemon: Template,
     pub renew_in_workers: Template,
     pub prefetch_in_thread: Template,
     pub prefetch_in_processes: Template,

@@ -20,25 +20,20 @@ enum Access {
 }
 
 fn kind(loader: &Loader) -> Option<&str> {
-    loader.kind.as_ref().map(|kind| kind.name.as_str())
+    loader.owner.kind.as_ref().map(|kind| kind.name.as_str())
 }
 
 fn sampler(loader: &Loader) -> Option<&str> {
-    loader.settings.as_ref()?.sampler.as_deref()
+    loader.owner.settings.as_ref()?.sampler.as_deref()
 }
 
 pub(super) fn is_torch(loader: &Loader) -> bool {
     kind(loader) == Some("DataLoader")
 }
 
-/// Whether `loader`'s workers are those of the DataLoader that the trainer asks, and so obey its settings.
-pub(super) fn has_torch_workers(loader: &Loader) -> bool {
-    is_torch(loader) && !loader.worker_use.inside
-}
-
 fn access(loader: &Loader) -> Access {
     match sampler(loader) {
-        _ if loader.kind.as_ref().is_some_and(|kind| kind.streams) => Access::Stream,
+        _ if loader.owner.kind.as_ref().is_some_and(|kind| kind.streams) => Access::Stream,
         _ if !is_torch(loader) => Access::Other,
         Some(Settings::SAMPLER_OF_STREAMS) => Access::Stream,
         Some(_) => Access::Indexed,
@@ -56,13 +51,13 @@ pub(super) fn is_stream(loader: &Loader) -> bool {
 
 /// The workers that `loader` was given. A thread that runs a DataLoader without workers is none of its own.
 pub(crate) fn present_workers(loader: &Loader) -> usize {
-    let set = loader.settings.as_ref().and_then(|settings| settings.num_workers);
+    let set = loader.owner.settings.as_ref().and_then(|settings| settings.num_workers);
     let is_run_by_thread = set == Some(0) && (is_torch(loader) || sampler(loader).is_some());
-    if is_run_by_thread && !loader.worker_use.inside { 0 } else { loader.times.workers }
+    if is_run_by_thread { 0 } else { loader.times.workers }
 }
 
 fn own_words(loader: &Loader, setting: Setting, value: &str) -> Option<String> {
-    loader.framework?.typed(setting, value, loader.times.purpose).map(|text| format!("`{text}`"))
+    loader.owner.framework?.typed(setting, value, loader.times.purpose).map(|text| format!("`{text}`"))
 }
 
 /// A DataLoader's `setting` in the words of the framework around it, or else in PyTorch's.
@@ -72,10 +67,16 @@ pub(super) fn typed(loader: &Loader, setting: Setting, value: &str) -> String {
 }
 
 fn place(loader: &Loader) -> &str {
-    match loader.framework {
-        _ if loader.worker_use.inside => "the loader or pool inside the dataset, and not the one around it,",
-        framework => framework.map_or("the loader", |framework| &framework.place),
+    match (loader.owner.is_inner, loader.owner.framework) {
+        (true, Some(_)) => "the inner DataLoader, and not the loader around it,",
+        (true, None) => "the loader or pool inside the dataset, and not the one around it,",
+        (false, framework) => framework.map_or("the loader", |framework| &framework.place),
     }
+}
+
+/// Whether the process that asks `loader` is one that may start no others.
+pub(super) fn is_in_a_daemon(loader: &Loader) -> bool {
+    loader.settings.as_ref().is_some_and(|settings| settings.daemonic == Some(true))
 }
 
 /// How to turn on the cache of the framework around `loader`, if it has one.
@@ -102,7 +103,8 @@ pub(super) fn skip(loader: &Loader) -> Advice {
 
 /// Without a batch size, it may have none.
 fn has_batch_sampler(loader: &Loader) -> bool {
-    has_indices(loader) && loader.settings.as_ref().is_some_and(|settings| settings.batch_size.is_some())
+    has_indices(loader)
+        && loader.owner.settings.as_ref().is_some_and(|settings| settings.batch_size.is_some())
 }
 
 /// How to give `loader` this `count` of workers.
@@ -117,13 +119,14 @@ pub(crate) fn more_workers(loader: &Loader, count: usize) -> Advice {
     // With two workers or more, the job has had to cope with copies of its dataset already.
     let renew = (loader.times.workers < 2).then(|| ADVICE.renew_in_workers.text());
     let stream = ADVICE.more_stream_workers.with(&values);
-    match if loader.worker_use.inside { Access::Other } else { access(loader) } {
+    let advice = match access(loader) {
         Access::Indexed => ADVICE.more_workers.with(&values).then(renew),
         Access::Stream => stream.then(renew),
         Access::Unread => ADVICE.more_workers_if_indexed.with(&values).then(stream).then(renew),
         Access::Other => ADVICE.more_other_workers.with(&values),
-    }
-    .then(room)
+    };
+    let first = is_in_a_daemon(loader).then(|| ADVICE.leave_the_daemon.text());
+    first.unwrap_or_default().then(advice).then(room)
 }
 
 /// How to make the job's own batches in this `count` of processes.
@@ -133,7 +136,7 @@ pub(super) fn processes(count: usize) -> Advice {
 
 /// How to keep `loader`'s worker threads from queueing for the GIL.
 pub(super) fn escape_the_gil(loader: &Loader, workers: usize) -> Advice {
-    if loader.framework.is_some_and(|framework| framework.has_operators) {
+    if loader.owner.framework.is_some_and(|framework| framework.has_operators) {
         ADVICE.use_operators.text()
     } else {
         processes(workers)
@@ -142,8 +145,8 @@ pub(super) fn escape_the_gil(loader: &Loader, workers: usize) -> Advice {
 
 /// How to let `loader`'s workers outlive an epoch.
 pub(crate) fn keep_workers(loader: &Loader) -> Advice {
-    let persistent = loader.settings.as_ref().and_then(|settings| settings.persistent_workers);
-    let how = match has_torch_workers(loader) && persistent != Some(true) {
+    let persistent = loader.owner.settings.as_ref().and_then(|settings| settings.persistent_workers);
+    let how = match is_torch(loader) && persistent != Some(true) {
         true => &ADVICE.persistent_workers,
         false => &ADVICE.start_workers_once,
     };
@@ -154,8 +157,7 @@ pub(crate) fn keep_workers(loader: &Loader) -> Advice {
 
 /// How to keep `loader`'s queue full from one epoch to the next.
 pub(super) fn one_pass(loader: &Loader) -> Advice {
-    let is_outermost = has_batch_sampler(loader) && !loader.worker_use.inside;
-    if is_outermost { ADVICE.chain_epochs.text() } else { ADVICE.repeat_in_loader.text() }
+    if has_batch_sampler(loader) { ADVICE.chain_epochs.text() } else { ADVICE.repeat_in_loader.text() }
 }
 
 /// How to start an epoch without a list of all indices. Only a sampler of the very class is replaced.
@@ -169,7 +171,7 @@ pub(super) fn lazy_sampler(loader: &Loader) -> Advice {
 
 /// How to let each worker be so many batches ahead, unless it may be already.
 pub(crate) fn deeper_queue(loader: &Loader, prefetch: usize) -> Option<Advice> {
-    let now = loader.settings.as_ref().and_then(|settings| settings.prefetch_factor);
+    let now = loader.owner.settings.as_ref().and_then(|settings| settings.prefetch_factor);
     let setting = typed(loader, Setting::Prefetch, &prefetch.to_string());
     (now < Some(prefetch as i64)).then(|| ADVICE.deeper_prefetch.with(&[("prefetch", &setting)]))
 }

@@ -71,5 +71,5 @@ pub(crate) fn row_name(attribution: &Attribution, row: RowId) -> &str {
 
 /// The argument that sets `loader`'s number of workers, where a rule knows one.
 pub(crate) fn worker_setting(loader: &Loader) -> Option<&str> {
-    loader.kind.as_ref().filter(|_| !loader.worker_use.inside)?.setting.as_deref()
+    loader.owner.kind.as_ref()?.setting.as_deref()
 }

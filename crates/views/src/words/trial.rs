@@ -4,7 +4,7 @@ use feedscope_analysis::{Diagnosis, Finding, GpuTopic, Loader, Needless, Topic};
 use feedscope_profile::Profile;
 use feedscope_profile::keys::fact;
 
-use super::loader_advice::{deeper_queue, has_indices, has_torch_workers};
+use super::loader_advice::{deeper_queue, has_indices, is_in_a_daemon, is_torch};
 
 /// How a finding is tested.
 enum Trial {
@@ -17,8 +17,9 @@ enum Trial {
 }
 
 fn trial(finding: &Finding, loader: &Loader) -> Option<Trial> {
-    let setting =
-        |option: String| Some(if has_torch_workers(loader) { Trial::Options(option) } else { Trial::Edit });
+    // The probe changes the loader that the trainer asks.
+    let can_be_set = is_torch(loader) && !loader.owner.is_inner && !is_in_a_daemon(loader);
+    let setting = |option: String| Some(if can_be_set { Trial::Options(option) } else { Trial::Edit });
     let variables = |settings: &[&str]| {
         let options: Vec<_> = settings.iter().map(|setting| format!("--env {setting}")).collect();
         Some(if options.is_empty() { Trial::Edit } else { Trial::Options(options.join(" ")) })

@@ -23,12 +23,14 @@ pub(crate) fn before_the_step(subject: Subject, timeline: &Timeline) -> Option<S
 
     // Only marks say when the first batch came. Otherwise the loop is what stands below the line that asks.
     let asks = timeline.own.iter().filter(|slice| slice.asks() && timeline.run.contains(&slice.time()));
-    let asking = heaviest(asking_lines(subject, asks)).map(|(line, _)| line);
-    let is_marked = timeline.loaders.iter().any(|loader| loader.evidence == Evidence::Marked);
+    let known = attribution.loops[timeline.thread].inputs.last().map(|input| (input.function, input.line));
+    let asking = heaviest(asking_lines(subject, asks)).map(|(line, _)| line).or(known);
+    // A count is read too late to tell, so without that line anything may be in the loop.
+    let is_counted = timeline.loaders.iter().any(|loader| loader.evidence == Evidence::Counted);
     let stands_in_the_loop = |slice: &Slice| {
         let mut frames = profile.walk(slice.stack).map(|frame| &profile.frames[frame]);
         slice.asks()
-            || asking.map_or(!is_marked, |(function, line)| {
+            || asking.map_or(is_counted, |(function, line)| {
                 frames.any(|frame| frame.function == function && frame.line > line)
             })
     };

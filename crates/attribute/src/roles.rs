@@ -65,6 +65,8 @@ pub(crate) struct Seen {
     pub trains: bool,
     /// It runs the code of a device's threads.
     pub in_device: bool,
+    /// It calls a graph, which may get its own batches.
+    pub calls_graph: bool,
     /// It runs the ops of a graph.
     pub runs_ops: bool,
     /// It has the name of the threads that run the model's graph.
@@ -120,6 +122,7 @@ pub(crate) fn observe(
         seen.takes_batches |= context.phase == Phase::Batch;
         seen.runs_model |= context.row == RowId::MODEL;
         seen.in_device |= context.traits.contains(Traits::DEVICE);
+        seen.calls_graph |= context.traits.contains(Traits::GRAPH);
         seen.runs_ops |= context.traits.contains(Traits::EXECUTOR);
         seen.runs_python |= context.python.is_some() && !context.called_back;
         seen.runs_tasks |= context.traits.contains(Traits::TASK);

@@ -127,6 +127,12 @@ impl Attribution {
         })
     }
 
+    /// The kind of loader from which a graph gets its own batches.
+    pub fn loader_of_graphs(&self) -> Option<LoaderKind> {
+        let mut graphs = self.rules.list.iter().filter(|rule| rule.kind == Kind::Trait(Traits::GRAPH));
+        self.loader_named(graphs.find_map(|rule| rule.name.as_deref())?)
+    }
+
     /// What `stack` runs the model for, if one of its frames says so.
     pub fn purpose(&self, stack: StackId) -> Option<Purpose> {
         self.contexts[stack].purpose.filter(|_| self.contexts[stack].row != RowId::START_UP)

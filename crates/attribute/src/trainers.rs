@@ -268,7 +268,7 @@ impl Threads<'_> {
     }
 
     fn wants_batches(&self, trainer: ThreadId) -> bool {
-        self.waits(trainer) || self.seen[trainer].marked
+        self.waits(trainer) || self.seen[trainer].marked || self.seen[trainer].calls_graph
     }
 
     /// Where the trainer makes a known loader's batches itself, or gets them from that loader's workers (`ruled`),

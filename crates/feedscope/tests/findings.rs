@@ -221,6 +221,7 @@ fn advice_uses_the_frameworks_own_setting() {
         ),
         ("causes/daemonic-trainer-slow", "too-few-workers", "First run it in a process of"),
         ("field/keras-tensorflow-starved", "too-few-workers", "as a PyDataset, `workers="),
+        ("field/shape-looping-graph", "no-prefetch", "`dataset.prefetch(2)`"),
         ("field/shape-one-call-at-a-time", "too-few-workers", "`num_parallel_calls="),
         ("causes/no-workers-in-short-epochs-slow", "too-few-workers", "pass `persistent_workers=True`"),
     ] {

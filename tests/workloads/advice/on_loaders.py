@@ -212,6 +212,14 @@ def operators(code):
     require(len(calls) == 48, "the function ran again")
 
 
+@check("prefetch_in_pipeline", unsafe={0: "dataset.interleave(tf.data.Dataset.from_tensor_slices, 2).batch(3)"})
+def pipelines(code):
+    import tensorflow as tf
+
+    dataset = tf.data.Dataset.range(24).batch(3)
+    same(list(dataset.as_numpy_iterator()), list(value(code[0], dataset=dataset, tf=tf).as_numpy_iterator()))
+
+
 @check("move_to_workers", unsafe={0: "collate_fn=lambda items: collate([work(item) for item in items])"})
 def moving(code):
     def work(batch):

@@ -1,10 +1,10 @@
-"""Pipelines of tf.data that run no Python. Usage: shapes_tf_ops.py FUNCTION
+"""Pipelines of tf.data in whose work the trainer's thread has no part. Usage: shapes_tf_ops.py FUNCTION
 
 TensorFlow has its default threads, so the step leaves its products of matrices to a pool.
 """
 
-from clocks import WaitClock, train_beside_workers
-from kit import dispatch, jpegs, tell
+from clocks import StepClock, WaitClock, train_beside_workers
+from kit import crunch, dispatch, jpegs, tell
 
 # isort: split
 import tensorflow as tf
@@ -42,6 +42,28 @@ def filtering():
     frames = tf.data.Dataset.from_tensors(blank[:32]).repeat()
     batches = frames.map(lambda clip: (clip @ filters)[:, :768], tf.data.AUTOTUNE).batch(16)
     train(batches.map(lambda batch: tf.reshape(batch, blank.shape)))
+
+
+def looping_graph():
+    """One call runs several steps, and the model's own threads run the Python that makes their batches."""
+
+    def fields():
+        while True:
+            crunch(60)
+            yield blank
+
+    batches = tf.data.Dataset.from_generator(fields, output_signature=tf.TensorSpec(blank.shape)).take(5)
+
+    @tf.function
+    def epoch():
+        for batch in batches:
+            update(batch)
+
+    clock = StepClock(lambda: float(update(blank)))
+    while not clock.done:
+        epoch()
+        clock.finished(clock.batches + 5)
+    clock.tell(costly="crunch")
 
 
 def fit(batches, **facts):

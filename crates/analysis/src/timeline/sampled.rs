@@ -289,7 +289,8 @@ impl Timeline {
         let site = line.filter(|input| subject.attribution.is_users(input.function));
         let site = site.map(|input| Site::new(subject.profile, input.function, input.line));
         let sign = line.map(|input| input.sign).filter(|sign| *sign != Sign::Rule);
-        self.loaders.push(Source { site, sign, ..Source::default() });
+        let kind = subject.attribution.loader_of_graphs().filter(|_| in_graph && line.is_none());
+        self.loaders.push(Source { site, sign, kind, ..Source::default() });
         [span.start, span.end].map(|time| Step { span: time..time, ..Step::default() }).into()
     }
 

@@ -151,6 +151,7 @@ fn rule<'a>(
         matches!(kind, Kind::Shape(Shape::Stage | Shape::Fetch) | Kind::Pool | Kind::Dispatch | Kind::Reader);
     let takes_name = needs_name
         || asks
+        || kind == Kind::Trait(Traits::GRAPH)
         || matches!(kind, Kind::Shape(Shape::Transform | Shape::Dataset | Shape::Container | Shape::Op));
     for (key, value) in keys {
         match key.get_ref().as_ref() {

@@ -25,6 +25,7 @@ fn the_outermost_transform_that_is_no_container_names_the_row() {
         (format!("{COMPOSE};__call__@mine.py=mine.Sub<mine.Base;{RESIZE}"), "Sub"),
         (format!("{COMPOSE};__call__@mine.py=mine.TwoViews;{COMPOSE};{RESIZE}"), "Resize"),
         (format!("{COMPOSE};{lambda};main.<locals>.<lambda>@/src/mine.py;{RESIZE}"), "<lambda> (mine.py:10)"),
+        (format!("{COMPOSE};__call__@parallel.py=joblib.parallel.BatchedCalls;crop@mine.py"), "crop"),
         (format!("{COMPOSE};{lambda};sqrtf"), "Lambda"),
         (format!("{COMPOSE};_call_impl@torch/nn/modules/module.py=mine.Net"), "Net"),
         (format!("{COMPOSE};{RESIZE};{DECODE};decode_mcu"), "Loader"),

@@ -27,6 +27,7 @@ pub(super) struct Templates {
     pub renew_in_workers: Template,
     pub prefetch_in_thread: Template,
     pub prefetch_in_processes: Template,
+    pub prefetch_in_pipeline: Template,
     pub use_operators: Template,
     pub more_shards: Template,
     pub one_thread_each: Template,

@@ -174,10 +174,7 @@ impl Case<'_> {
                 format!(
                     "No batch is made while the trainer runs its step, so it waits {percent} of the time."
                 ),
-                match (clock.workers, *workers) {
-                    (0, count @ 2..) => loader_advice::processes(count),
-                    _ => ADVICE.prefetch_in_thread.text(),
-                },
+                loader_advice::work_ahead(self.loader, *workers),
             ),
             Topic::ShortQueue { burst, prefetch } => (
                 format!(

@@ -130,17 +130,26 @@ pub(crate) fn more_workers(loader: &Loader, count: usize) -> Advice {
 }
 
 /// How to make the job's own batches in this `count` of processes.
-pub(super) fn processes(count: usize) -> Advice {
+fn processes(count: usize) -> Advice {
     ADVICE.prefetch_in_processes.with(&[("count", &count.to_string())]).then(ADVICE.renew_in_workers.text())
+}
+
+fn has_operators(loader: &Loader) -> bool {
+    loader.owner.framework.is_some_and(|framework| framework.has_operators)
+}
+
+/// How to have so many `workers` make `loader`'s next batch during the step.
+pub(super) fn work_ahead(loader: &Loader, workers: usize) -> Advice {
+    match (loader.times.workers, workers) {
+        _ if has_operators(loader) => ADVICE.prefetch_in_pipeline.text(),
+        (0, 2..) => processes(workers),
+        _ => ADVICE.prefetch_in_thread.text(),
+    }
 }
 
 /// How to keep `loader`'s worker threads from queueing for the GIL.
 pub(super) fn escape_the_gil(loader: &Loader, workers: usize) -> Advice {
-    if loader.owner.framework.is_some_and(|framework| framework.has_operators) {
-        ADVICE.use_operators.text()
-    } else {
-        processes(workers)
-    }
+    if has_operators(loader) { ADVICE.use_operators.text() } else { processes(workers) }
 }
 
 /// How to let `loader`'s workers outlive an epoch.

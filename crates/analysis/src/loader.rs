@@ -6,7 +6,7 @@ use feedscope_attribute::{Attribution, LoaderKind, RowId, Sign};
 
 use crate::model::{Fit, Observed, fit};
 use crate::thresholds::{HAS_DATA, MOST, MOST_TIMED, MOST_WORKERS};
-use crate::timeline::{Activity, Call, Slice};
+use crate::timeline::{Activity, Call, Slice, at_work};
 use crate::usage::{Booking, Entry, Slot, Usage};
 use crate::workers::{Part, is_making};
 use crate::{
@@ -115,6 +115,7 @@ impl Loader {
             device: timeline.times_of(source.turn).iter().map(|span| timeline.device_work(span)).sum(),
             lost: times.lost_seconds,
             ahead,
+            overlaps_device: overlaps_device(booking),
             filling: filling(booking),
             hooks: usage.total(|entry| entry.slot == Slot::Turn && is_in_users_hook(booking, entry)),
             busy: ratio(awaited, waited * (working * threads_each) as f64),
@@ -203,6 +204,14 @@ fn beside_waits(&Booking { subject, timeline, workers, loader, .. }: &Booking) -
         }
     }
     (ratio(ahead, all), all - ahead)
+}
+
+/// Whether workers and a device together worked for longer than the run. One wait for a graph may hold many steps, so
+/// nothing else shows that they worked at the same time.
+fn overlaps_device(&Booking { subject, timeline, .. }: &Booking) -> bool {
+    let in_run = timeline.others.iter().filter(|slice| timeline.run.contains(&slice.time()));
+    let (making, _) = at_work(in_run.filter(|slice| is_making(subject.attribution, slice)));
+    !timeline.device.is_empty() && making + timeline.device_work(&timeline.run) > length(&timeline.run)
 }
 
 /// The seconds for which the workers of a stream made items before its epochs' first batches.

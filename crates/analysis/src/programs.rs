@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use feedscope_attribute::Traits;
+use feedscope_attribute::{Role, Traits};
 
 use crate::timeline::{Call, Evidence, Slice, Timeline, asking_lines};
 use crate::{Site, Subject, heaviest, length};
@@ -20,6 +20,14 @@ pub(crate) fn before_the_step(subject: Subject, timeline: &Timeline) -> Option<S
     let traces_the_model =
         compiled.iter().filter(|(slice, _)| attribution.is_under(slice.stack, Traits::STEP));
     let mut steps: BTreeSet<_> = traces_the_model.map(|(_, line)| line).collect();
+    // A worker thread has the trainer's device, and all that it hands over is for the batches.
+    let home = profile.threads[timeline.thread].process;
+    let feeds = |slice: &&Slice| {
+        attribution.roles[slice.thread] == Role::Worker && profile.threads[slice.thread].process == home
+    };
+    if let Some((_, line)) = timeline.others.iter().filter(feeds).filter(is_wanted).find_map(with_line) {
+        return Some(line);
+    }
 
     // Only marks say when the first batch came. Otherwise the loop is what stands below the line that asks.
     let asks = timeline.own.iter().filter(|slice| slice.asks() && timeline.run.contains(&slice.time()));

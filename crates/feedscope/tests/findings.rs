@@ -231,6 +231,12 @@ fn advice_uses_the_frameworks_own_setting() {
 }
 
 #[test]
+fn a_pipeline_that_prefetches_for_a_graph_is_not_told_to() {
+    let found = findings(&root("tests/recordings/field/shape-steps-in-a-loop.fsr"));
+    assert!(!found.is_empty() && find(&found, "no-prefetch").is_none(), "{found:?}");
+}
+
+#[test]
 fn a_native_stages_own_work_has_its_row_and_is_promised_nothing_of_more_workers() {
     let shuffling = try_report(&root("tests/recordings/field/shape-shuffling.fsr"), None).unwrap();
     assert_eq!(shuffling["loader"]["limit"], "workers");

@@ -1,7 +1,11 @@
 """Loops that feed JAX. Usage: shapes_jax.py FUNCTION [hidden|exposed]"""
 
+import itertools
+import queue
+import threading
+
 from clocks import StepClock, WaitClock, train_beside_workers
-from kit import crunch, dispatch
+from kit import crunch, dispatch, leave
 
 # isort: split
 import jax
@@ -111,6 +115,24 @@ def jitted_augmentation():
             break
     # No sample tells that program from the step, so the time lost is not judged.
     clock.tell(lost=None, workers=0)
+
+
+def augmenting_thread():
+    """The queue is never empty, since its thread only hands the costly work to the step's device."""
+    model, blank, ready = Model(2), np.ones((8, 64, WIDTH), np.float32), queue.Queue(2)
+
+    def fill():
+        for seed in itertools.count():
+            ready.put(jax.random.gumbel(jax.random.key(seed), (8, *blank.shape)).max(0))
+
+    threading.Thread(target=fill, daemon=True).start()
+    clock = StepClock(lambda: float(model.step(blank)))
+    while not clock.done:
+        batch = ready.get()
+        float(model.step(batch))
+        clock.finished(clock.batches + 1)
+    clock.tell(lost=None)
+    leave()
 
 
 def indexing():

@@ -66,6 +66,28 @@ def looping_graph():
     clock.tell(costly="crunch")
 
 
+def steps_in_a_loop():
+    """The trainer opens the iterator, and only the graph asks it. Its batches are made ahead, but too slowly."""
+
+    def field(_index):
+        crunch(50)
+        return blank
+
+    fields = tf.data.Dataset.range(1_000_000).map(lambda index: tf.py_function(field, [index], tf.float32))
+    batches = iter(fields.map(lambda batch: tf.ensure_shape(batch, blank.shape)).prefetch(2))
+
+    @tf.function
+    def some_steps(batches):
+        for _ in tf.range(5):
+            update(next(batches))
+
+    clock = StepClock(lambda: float(update(blank)))
+    while not clock.done:
+        some_steps(batches)
+        clock.finished(clock.batches + 5)
+    clock.tell(costly="crunch")
+
+
 def fit(batches, **facts):
     import keras
 

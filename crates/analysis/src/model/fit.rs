@@ -36,6 +36,8 @@ pub(crate) struct Observed<'a> {
     pub ahead: f64,
     /// The share of them that worked while it was.
     pub busy: f64,
+    /// Whether they were seen to work beside the threads that it hands its steps to.
+    pub overlaps_device: bool,
     /// The seconds for which the workers of a stream made items between its epochs.
     pub filling: f64,
     /// The seconds that the user's own hooks took between epochs.
@@ -105,7 +107,7 @@ pub(crate) fn fit(seen: &Observed) -> Fit {
             model.launch = (fill - model.solve().fill).max(0.0);
         }
     }
-    if starved && !model.in_turn {
+    if starved && !model.in_turn && !seen.overlaps_device {
         let on_demand = Model { prefetch: 0, ..model.clone() };
         let off = |model: &Model| (model.solve().total - seen.seconds).abs();
         // Workers that fetch ahead, and cannot keep up, do as large a part of their work in the step as it has of an epoch.

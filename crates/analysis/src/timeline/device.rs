@@ -131,11 +131,11 @@ impl Timeline {
         let next = |slices: &[&Slice], time: u64| {
             slices.get(slices.partition_point(|slice| slice.span.end < time)).map(|slice| slice.span.clone())
         };
-        // The first steps may wait for the compiler instead.
+        // The first steps may wait for the compiler instead. A loader that was never seen has only its two ends.
         let arrivals = || {
             self.steps.iter().filter(|step| step.call == Call::Batch).map(|step| step.span.end..step.span.end)
         };
-        let in_use = whole(arrivals().skip(WARM_UP)).unwrap_or_default();
+        let in_use = whole(arrivals().skip(WARM_UP)).or_else(|| whole(arrivals())).unwrap_or_default();
         let (mut beside, mut unplaced) = (BTreeMap::new(), Vec::new());
         for &(time, seconds) in &self.device {
             match next(&timed, time).filter(|wait| wait.start < time) {

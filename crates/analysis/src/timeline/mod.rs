@@ -235,7 +235,10 @@ impl Timeline {
         let mut left: BTreeSet<_> = batches().map(|mark| mark.source).collect();
         batches().filter(|mark| mark.thread == self.thread).for_each(|mark| _ = left.remove(&mark.source));
         let is_own = |mark: &&Mark| mark.thread == self.thread && !left.contains(&mark.source);
-        let (own, behind): (Vec<_>, Vec<_>) = counts.marks.iter().filter(of_loader).partition(is_own);
+        // Or it may leave the asking to a graph, where nothing is marked.
+        let in_graph = batches().next().is_none() && self.waits_in_a_graph(attribution).next().is_some();
+        let (own, behind): (Vec<_>, Vec<_>) =
+            counts.marks.iter().filter(|mark| of_loader(mark) && !in_graph).partition(is_own);
         let instances = match own.is_empty() && behind.is_empty() {
             true => self.add_counts(subject, &counts.iterators),
             false => self.add_marks(subject, &own),

@@ -113,7 +113,9 @@ pub(crate) fn of_stacks(
             FrameKind::Python => context.python,
             _ => node.parent.map(|parent| profile.stacks[parent].frame),
         };
-        let tag = tags.called_by(node.frame, caller);
+        let mut tag = tags.called_by(node.frame, caller);
+        // A loader's call that is only traced into a graph gets no batch.
+        tag.phase = tag.phase.filter(|_| !context.compiling);
         let users = tags.users[frame.function];
         context.enter_duty(&tag);
         context.traits |= tag.traits;

@@ -190,7 +190,7 @@ impl Visits {
                 line.data += part(context.makes_data());
                 line.getter += part(below.getter);
                 line.span = hull(&line.span, span);
-                below.leave(profile, tags, tree.line(id));
+                below.leave(profile, tags, tree.line(id), context.phase != Phase::None);
             }
         }
         let entries = self
@@ -218,10 +218,11 @@ struct Below {
 }
 
 impl Below {
-    fn leave(&mut self, profile: &Profile, tags: &Tags, line: &Line) {
+    /// `in_loader` says that the sample deals with a loader, and does not merely trace its calls.
+    fn leave(&mut self, profile: &Profile, tags: &Tags, line: &Line, in_loader: bool) {
         let (function, tag) = (&profile.functions[line.function], &tags.frames[line.frame]);
         let (iterator, users) = (names::is_iterator(function), tags.users[line.function]);
-        let asks = matches!(tag.phase, Some(Phase::Batch | Phase::Starting | Phase::Stopping));
+        let asks = in_loader && matches!(tag.phase, Some(Phase::Batch | Phase::Starting | Phase::Stopping));
         self.ruled = asks || (self.ruled && (iterator || !users));
         self.reaches_rule |= asks;
         self.training |= tag.purpose == Some(Purpose::Training);

@@ -26,7 +26,7 @@ pub enum Doubt {
     /// Its compiled step has this augmentation, whose part of the step no stack shows.
     Compiled(String),
     /// This line hands its device other work before the step, whose part of the device's time no stack shows.
-    Handed(Site),
+    OtherProgram(Site),
     /// The run is too short to judge.
     TooShort,
     /// This share of the model's time lies outside the run.
@@ -57,7 +57,7 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
         room.extend(class.map(|id| (idle, Doubt::Compiled(subject.profile.classes[id].name.clone()))));
         // Work that keeps a GPU busy cannot be why it idles.
         let handed = programs::before_the_step(subject, timeline).filter(|_| subject.profile.gpus.is_empty());
-        room.extend(handed.map(|site| (idle, Doubt::Handed(site))));
+        room.extend(handed.map(|site| (idle, Doubt::OtherProgram(site))));
     }
     let all: f64 = room.iter().map(|(share, _)| share).sum();
     let largest = room.iter().map(|(share, _)| *share).fold(0.0, f64::max);

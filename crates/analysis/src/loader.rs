@@ -210,8 +210,9 @@ fn beside_waits(&Booking { subject, timeline, workers, loader, .. }: &Booking) -
 /// nothing else shows that they worked at the same time.
 fn overlaps_device(&Booking { subject, timeline, .. }: &Booking) -> bool {
     let in_run = timeline.others.iter().filter(|slice| timeline.run.contains(&slice.time()));
-    let (making, _) = at_work(in_run.filter(|slice| is_making(subject.attribution, slice)));
-    !timeline.device.is_empty() && making + timeline.device_work(&timeline.run) > length(&timeline.run)
+    let making = in_run.filter(|slice| is_making(subject.attribution, slice));
+    !timeline.device.is_empty()
+        && at_work(making).0 + timeline.device_work(&timeline.run) > length(&timeline.run)
 }
 
 /// The seconds for which the workers of a stream made items before its epochs' first batches.

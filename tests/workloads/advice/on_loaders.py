@@ -212,7 +212,7 @@ def operators(code):
     require(len(calls) == 48, "the function ran again")
 
 
-@check("prefetch_in_pipeline", unsafe={0: "dataset.interleave(tf.data.Dataset.from_tensor_slices, 2).batch(3)"})
+@check("prefetch_in_pipeline", unsafe={0: "dataset.shuffle(8, seed=0).prefetch(2)"})
 def pipelines(code):
     import tensorflow as tf
 

@@ -67,7 +67,7 @@ def looping_graph():
 
 
 def steps_in_a_loop():
-    """The trainer opens the iterator, and only the graph asks it. Its batches are made ahead, but too slowly."""
+    """The trainer opens the iterator, and only the graph asks it. Batches are made ahead, but slowly."""
 
     def field(_index):
         crunch(50)

@@ -293,7 +293,7 @@ fn work_that_is_handed_to_the_device_before_the_step_may_be_making_data() {
         let diagnosis = run.job.diagnose();
         let line = match &diagnosis.trainers[0].doubts[..] {
             [] => None,
-            [Doubt::Handed(site)] => Some(site.line),
+            [Doubt::OtherProgram(site)] => Some(site.line),
             doubts => panic!("{doubts:?}"),
         };
         assert_eq!((line, diagnosis.clears_the_loader()), (expected, expected.is_none()), "{compiled:?}");

@@ -97,7 +97,7 @@ fn doubt(doubt: &Doubt) -> String {
                 "{name} is compiled into its step, where that augmentation's cost cannot be told from the model's."
             )
         }
-        Doubt::Handed(site) => format!(
+        Doubt::OtherProgram(site) => format!(
             "{} hands the model's threads other work before the step. That may be making data, and its cost cannot be told from the model's.",
             site.short()
         ),

@@ -197,6 +197,7 @@ fn a_library_that_is_rewritten_in_place_gets_its_new_names() {
     let report = recording.report(&["--by", "function"]);
     for name in ["first_work", "later_work"] {
         let seconds = crate::support::Truth::seconds(&report, name);
-        assert!((0.4..0.6).contains(&seconds), "{name}: {report:#}");
+        // Each runs for 0.5 s, so one name for both would have 1 s. A busy host adds to what perf's clock counts.
+        assert!((0.4..0.8).contains(&seconds), "{name}: {report:#}");
     }
 }

@@ -55,8 +55,7 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
             timeline.own.iter().find_map(|slice| subject.attribution.compiled_transform(slice.stack));
         let class = compiled.and_then(|frame| subject.profile.frames[frame].receiver);
         room.extend(class.map(|id| (idle, Doubt::Compiled(subject.profile.classes[id].name.clone()))));
-        // Work that keeps a GPU busy cannot be why it idles.
-        let handed = programs::before_the_step(subject, timeline).filter(|_| subject.profile.gpus.is_empty());
+        let handed = programs::before_the_step(subject, timeline);
         room.extend(handed.map(|site| (idle, Doubt::OtherProgram(site))));
     }
     let all: f64 = room.iter().map(|(share, _)| share).sum();

@@ -23,6 +23,11 @@ pub struct Owner {
 }
 
 impl Owner {
+    /// Whether its workers run operators, as tf.data's do.
+    pub fn has_operators(&self) -> bool {
+        self.framework.is_some_and(|framework| framework.has_operators)
+    }
+
     pub(crate) fn of(booking: &Booking) -> Self {
         let Booking { subject, timeline, workers, .. } = *booking;
         let (profile, source) = (subject.profile, &timeline.loaders[booking.loader]);

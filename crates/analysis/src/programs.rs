@@ -13,13 +13,13 @@ use crate::{Site, Subject, heaviest, length};
 /// The line that compiles most of them, between the asking for a batch and the step on it.
 pub(crate) fn before_the_step(subject: Subject, timeline: &Timeline) -> Option<Site> {
     let Subject { profile, attribution, .. } = subject;
+    // Work that keeps a GPU busy cannot be why it idles.
+    if !profile.gpus.is_empty() {
+        return None;
+    }
     let is_wanted = |slice: &&Slice| slice.is_seen && !attribution.is_under(slice.stack, Traits::LIGHT);
     let with_line =
         |slice| Some((slice, Site::of(profile, attribution.compiled_from(Slice::python_stack(slice))?)));
-    let compiled: Vec<_> = timeline.own.iter().filter(is_wanted).filter_map(with_line).collect();
-    let traces_the_model =
-        compiled.iter().filter(|(slice, _)| attribution.is_under(slice.stack, Traits::STEP));
-    let mut steps: BTreeSet<_> = traces_the_model.map(|(_, line)| line).collect();
     // A worker thread has the trainer's device, and all that it hands over is for the batches.
     let home = profile.threads[timeline.thread].process;
     let feeds = |slice: &&Slice| {
@@ -29,6 +29,10 @@ pub(crate) fn before_the_step(subject: Subject, timeline: &Timeline) -> Option<S
         return Some(line);
     }
 
+    let compiled: Vec<_> = timeline.own.iter().filter(is_wanted).filter_map(with_line).collect();
+    let traces_the_model =
+        compiled.iter().filter(|(slice, _)| attribution.is_under(slice.stack, Traits::STEP));
+    let mut steps: BTreeSet<_> = traces_the_model.map(|(_, line)| line).collect();
     // Only marks say when the first batch came. Otherwise the loop is what stands below the line that asks.
     let asks = timeline.own.iter().filter(|slice| slice.asks() && timeline.run.contains(&slice.time()));
     let known = attribution.loops[timeline.thread].inputs.last().map(|input| (input.function, input.line));

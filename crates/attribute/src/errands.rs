@@ -44,11 +44,11 @@ pub(crate) fn charge(profile: &Profile, attribution: &mut Attribution) {
         nearest.filter(|(distance, _)| *distance <= NEAR).map(|(_, stack)| stack)
     };
     let is_awaited =
-        |helper: &Helper| call_at(helper, helper.life.start).and(call_at(helper, helper.life.end)).is_some();
-    let is_awaited = helpers.map(|helper| helper.as_ref().is_some_and(is_awaited));
-    for (index, sample) in profile.samples.iter().enumerate().filter(|(_, sample)| is_awaited[sample.thread])
-    {
-        let Some(helper) = &helpers[sample.thread] else { continue };
+        |helper: &&Helper| call_at(helper, helper.life.start).and(call_at(helper, helper.life.end)).is_some();
+    let awaited: Table<ThreadId, _> =
+        helpers.values().map(|helper| helper.as_ref().filter(is_awaited)).collect();
+    for (index, sample) in profile.samples.iter().enumerate() {
+        let Some(helper) = awaited[sample.thread] else { continue };
         let has_row = |&call: &StackId| attribution.rows[attribution.contexts[call].row].preprocessing;
         let Some(call) = call_at(helper, sample.time).filter(has_row) else { continue };
         attribution.roles[sample.thread] = Role::Helper;

@@ -283,10 +283,10 @@ impl<'a> Scope<'a> {
 
     /// This scope without the threads that only serve others, such as a queue's feeder. They mostly idle.
     pub(crate) fn without_helpers(&self) -> Self {
-        let leads = |(id, thread): (ThreadId, &Thread)| {
-            let is_main = thread.tid == self.profile.process_of(id).pid;
+        let leads = |(id, _): (ThreadId, &Thread)| {
             self.threads[id]
-                && (is_main || matches!(self.attribution.roles[id], Role::Trainer | Role::Worker))
+                && (self.profile.is_main(id)
+                    || matches!(self.attribution.roles[id], Role::Trainer | Role::Worker))
         };
         Self { threads: self.profile.threads.iter().map(leads).collect(), ..self.clone() }
     }

@@ -169,13 +169,16 @@ impl Visits {
             let context = &contexts[stack];
             let is_only = |traits: Traits| context.traits & (traits | Traits::STEP) == traits;
             let part = |holds: bool| if holds { *time } else { 0.0 };
-            let mut below =
-                Below { receiving: context.waiting == Some(Waiting::Receive), ..Below::default() };
+            // Where steps are asynchronous, compiling may be all that the trainer is seen to do for the model.
+            let in_model = context.row == RowId::MODEL || context.compiling;
+            let mut below = Below {
+                in_loader: context.phase != Phase::None,
+                receiving: context.waiting == Some(Waiting::Receive),
+                ..Below::default()
+            };
             for id in tree.innermost[stack].into_iter().flat_map(|line| tree.outwards(line)) {
                 let line = lines.entry(id).or_insert(LineTime { span: span.clone(), ..LineTime::default() });
                 line.total += time;
-                // Where steps are asynchronous, compiling may be all that the trainer is seen to do for the model.
-                let in_model = context.row == RowId::MODEL || context.compiling;
                 // JAX cuts a batch out of an array, or converts one for a loader, with the calls that run a model.
                 let is_for_data = is_only(Traits::INDEXING) || (below.iterating && is_only(Traits::LIGHT));
                 line.model += part(in_model && !is_for_data);
@@ -190,7 +193,7 @@ impl Visits {
                 line.data += part(context.makes_data());
                 line.getter += part(below.getter);
                 line.span = hull(&line.span, span);
-                below.leave(profile, tags, tree.line(id), context.phase != Phase::None);
+                below.leave(profile, tags, tree.line(id));
             }
         }
         let entries = self
@@ -207,6 +210,8 @@ impl Visits {
 /// What the frames below a line show, on the way outwards from a sample's innermost.
 #[derive(Default)]
 struct Below {
+    /// The sample deals with a loader, and does not merely trace its calls.
+    in_loader: bool,
     ruled: bool,
     reaches_rule: bool,
     receiving: bool,
@@ -218,11 +223,11 @@ struct Below {
 }
 
 impl Below {
-    /// `in_loader` says that the sample deals with a loader, and does not merely trace its calls.
-    fn leave(&mut self, profile: &Profile, tags: &Tags, line: &Line, in_loader: bool) {
+    fn leave(&mut self, profile: &Profile, tags: &Tags, line: &Line) {
         let (function, tag) = (&profile.functions[line.function], &tags.frames[line.frame]);
         let (iterator, users) = (names::is_iterator(function), tags.users[line.function]);
-        let asks = in_loader && matches!(tag.phase, Some(Phase::Batch | Phase::Starting | Phase::Stopping));
+        let asks =
+            self.in_loader && matches!(tag.phase, Some(Phase::Batch | Phase::Starting | Phase::Stopping));
         self.ruled = asks || (self.ruled && (iterator || !users));
         self.reaches_rule |= asks;
         self.training |= tag.purpose == Some(Purpose::Training);

@@ -134,14 +134,10 @@ fn processes(count: usize) -> Advice {
     ADVICE.prefetch_in_processes.with(&[("count", &count.to_string())]).then(ADVICE.renew_in_workers.text())
 }
 
-fn has_operators(loader: &Loader) -> bool {
-    loader.owner.framework.is_some_and(|framework| framework.has_operators)
-}
-
 /// How to have so many `workers` make `loader`'s next batch during the step.
 pub(super) fn work_ahead(loader: &Loader, workers: usize) -> Advice {
     match (loader.times.workers, workers) {
-        _ if has_operators(loader) => ADVICE.prefetch_in_pipeline.text(),
+        _ if loader.owner.has_operators() => ADVICE.prefetch_in_pipeline.text(),
         (0, 2..) => processes(workers),
         _ => ADVICE.prefetch_in_thread.text(),
     }
@@ -149,7 +145,7 @@ pub(super) fn work_ahead(loader: &Loader, workers: usize) -> Advice {
 
 /// How to keep `loader`'s worker threads from queueing for the GIL.
 pub(super) fn escape_the_gil(loader: &Loader, workers: usize) -> Advice {
-    if has_operators(loader) { ADVICE.use_operators.text() } else { processes(workers) }
+    if loader.owner.has_operators() { ADVICE.use_operators.text() } else { processes(workers) }
 }
 
 /// How to let `loader`'s workers outlive an epoch.

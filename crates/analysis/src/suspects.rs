@@ -44,6 +44,11 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
             (lines().find(|line| leading.contains(line)), [true, false].map(of))
         });
         let beside_its_step = in_a_library.filter(|_| is_more_than_bookkeeping(subject, timeline, slice));
+        // The library's line may only call a hook of the user's.
+        let beside_its_step = beside_its_step.map(|of_library| {
+            let mut inner = profile.walk(stack).map(line).take_while(|line| *line != of_library);
+            inner.find(|line| attribution.is_users(line.0)).unwrap_or(of_library)
+        });
         let polls = slice.activity == Activity::Asleep && polling.contains(&stack);
         let sleeps = slice.activity == Activity::Asleep && !may_poll && !polls;
         let in_the_loop_itself =

@@ -249,6 +249,25 @@ fn a_librarys_loop_may_make_data_around_its_step_too() {
 }
 
 #[test]
+fn a_hook_that_a_librarys_loop_calls_before_its_step_is_suspected_at_the_users_line() {
+    let fit =
+        |line: u32, inner: &str| format!("<module>@train.py+5;fit@/site-packages/kit/loop.py+{line};{inner}");
+    let mut run = Marked::new();
+    for _ in 0..30 {
+        run.call(MarkKind::Batch, 0);
+        for stack in [
+            fit(19, &format!("after_transfer@hooks.py+3;{TENSOR}")),
+            fit(20, "_call_impl@torch/nn/modules/module.py;forward@torch/nn/modules/conv.py"),
+            fit(21, "step@torch/optim/sgd.py"),
+        ] {
+            run.job.run(run.trainer, 20, &stack).end = WalkEnd::Root;
+        }
+    }
+    let doubts = &run.job.diagnose().trainers[0].doubts;
+    assert!(matches!(&doubts[..], [Doubt::Suspect(_, site)] if site.short() == "hooks.py:13"), "{doubts:?}");
+}
+
+#[test]
 fn a_graph_is_not_cleared_without_the_native_frames_that_would_show_its_workers() {
     for (end, is_cleared) in [(WalkEnd::Root, true), (WalkEnd::NotWalked, false)] {
         let mut run = Marked::new();

@@ -66,11 +66,11 @@ pub(super) fn typed(loader: &Loader, setting: Setting, value: &str) -> String {
     own_words(loader, setting, value).or_else(pytorchs).unwrap_or_default()
 }
 
-fn place(loader: &Loader) -> &str {
+fn place(loader: &Loader) -> String {
     match (loader.owner.is_inner, loader.owner.framework) {
-        (true, Some(_)) => "the inner DataLoader, and not the loader around it,",
-        (true, None) => "the loader or pool inside the dataset, and not the one around it,",
-        (false, framework) => framework.map_or("the loader", |framework| &framework.place),
+        (true, Some(framework)) => format!("the inner {}, and not the loader around it,", framework.loader),
+        (true, None) => "the loader or pool inside the dataset, and not the one around it,".into(),
+        (false, framework) => framework.map_or("the loader", |framework| &framework.place).into(),
     }
 }
 
@@ -84,7 +84,7 @@ pub(super) fn cache_setting(loader: &Loader) -> Option<Advice> {
     Some(
         ADVICE
             .cache_setting
-            .with(&[("cache", &own_words(loader, Setting::Cache, "")?), ("place", place(loader))]),
+            .with(&[("cache", &own_words(loader, Setting::Cache, "")?), ("place", &place(loader))]),
     )
 }
 
@@ -115,7 +115,8 @@ pub(crate) fn more_workers(loader: &Loader, count: usize) -> Advice {
         .or_else(|| Some(format!("`{}={count}`", worker_setting(loader)?)))
         .unwrap_or_else(|| counted(count, "worker"));
     let (count, now) = (count.to_string(), present_workers(loader).to_string());
-    let values = [("count", count.as_str()), ("now", &now), ("setting", &setting), ("place", place(loader))];
+    let place = place(loader);
+    let values = [("count", count.as_str()), ("now", &now), ("setting", &setting), ("place", &place)];
     // With two workers or more, the job has had to cope with copies of its dataset already.
     let renew = (loader.times.workers < 2).then(|| ADVICE.renew_in_workers.text());
     let stream = ADVICE.more_stream_workers.with(&values);
@@ -156,7 +157,7 @@ pub(crate) fn keep_workers(loader: &Loader) -> Advice {
         false => &ADVICE.start_workers_once,
     };
     ADVICE.share_epoch_state.text().then(
-        how.with(&[("persistent", &typed(loader, Setting::Persistent, "True")), ("place", place(loader))]),
+        how.with(&[("persistent", &typed(loader, Setting::Persistent, "True")), ("place", &place(loader))]),
     )
 }
 

@@ -219,6 +219,7 @@ fn advice_uses_the_frameworks_own_setting() {
             "too-few-workers",
             "the inner DataLoader, and not the loader around it, `num_workers=2`",
         ),
+        ("causes/inner-pool-slow", "too-few-workers", "the loader or pool inside the dataset"),
         ("causes/daemonic-trainer-slow", "too-few-workers", "First run it in a process of"),
         ("field/keras-tensorflow-starved", "too-few-workers", "as a PyDataset, `workers="),
         ("field/shape-looping-graph", "no-prefetch", "`dataset.prefetch(2)`"),

@@ -64,6 +64,14 @@ def inner_workers(variant):
     fit(DataLoader(Items(lambda _: next(volumes)), 2), 0.01)
 
 
+def inner_pool(variant):
+    """The dataset takes from a pool, which is no loader of any library's."""
+    workers, units = {"slow": (1, 20), "near": (3, 60), "fixed": (2, 20)}[variant]
+    with multiprocessing.Pool(workers) as pool:
+        volumes = pool.imap(crunch, [units] * 5000)
+        fit(DataLoader(Items(lambda _: next(volumes) or 0), 2), 0.01)
+
+
 def workers_behind_tf_data(variant):
     """tf.data only reads a generator around a DataLoader, and has no map that could be given more calls."""
     import tensorflow as tf
@@ -91,6 +99,14 @@ def programs_without_workers(variant):
     workers, size = {"slow": (0, 200), "near": (3, 600), "fixed": (2, 200)}[variant]
     Path("noise").write_bytes(random.randbytes(1000 * size))
     fit(DataLoader(Items(lambda _: os.system("gzip < noise > /dev/null")), 4, num_workers=workers), 0.005)
+
+
+def programs_under_signal(variant):
+    """That source misses much of a short program. The wait for it is CPU time all the same."""
+    workers, size = {"slow": (0, 100), "near": (3, 400), "fixed": (2, 100)}[variant]
+    Path("noise").write_bytes(random.randbytes(1000 * size))
+    items = Items(lambda _: len(subprocess.check_output(["gzip", "-c", "noise"])))
+    fit(DataLoader(items, 8, num_workers=workers), 0.005)
 
 
 def piped_programs(variant):

@@ -44,6 +44,14 @@ def filtering():
     train(batches.map(lambda batch: tf.reshape(batch, blank.shape)))
 
 
+def train_five_at_a_time(steps):
+    clock = StepClock(lambda: float(update(blank)))
+    while not clock.done:
+        steps()
+        clock.finished(clock.batches + 5)
+    clock.tell(costly="crunch")
+
+
 def looping_graph():
     """One call runs several steps, and the model's own threads run the Python that makes their batches."""
 
@@ -59,11 +67,7 @@ def looping_graph():
         for batch in batches:
             update(batch)
 
-    clock = StepClock(lambda: float(update(blank)))
-    while not clock.done:
-        epoch()
-        clock.finished(clock.batches + 5)
-    clock.tell(costly="crunch")
+    train_five_at_a_time(epoch)
 
 
 def steps_in_a_loop():
@@ -81,11 +85,7 @@ def steps_in_a_loop():
         for _ in tf.range(5):
             update(next(batches))
 
-    clock = StepClock(lambda: float(update(blank)))
-    while not clock.done:
-        some_steps(batches)
-        clock.finished(clock.batches + 5)
-    clock.tell(costly="crunch")
+    train_five_at_a_time(lambda: some_steps(batches))
 
 
 def fit(batches, **facts):

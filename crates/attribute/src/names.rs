@@ -5,6 +5,8 @@ use feedscope_profile::{Class, FrameKind, Function};
 /// Where Python's installers put packages.
 pub(crate) const INSTALLED: [&str; 2] = ["/site-packages/", "/dist-packages/"];
 
+pub(crate) const LAMBDA: &str = "<lambda>";
+
 /// Methods through which Python calls an object, so that the object's class names the step.
 const CALLS: [&str; 4] = ["__call__", "forward", "_wrapped_call_impl", "_call_impl"];
 const CONSTRUCTORS: [&str; 5] = ["__init__", "custom_init", "__new__", "__setstate__", "__repr__"];
@@ -31,7 +33,7 @@ pub(crate) fn is_comprehension(function: &Function) -> bool {
 /// Whether its name says that it is only a part of its caller: a private function or a lambda.
 pub(crate) fn is_detail(function: &Function) -> bool {
     let name = bare(function);
-    !function.generator && (name == "<lambda>" || (name.starts_with('_') && !name.ends_with("__")))
+    !function.generator && (name == LAMBDA || (name.starts_with('_') && !name.ends_with("__")))
 }
 
 /// Whether it is one of the frames through which every `nn.Module` is called.
@@ -54,7 +56,7 @@ pub(crate) fn defining_class(function: &Function) -> Option<Class> {
 /// A Python function's own name. A lambda has none, so its place is added.
 pub(crate) fn python_function(function: &Function, line: u32) -> String {
     let name = function.name.rsplit("<locals>.").next().unwrap_or_default();
-    if bare(function) != "<lambda>" && !CALLS.contains(&name) {
+    if bare(function) != LAMBDA && !CALLS.contains(&name) {
         return name.to_owned();
     }
     let file = function.file.rsplit('/').next().unwrap_or_default();

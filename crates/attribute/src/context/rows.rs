@@ -47,9 +47,13 @@ impl RowBook {
         self.intern(name, String::new())
     }
 
+    pub fn name(&self, row: RowId) -> &str {
+        &self.rows[row].0
+    }
+
     /// Whether `row` is work on the data itself, rather than on passing it around.
     pub fn is_data_work(&self, row: RowId) -> bool {
-        let name = self.rows[row].0.as_str();
+        let name = self.name(row);
         !name.starts_with('[') && ![Row::TRANSFER, Row::PIN_MEMORY, Row::SAMPLER].contains(&name)
     }
 

@@ -150,6 +150,10 @@ impl Entry<'_> {
         match self.context.zone {
             // Without receivers, as in other tools' files, only the callee can name the step.
             _ if is_python && self.frame.receiver.is_none() && names::is_module_call(self.function) => {}
+            // A lambda mostly gives another function its arguments, and that one has a name.
+            zone if self.users && !names::is_detail(self.function) && self.is_called_by_rows_lambda() => {
+                self.step(&self.callee(), zone);
+            }
             // A library's stage that waits for another is idle. In a DataLoader's worker it waits for its helpers.
             Zone::Dataset if tag.waiting.is_some() && !self.users => {
                 match self.context.library_row && self.context.role != Some(Duty::Worker) {
@@ -180,6 +184,13 @@ impl Entry<'_> {
             Zone::Wrapper(own) if own == language => self.step(&self.callee(), Zone::Step),
             _ => {}
         }
+    }
+
+    fn is_called_by_rows_lambda(&self) -> bool {
+        let caller = self.context.python.map(|caller| self.profile.function_of(caller));
+        caller.is_some_and(|caller| names::bare(caller) == names::LAMBDA)
+            && self.book.name(self.context.row).starts_with(names::LAMBDA)
+            && !names::bare(self.function).starts_with('<')
     }
 
     fn dataset_step(&mut self) {

@@ -128,6 +128,7 @@ impl Threads<'_> {
             (Some(Duty::PinMemory), _) => Role::PinMemory,
             _ if is_native && seen.in_device => Role::Device,
             _ if !self.profile.is_main(id) && tags.names_thread(Traits::DEVICE, &thread.name) => Role::Device,
+            _ if self.steps_for_main(id, tags) => Role::Device,
             (_, Some(pool)) if is_native => Role::Pool(tags.rule(pool).name.clone().unwrap_or_default()),
             _ if is_native && seen.runs_ops && !seen.is_models && names_executors[thread.process] => {
                 Role::Worker
@@ -135,6 +136,16 @@ impl Threads<'_> {
             _ if seen.makes_batches && !seen.takes_batches => Role::Worker,
             _ => Role::Other,
         }
+    }
+
+    /// Whether it is an executor's thread, to which the main thread submits the steps on a known loader's batches.
+    fn steps_for_main(&self, id: ThreadId, tags: &Tags) -> bool {
+        let (seen, main) = (&self.seen[id], self.mains[self.profile.threads[id].process]);
+        seen.runs_tasks
+            && seen.trains
+            && !seen.takes_batches
+            && !self.loops[id].inputs.iter().any(|input| tags.users[input.function])
+            && main.is_some_and(|main| self.keeps_known_batches(main) && !self.seen[main].runs_model)
     }
 
     fn run_of(&self, id: ThreadId) -> RunId {
@@ -272,12 +283,12 @@ impl Threads<'_> {
     }
 
     /// Where the trainer makes a known loader's batches itself, or gets them from that loader's workers (`ruled`),
-    /// another of its Python threads may handle data for other ends, such as a log.
+    /// another of its Python threads may handle data for other ends, such as a log or another model.
     fn is_aside(&self, id: ThreadId, trainer: ThreadId, ruled: bool) -> bool {
         let (own, trainers) = (&self.seen[id], &self.seen[trainer]);
         let takes_part = own.runs_tasks || own.hands_over || own.takes_batches || own.role.is_some();
         own.runs_python
-            && !takes_part
+            && (!takes_part || (own.trains && !own.hands_over))
             && self.profile.threads[id].process == self.profile.threads[trainer].process
             && trainers.takes_batches
             && (ruled || trainers.awaits < WORKER_DATA * trainers.total)

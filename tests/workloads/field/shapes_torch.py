@@ -7,7 +7,7 @@ import select
 import subprocess
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 from clocks import WaitClock, time_alone, train_in_epochs, train_on_stream
 from kit import HOME, crunch, dispatch, encoded, picture, tell
@@ -309,6 +309,32 @@ def accumulating():
     TimedTrainer(Net(), settings, train_dataset=Made(100_000, download)).train()
     truth = clock.figures(clock.waits)
     tell(**truth | {key: each * truth[key] for key in ("batches", "batches_per_second")}, workers=1)
+
+
+def submitted_steps():
+    """The loop takes the batches, and an executor's threads take turns to step on them."""
+    step, threads = learner(perceptron(64, 2048)), ThreadPoolExecutor(3)
+    list(threads.map(time.sleep, [0.01] * 3))
+    loader = DataLoader(Made(100_000, lambda _: torch.ones(64)), 32)
+    train_on_stream(loader, lambda batch: threads.submit(step, batch).result())
+
+
+def second_model():
+    """Now and then a thread trains another model, from a loader of its own."""
+
+    def train_aside():
+        step = learner(perceptron(64, 64))
+        for batch in DataLoader(Made(100_000, lambda _: torch.ones(64)), 8):
+            step(batch)
+            time.sleep(0.05)
+            if ended.is_set():
+                return
+
+    ended = threading.Event()
+    threading.Thread(target=train_aside).start()
+    loader = DataLoader(Made(100_000, lambda index: add_reverb(measure_loudness(index))), 8)
+    train_on_stream(loader, learner(perceptron(64, 1024)), workers=0)
+    ended.set()
 
 
 dispatch(globals())

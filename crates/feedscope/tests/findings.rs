@@ -171,6 +171,24 @@ fn a_line_names_the_library_and_the_functions_under_it() {
 }
 
 #[test]
+fn a_cure_that_changes_a_call_says_if_that_call_is_a_librarys() {
+    let said = |dataset: &str| {
+        let mut job = Job::new();
+        let trainer = job.process(None);
+        let item =
+            format!("{NEXT};fetch@torch/utils/data/_utils/fetch.py;__getitem__@{dataset}+2=tiles.Tiles");
+        for _ in 0..100 {
+            job.run(trainer, 10, &format!("{item};__getitem__@/site-packages/pandas/core/indexing.py"));
+            job.run(trainer, 10, MODEL);
+        }
+        words(&findings_of(job.builder.profile), "pandas-lookup")
+    };
+    let of_library = said("/site-packages/tiles/data.py");
+    assert!(of_library.contains("not in your code, but in tiles, at data.py:12."), "{of_library}");
+    assert!(!said("train.py").contains("not in your code"));
+}
+
+#[test]
 fn a_program_that_a_transform_runs_is_that_transforms_cost() {
     for job in ["programs-without-workers-slow", "programs-without-workers-near"] {
         let report = try_report(&kept(job), None).unwrap();

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use feedscope_attribute::{Cause, During};
-use feedscope_profile::FrameKind;
+use feedscope_profile::{FrameId, FrameKind};
 
+use super::measure::most;
 use super::{Examination, Finding, Topic};
 use crate::thresholds::NOTABLE;
 use crate::timeline::Activity;
@@ -46,7 +47,9 @@ impl Examination<'_> {
             }
             let cured = |entry: &Entry| own(entry) || (open(entry) && self.is_cured(chief.cause, entry));
             let finding = self.cost(Topic::Known(chief.cause.clone()), &cured, chief.cause.remains);
-            findings.push(Finding { site: self.site(&own), ..finding });
+            let site = self.site(&own);
+            let caller = self.caller(chief).filter(|_| !finding.in_step && site == self.loader.site);
+            findings.push(Finding { site, caller, ..finding });
             explained.extend(usage.select(cured).map(|(entry, _)| *entry).collect::<Vec<_>>());
         }
         findings
@@ -110,6 +113,19 @@ impl Examination<'_> {
             all[at].seconds += time;
         }
         all
+    }
+
+    /// The line that makes most of a cause's calls, if it is a library's.
+    fn caller(&self, seen: &Seen) -> Option<FrameId> {
+        let (profile, attribution) = (self.profile, self.attribution);
+        let calls =
+            self.loader.usage.select(|entry| seen.entries.contains(entry)).filter_map(|(entry, time)| {
+                let causes = attribution.causes(profile, entry.python_stack()?).into_iter();
+                let outermost =
+                    causes.filter(|(cause, _)| cause.id == seen.cause.id).map(|(_, node)| node).min()?;
+                Some((attribution.python_frame(profile.stacks[outermost].parent?)?, time))
+            });
+        most(calls).filter(|&frame| !attribution.is_users(profile.frames[frame].function))
     }
 
     fn has_native_frames(&self, entry: &Entry) -> bool {

@@ -68,6 +68,8 @@ pub struct Finding {
     pub max_gain: Option<f64>,
     /// The line of the user's code to look at.
     pub site: Option<Site>,
+    /// The library's line that calls a known cause, where no line of the user's does more than ask the loader.
+    pub caller: Option<FrameId>,
     /// The costliest lines of its cost, or else of its loader.
     pub lines: Vec<Line>,
     /// The cause's share of the loader's work, or of the trainer's time where it lies there.
@@ -93,6 +95,7 @@ impl Finding {
             speedup: None,
             max_gain: None,
             site: None,
+            caller: None,
             lines: Vec::new(),
             share: 0.0,
             in_step: false,

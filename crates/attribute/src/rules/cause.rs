@@ -7,7 +7,8 @@ use toml::de::{DeTable, DeValue};
 use super::parse::{Fault, Value, count, fault, flag, one_or_many, text, unknown};
 
 /// The words that a cause's texts may hold in braces.
-const PLACEHOLDERS: [&str; 7] = ["share", "whole", "row", "where", "function", "workers", "batch_size"];
+const PLACEHOLDERS: [&str; 8] =
+    ["share", "whole", "row", "where", "caller", "function", "workers", "batch_size"];
 /// The keys that only a cause has.
 pub(super) const OF_CAUSES: [&str; 13] = [
     "id",

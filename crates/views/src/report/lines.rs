@@ -1,13 +1,14 @@
 //! The costliest lines of the user's own code, with their text.
 
 use feedscope_analysis::Site;
-use feedscope_profile::{Function, Profile};
+use feedscope_profile::Profile;
 use serde::Serialize;
 
 use super::Report;
 use super::detail::Detail;
 use crate::Naming;
 use crate::grid::{Grid, Tone};
+use crate::names::package;
 use crate::text::{abridge, plain, shorten};
 use crate::units::percent;
 use crate::words::share;
@@ -28,14 +29,6 @@ pub(crate) struct CostlyLine {
 
 fn as_text<S: serde::Serializer>(site: &Site, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(site)
-}
-
-/// The top-level package or module that has the Python `function`.
-fn package(function: &Function) -> &str {
-    let parts: Vec<_> = function.file.split('/').collect();
-    let is_home = |part: &&str| part.ends_with("-packages") || part.starts_with("python3");
-    let name = parts.iter().rposition(is_home).and_then(|at| parts.get(at + 1)).or(parts.last());
-    name.map_or("", |name| name.trim_end_matches(".py"))
 }
 
 impl CostlyLine {

@@ -9,6 +9,7 @@ use feedscope_profile::FunctionId;
 
 use super::advice::{ADVICE, Advice, Template, fill};
 use super::{ceiling, cores, counted, loader_advice, needless, row_name, share};
+use crate::names::{file_name, package};
 use crate::units::{bytes, duration, mebibytes};
 use crate::{Naming, Scope};
 
@@ -395,7 +396,17 @@ impl Case<'_> {
     fn known(&self, cause: &Cause) -> Words {
         let batch_size = self.loader.settings.as_ref().and_then(|settings| settings.batch_size);
         let function = self.name(self.finding.native.or(self.finding.python));
-        let values: [(&str, &str); 7] = [
+        let caller = self.finding.caller.map(|frame| {
+            let (function, line) =
+                (self.scope.profile.function_of(frame), self.scope.profile.frames[frame].line);
+            format!(
+                " The call is not in your code, but in {}, at {}:{line}.",
+                package(function),
+                file_name(&function.file)
+            )
+        });
+        let values: [(&str, &str); 8] = [
+            ("caller", &caller.unwrap_or_default()),
             ("share", &share(self.finding.share)),
             ("row", self.row()),
             ("where", &self.place()),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use feedscope_attribute::{GpuCall, Role, RowId};
+use feedscope_attribute::{GpuCall, Role, RowId, Traits};
 use feedscope_profile::{FunctionId, ThreadId};
 use serde::Serialize;
 
@@ -55,7 +55,10 @@ pub(crate) fn place_of(subject: Subject, timeline: &Timeline, slice: &Slice) -> 
         Some(GpuCall::Launch | GpuCall::Other) => Place::Model,
         None if in_model && blocked && !timeline.device.is_empty() => Place::Device,
         // It may wait for a result through another thread, as Keras does for its callbacks.
-        None if blocked && timeline.device_work(&slice.span) > 0.0 && slice.activity != Activity::Io => {
+        None if blocked
+            && timeline.device_work(&slice.span) > 0.0
+            && (slice.activity != Activity::Io || is_suspended(subject, slice)) =>
+        {
             Place::Device
         }
         // The gradients of all ranks are summed inside the backward pass. With a GPU, autograd's thread runs that.
@@ -65,6 +68,16 @@ pub(crate) fn place_of(subject: Subject, timeline: &Timeline, slice: &Slice) -> 
         None if in_model => Place::Model,
         None => Place::Other,
     }
+}
+
+/// Whether the trainer waits in an event loop, with none of the user's coroutines on its stack.
+pub(crate) fn is_suspended(Subject { profile, attribution, .. }: Subject, slice: &Slice) -> bool {
+    let stack = slice.python_stack();
+    let mut inner = profile.walk(stack).take_while(|&frame| Some(frame) != attribution.users_frame(stack));
+    !slice.activity.is_runnable()
+        && !slice.asks()
+        && attribution.is_under(stack, Traits::EVENT_LOOP)
+        && inner.any(|frame| attribution.frame_is(frame, Traits::EVENT_LOOP))
 }
 
 /// The trainer's slices, each with the seconds of the run in it that did not go on getting batches.

@@ -23,6 +23,8 @@ pub enum Doubt {
     Contention(f64),
     /// It was at lines that could be making data, and most of all at this one.
     Suspect(f64, Site),
+    /// Its loop is a coroutine and was suspended, so that no stack shows what it awaited.
+    Awaiting(f64),
     /// Its compiled step has this augmentation, whose part of the step no stack shows.
     Compiled(String),
     /// This line hands its device other work before the step, whose part of the device's time no stack shows.
@@ -44,11 +46,16 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
     let kinds = [Doubt::InLoop, Doubt::Unexplained, Doubt::Contention];
     let mut room: Vec<_> = shares.into_iter().zip(kinds).map(|(share, kind)| (share, kind(share))).collect();
     let lost = times.starved_share();
+    // Whatever else makes data, it costs nothing while a GPU is busy. Without native frames, waiting for one is among
+    // the suspects.
+    let busy = loaders.iter().filter_map(|loader| Some(loader.gpu?.busy * loader.times.run_seconds));
+    let idle = (1.0 - ratio(busy.sum(), times.run_seconds) - times.held_share()).max(0.0);
+    let awaits = budget::own_time(timeline).filter(|(slice, _)| {
+        budget::is_suspended(subject, slice) && budget::place_of(subject, timeline, slice) == Place::Other
+    });
+    let awaiting = ratio(awaits.map(|(_, seconds)| seconds).sum(), length(&timeline.run));
+    room.extend((awaiting > 0.0).then_some((awaiting.min(idle), Doubt::Awaiting(awaiting))));
     if lost < STARVED {
-        // Whatever else makes data, it costs nothing while a GPU is busy. Without native frames, waiting for one is among
-        // the suspects.
-        let busy = loaders.iter().filter_map(|loader| Some(loader.gpu?.busy * loader.times.run_seconds));
-        let idle = (1.0 - ratio(busy.sum(), times.run_seconds) - times.held_share()).max(0.0);
         let suspects = suspects::find(subject, timeline, loaders);
         room.extend(suspects.map(|(share, site)| (share.min(idle), Doubt::Suspect(share, site))));
         let compiled =

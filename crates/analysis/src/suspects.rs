@@ -74,6 +74,7 @@ pub(crate) fn find(subject: Subject, timeline: &Timeline, loaders: &[Loader]) ->
         });
         let suspect = match slice.label.row {
             _ if attribution.gpu_call(stack).is_some() || attribution.handles_data(stack) => None,
+            _ if budget::is_suspended(subject, slice) => None,
             RowId::START_UP | RowId::SHUTDOWN => None,
             RowId::MODEL => unlike_the_model.or(outside_the_step.filter(|_| runs)).or(beside_its_step),
             _ if sleeps && (!has_model || in_the_loop_itself) => None,

@@ -53,6 +53,26 @@ fn clearing_the_loader_takes_positive_evidence() {
 }
 
 #[test]
+fn a_loop_that_is_suspended_at_an_await_says_so_however_much_it_loses() {
+    let event_loop = "<module>@train.py+9;_run_once@/lib/python3.12/asyncio/base_events.py";
+    for waiting in [1, 40] {
+        let mut run = Marked::new();
+        let step = FORWARD.replace("<module>", &format!("{event_loop}+5;*train"));
+        for _ in 0..50 {
+            run.batches(1, waiting, 60 - waiting, &step);
+            run.job.wait(
+                run.trainer,
+                40,
+                Wait::Peer,
+                &format!("{event_loop};select@/lib/python3.12/selectors.py"),
+            );
+        }
+        let doubts = &run.job.diagnose().trainers[0].doubts;
+        assert!(matches!(doubts[..], [Doubt::Awaiting(share)] if (share - 0.4).abs() < 0.02), "{doubts:?}");
+    }
+}
+
+#[test]
 fn workers_that_take_the_steps_cores_keep_their_loader_from_being_cleared() {
     let mut run = Marked::new();
     let worker = run.job.process(Some(run.trainer));

@@ -177,6 +177,10 @@ impl Visits {
                 ..Below::default()
             };
             for id in tree.innermost[stack].into_iter().flat_map(|line| tree.outwards(line)) {
+                // An event loop resumes coroutines, and takes nothing from them.
+                if tags.frames[tree.line(id).frame].traits.contains(Traits::EVENT_LOOP) {
+                    (below.ruled, below.iterating) = (false, false);
+                }
                 let line = lines.entry(id).or_insert(LineTime { span: span.clone(), ..LineTime::default() });
                 line.total += time;
                 // JAX cuts a batch out of an array, or converts one for a loader, with the calls that run a model.

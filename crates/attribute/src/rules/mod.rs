@@ -150,6 +150,7 @@ const KINDS: &[(&str, Kind)] = &[
     ("in-place", Kind::Trait(Traits::IN_PLACE)),
     ("shared-lock", Kind::Trait(Traits::SHARED_LOCK)),
     ("clock", Kind::Trait(Traits::CLOCK)),
+    ("event-loop", Kind::Trait(Traits::EVENT_LOOP)),
     ("getter", Kind::Trait(Traits::GETTER)),
     ("library", Kind::Library),
     ("shrink", Kind::Trait(Traits::SHRINKS)),

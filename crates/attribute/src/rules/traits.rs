@@ -42,5 +42,7 @@ bitflags::bitflags! {
         const LIGHT = 1 << 17;
         /// Takes a part of a device's array, which is no work of the model's.
         const INDEXING = 1 << 18;
+        /// Resumes coroutines, and waits while all of them do.
+        const EVENT_LOOP = 1 << 19;
     }
 }

@@ -92,6 +92,10 @@ fn doubt(doubt: &Doubt) -> String {
             share(*part),
             site.short()
         ),
+        Doubt::Awaiting(part) => format!(
+            "It spent {} at an await, and no stack shows which. If that was for batches, this time is lost too.",
+            share(*part)
+        ),
         Doubt::Compiled(name) => {
             format!(
                 "{name} is compiled into its step, where that augmentation's cost cannot be told from the model's."

@@ -227,8 +227,10 @@ pub const A_TENTH: f64 = 0.1;
 pub const STRAY: f64 = 0.02;
 /// Processes are advised instead of one thread only if they gain this many times as much, since they need more code.
 pub const WORTH_PROCESSES: f64 = 1.2;
-/// More workers must gain this much at the low end of their range.
+/// More workers are promised a gain only if it is this much at the low end of their range.
 pub const LEAST_GAIN: f64 = 1.02;
+/// Short of that, first workers are worth a trial if they are likely to gain this much, which a short one can show.
+pub const WORTH_TRYING: f64 = 1.2;
 /// One figure is clearly above another at this ratio, given the model's error.
 pub const CLEARLY_MORE: f64 = 1.1;
 /// Batches whose costs spread by this much hold each other up. Those of one size spread by a tenth or less.

@@ -171,6 +171,15 @@ fn a_line_names_the_library_and_the_functions_under_it() {
 }
 
 #[test]
+fn first_workers_whose_gain_is_unsure_are_advised_as_a_trial() {
+    let found = findings(&root("tests/recordings/field/shape-built-in-the-loop.fsr"));
+    let ids: Vec<_> =
+        found.iter().map(|one| (one["id"].as_str().unwrap(), one["speedup"].is_null())).collect();
+    assert_eq!(ids, [("too-few-workers", true), ("costly-transform", false)]);
+    assert!(words(&found, "too-few-workers").contains("measure the gain before you keep them"));
+}
+
+#[test]
 fn a_cure_that_changes_a_call_says_if_that_call_is_a_librarys() {
     let said = |dataset: &str| {
         let mut job = Job::new();

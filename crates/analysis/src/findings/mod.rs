@@ -110,6 +110,11 @@ impl Finding {
         self.speedup >= Some(WORTHWHILE)
     }
 
+    /// Whether it advises first workers whose gain is too unsure to promise.
+    pub fn is_to_be_tried(&self) -> bool {
+        matches!(self.topic, Topic::TooFewWorkers { .. }) && self.speedup.is_none()
+    }
+
     fn clearly_beats(&self, other: &Self) -> bool {
         self.speedup > other.speedup.map(|speedup| CLEARLY_MORE * speedup)
     }
@@ -167,9 +172,9 @@ pub(crate) fn find(subject: Subject, diagnosis: &Diagnosis) -> Vec<Finding> {
                 findings.extend(case.in_the_loading());
             }
         }
-        findings.retain(Finding::is_worthwhile);
+        findings.retain(|finding| finding.is_worthwhile() || finding.is_to_be_tried());
         if diagnosis.times.starved_share().max(trainer.times.starved_share()) >= STARVED
-            && findings.iter().all(|finding| finding.in_step)
+            && findings.iter().all(|finding| finding.in_step || finding.is_to_be_tried())
         {
             findings
                 .extend(Some(examine(trainer.worst_loader()).first_step()).filter(Finding::is_worthwhile));

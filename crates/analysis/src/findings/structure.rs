@@ -8,7 +8,7 @@ use super::{Examination, Finding, Topic};
 use crate::model::Change;
 use crate::thresholds::{
     CLEARLY_MORE, DEEPER, LARGE, LEAST_GAIN, MOST, MOST_BATCHES, NOTABLE, ONE_BATCH, QUEUED_TENSORS,
-    RECURRING, STRAY, WORTH_PROCESSES,
+    RECURRING, STRAY, WORTH_PROCESSES, WORTH_TRYING,
 };
 use crate::timeline::Activity;
 use crate::usage::{Entry, Slot};
@@ -65,20 +65,28 @@ impl Examination<'_> {
         {
             return None;
         }
-        let more = |persistent: bool| {
-            let (workers, _) = self.diagnosis.best_workers(&Change { persistent, ..self.change() });
-            let change = Change { workers: Some(workers), persistent, ..self.change() };
-            // What workers will cost is a guess until there are some, so the gain must hold at its worst.
-            let holds = self.diagnosis.forecast(loader, &change).low > LEAST_GAIN;
-            (workers > loader.times.workers && holds).then(|| {
-                self.finding(Topic::TooFewWorkers { workers, persistent }, self.lost_share(), &change)
-            })
-        };
+        let more =
+            |persistent: bool| {
+                let (workers, _) = self.diagnosis.best_workers(&Change { persistent, ..self.change() });
+                let change = Change { workers: Some(workers), persistent, ..self.change() };
+                let finding =
+                    self.finding(Topic::TooFewWorkers { workers, persistent }, self.lost_share(), &change);
+                // What workers will cost is a guess until there are some, so a gain is promised only if it holds at its worst.
+                match self.diagnosis.forecast(loader, &change).low > LEAST_GAIN {
+                    _ if workers <= loader.times.workers => None,
+                    true => Some(finding),
+                    false => (model.workers == 0 && finding.speedup >= Some(WORTH_TRYING))
+                        .then_some(Finding { speedup: None, max_gain: None, ..finding }),
+                }
+            };
         // Where epochs are short, the first workers may pay only if they are started once.
         let can_persist =
             loader.owner.framework.is_some_and(|it| it.typed(Setting::Persistent, "", None).is_some());
-        more(false)
-            .or_else(|| (model.workers == 0 && loader.times.epochs > 1 && can_persist).then(|| more(true))?)
+        let kept = || (model.workers == 0 && loader.times.epochs > 1 && can_persist).then(|| more(true))?;
+        match more(false) {
+            Some(sure) if sure.speedup.is_some() => Some(sure),
+            unsure => kept().or(unsure),
+        }
     }
 
     /// The most batches that each worker may be ahead, where it is known what they need. Each tensor that waits takes

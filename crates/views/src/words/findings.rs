@@ -153,6 +153,10 @@ impl Case<'_> {
             Topic::Needless(sign) => needless::finding(sign, self.loader, &part, &place),
             Topic::TooFewWorkers { workers: count, persistent } => (
                 match clock.workers {
+                    0 if self.finding.is_to_be_tried() => format!(
+                        "The trainer makes its own batches, which takes {percent} of its time. Workers may help, but \
+                         starting them and passing batches could cost as much. So measure the gain before you keep them."
+                    ),
                     0 => format!("The trainer makes its own batches, which takes {percent} of its time."),
                     _ if loader_advice::present_workers(self.loader) == 0 => format!(
                         "The loader has no workers, and the one thread that runs it had work {} of the time.",

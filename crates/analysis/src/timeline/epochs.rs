@@ -6,7 +6,7 @@ use std::ops::Range;
 use feedscope_attribute::{Attribution, Purpose, RowId, Traits};
 
 use super::{Call, Epoch, Evidence, NO_TURN, Timeline};
-use crate::thresholds::{FEW, PEEK, SHORTEST_RUN, SHORTEST_STALL, SKIPPED, STALL_STEPS, WARM_UP};
+use crate::thresholds::{FEW, OFTEN_SEEN, PEEK, SHORTEST_RUN, SHORTEST_STALL, SKIPPED, STALL_STEPS, WARM_UP};
 use crate::{Subject, common, length, overlap, ratio, sum, whole};
 
 impl Timeline {
@@ -163,6 +163,13 @@ impl Timeline {
     /// Starts the run after those of its first steps in which the model was built, compiled or warmed up.
     pub(super) fn leave_out_compiling(&mut self, attribution: &Attribution) {
         let is_counted = self.steps.iter().any(|step| step.call == Call::Batch && step.batches > 0);
+        // A batch has come when the trainer is next seen to do something else than ask for it, or a graph returns.
+        let seen = self.own.iter().filter(|slice| slice.is_seen);
+        let ends = seen.clone().zip(seen.skip(1)).filter(|(slice, next)| {
+            (slice.asks() && !next.asks())
+                || (slice.is_long_wait() && attribution.is_under(slice.stack, Traits::GRAPH))
+        });
+        let sampled: Vec<_> = ends.map(|(slice, _)| slice.span.end).collect();
         let mut arrivals: Vec<_> = if is_counted {
             self.steps
                 .iter()
@@ -170,13 +177,7 @@ impl Timeline {
                 .map(|step| step.span.end)
                 .collect()
         } else {
-            // A batch has come when the trainer is next seen to do something else than ask for it, or a graph returns.
-            let seen = self.own.iter().filter(|slice| slice.is_seen);
-            let ends = seen.clone().zip(seen.skip(1)).filter(|(slice, next)| {
-                (slice.asks() && !next.asks())
-                    || (slice.is_long_wait() && attribution.is_under(slice.stack, Traits::GRAPH))
-            });
-            ends.map(|(slice, _)| slice.span.end).collect()
+            sampled.clone()
         };
         arrivals.retain(|arrival| *arrival >= self.run.start);
         arrivals.truncate(SKIPPED as usize);
@@ -195,6 +196,14 @@ impl Timeline {
             arrivals.iter().find(|&&arrival| Some(arrival) > compiled && compiled > Some(self.run.start))
         {
             self.run.start = if start < self.run.end { start } else { self.run.start };
+        }
+        // Without marks, the first update shows the end of the first step, unless the trainer got many batches before it.
+        if let Some(&(first, _)) = self.updates.first()
+            && self.updates.len() >= OFTEN_SEEN
+            && self.loaders.iter().all(|loader| loader.evidence != Evidence::Marked)
+            && sampled.iter().filter(|end| (self.run.start..first).contains(end)).count() <= WARM_UP
+        {
+            self.run.start = self.run.start.max(first);
         }
     }
 }

@@ -272,6 +272,11 @@ impl Timeline {
         // A loop that trains gets its batches somewhere. Where the model leaves no room, the line does not matter.
         let trains = |slice: &&Slice| subject.attribution.purpose(slice.stack) == Some(Purpose::Training);
         let updated = self.updates.first().zip(self.updates.last()).map(|(first, last)| first.0..last.0);
+        // Workers may live on, or wait with a full queue, long after the training.
+        let served = served.map(|served| match &updated {
+            Some(updated) if self.updates.len() >= OFTEN_SEEN => common(&served, updated),
+            _ => served,
+        });
         let trained = updated
             .or(span_of(&mut self.own.iter().filter(trains)))
             .filter(|span| self.in_model(span) > (1.0 - STARVED) * length(span));

@@ -363,6 +363,19 @@ fn work_between_epochs_may_be_making_data_unless_it_saves_the_model() {
 }
 
 #[test]
+fn a_loader_that_is_never_seen_is_in_use_only_until_the_last_update() {
+    let Marked { mut job, trainer, .. } = Marked::new();
+    let (optimizer, worker) = (job.hooked(trainer, "SGD", &[]), job.process(Some(trainer)));
+    for _ in 0..100 {
+        job.run(trainer, 30, FORWARD);
+        job.mark(trainer, optimizer, MarkKind::Optimizer, |_| {});
+    }
+    job.run(trainer, 3000, UNKNOWN);
+    (0..60).for_each(|_| _ = job.run(worker, 100, &format!("{FETCH};__getitem__@mine.py")));
+    assert_near(Some(job.diagnose().times.run_seconds), 2.97, 0.01);
+}
+
+#[test]
 fn setting_up_the_next_shard_of_a_training_is_part_of_the_run() {
     let mut run = Marked::new();
     let optimizer = run.job.hooked(run.trainer, "SGD", &[]);

@@ -9,8 +9,8 @@ use feedscope_attribute::{Chore, GpuCall, Purpose, RowId};
 use feedscope_profile::FunctionId;
 use serde::Serialize;
 
-use crate::thresholds::{FEW, NOTABLE, SAME_WAIT};
-use crate::timeline::{Slice, Timeline};
+use crate::thresholds::{FEW, MOST, NOTABLE, SAME_WAIT};
+use crate::timeline::{Activity, Slice, Timeline};
 use crate::{Subject, length, seconds};
 
 /// Where a trainer can be while its GPU idles. These divide the places of the budget further.
@@ -85,6 +85,8 @@ struct Seen {
     seconds: f64,
     /// The sum of each sample's time since its batch came, weighted by its seconds.
     delays: f64,
+    /// The seconds for which it was blocked on a lock in native code.
+    awaited: f64,
 }
 
 impl Seen {
@@ -134,6 +136,7 @@ impl Order {
             let seen = spots.entry(Spot::of(subject, slice)).or_default();
             seen.samples += 1;
             seen.seconds += weight;
+            seen.awaited += if slice.activity == Activity::Lock { weight } else { 0.0 };
             seen.delays += if in_loader { 0.0 } else { weight * seconds(time - last.span.end) };
         }
         spots.retain(|_, seen| seen.seconds > 0.0);
@@ -148,11 +151,16 @@ impl Order {
 
     /// Sorting by this puts first the spots in which the GPU most surely idles.
     pub fn rank(&self, spot: &Spot) -> (Rank, f64) {
-        let delay = self.spots.get(spot).map(Seen::delay);
+        let seen = self.spots.get(spot);
+        let delay = seen.map(Seen::delay);
         let rank = match (spot.place, delay.zip(self.model)) {
             (IdlePlace::Input, _) => Rank::Input,
             (IdlePlace::Model, _) => Rank::Model,
             (IdlePlace::Sync | IdlePlace::Peers, _) => Rank::Wait,
+            // JAX waits for a result asleep in native code, so no frame shows what for.
+            (IdlePlace::Other, _) if seen.is_some_and(|seen| seen.awaited > MOST * seen.seconds) => {
+                Rank::Wait
+            }
             (_, Some((delay, _))) if self.follows_a_wait(delay) => Rank::AfterWait,
             (_, Some((delay, model))) if delay < model => Rank::BeforeModel,
             // With nothing to go by, a copy is that of the batch.

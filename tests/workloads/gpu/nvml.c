@@ -50,6 +50,13 @@ static double percent(struct nvmlGpmSample_st from, struct nvmlGpmSample_st to) 
     return 100.0 * (to.busy - from.busy) / (to.time - from.time);
 }
 
+/* Real counters are about one reading old. */
+static struct nvmlGpmSample_st counters(nvmlDevice_t device) {
+    static struct nvmlGpmSample_st last[DEVICES];
+    struct nvmlGpmSample_st old = last[index_of(device)], new = last[index_of(device)] = sample(device);
+    return old.time ? old : (struct nvmlGpmSample_st){new.time - 125000000, new.busy};
+}
+
 /* The utilisation in the last whole period of at least 1/6 s, stamped with its end. */
 static nvmlSample_t last_period(nvmlDevice_t device) {
     static struct nvmlGpmSample_st starts[DEVICES];
@@ -191,7 +198,7 @@ nvmlReturn_t nvmlGpmSampleAlloc(nvmlGpmSample_t *buffer) {
 
 nvmlReturn_t nvmlGpmSampleGet(nvmlDevice_t device, nvmlGpmSample_t buffer) {
     if (is_lost()) return NVML_ERROR_GPU_IS_LOST;
-    *buffer = sample(device);
+    *buffer = counters(device);
     return is("mig") ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
 }
 

@@ -10,6 +10,8 @@ use crate::MS;
 const ERRORS: u32 = 3;
 /// The driver's period is at most a second, so a percentage says nothing of a longer stretch than this.
 const LONGEST: u64 = 1500 * MS;
+/// The counters are this old when they are read. Against CUDA events, an H100's were 60 to 160 ms late.
+const COUNTERS_AGE: u64 = 110 * MS;
 
 enum Figure {
     /// The reading before and room for the next, and when the one before was taken.
@@ -87,7 +89,7 @@ impl<'a> Meter<'a> {
         match &mut self.figure {
             Figure::Counters(readings, before) => {
                 self.device.read(&mut readings[1])?;
-                let now = clock::now();
+                let now = clock::now().saturating_sub(COUNTERS_AGE);
                 let busy = before.replace(now).map(|start| (start, self.device.busy_between(readings)));
                 readings.swap(0, 1);
                 let Some((start, percent)) = busy else { return Ok(Vec::new()) };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use feedscope_attribute::{Attribution, LoaderKind, RowId, Sign};
+use feedscope_attribute::{Attribution, GpuCall, LoaderKind, RowId, Sign};
 
 use crate::model::{Fit, Observed, fit};
 use crate::thresholds::{HAS_DATA, MOST, MOST_TIMED, MOST_WORKERS};
@@ -28,6 +28,8 @@ pub struct WorkerUse {
     pub costliest: Option<RowId>,
     /// The stage that they are, where each stage has its own concurrency.
     pub stage: Option<RowId>,
+    /// What the trainer has the GPU do as it makes items, which a forked worker could not. Kernels count before copies.
+    pub gpu_call: Option<GpuCall>,
 }
 
 /// One loader, as one trainer used it in the selected time.
@@ -293,11 +295,14 @@ fn count_workers(booking: &Booking) -> (usize, usize, usize) {
 }
 
 fn worker_use(booking: &Booking, usage: &Usage, exhausted: usize) -> WorkerUse {
-    let (rows, main) = (&booking.subject.attribution.rows, booking.workers.main.as_ref());
+    let (attribution, main) = (booking.subject.attribution, booking.workers.main.as_ref());
     let makes =
         |entry: &Entry| entry.is_loading() && matches!(entry.slot, Slot::Make | Slot::Help | Slot::Stall);
-    let named = usage.select(makes).filter(|(entry, _)| rows[entry.row].preprocessing);
+    let named = usage.select(makes).filter(|(entry, _)| attribution.rows[entry.row].preprocessing);
     let [working, resting] = [Slot::Make, Slot::Rest].map(|slot| usage.total(|entry| entry.slot == slot));
+    let fetches = |slice: &&Slice| slice.loader == booking.loader && attribution.fetches(slice.stack);
+    let calls =
+        booking.timeline.own.iter().filter(fetches).filter_map(|slice| attribution.gpu_call(slice.stack));
     WorkerUse {
         exhausted,
         threads: main.is_some_and(|stage| stage.in_trainer),
@@ -307,5 +312,7 @@ fn worker_use(booking: &Booking, usage: &Usage, exhausted: usize) -> WorkerUse {
             .map_or(ratio(working, working + resting), |stage| stage.busy.min(1.0)),
         costliest: heaviest(named.map(|(entry, time)| (entry.row, time))).map(|(row, _)| row),
         stage: main.and_then(|stage| stage.row),
+        // Seeding enters the runtime too, and does no harm in a worker.
+        gpu_call: calls.filter(|call| *call != GpuCall::Other).min(),
     }
 }

@@ -32,6 +32,8 @@ NO_CHANGE_TO_APPLY = {
     "unordered",
     # This changes only a log. `cargo xtask bench gpu` follows it.
     "frameworks_sync",
+    # This has no code, and only a real GPU fails in a forked worker.
+    "leave_the_gpu",
 }
 # Seconds after which a check counts as hung.
 PATIENCE = 240

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use feedscope_attribute::{Role, RowId, Setting, TimeKind};
+use feedscope_attribute::{GpuCall, Role, RowId, Setting, TimeKind};
 
 use super::{Examination, Finding, Topic};
 use crate::model::Change;
@@ -72,7 +72,9 @@ impl Examination<'_> {
                 let finding =
                     self.finding(Topic::TooFewWorkers { workers, persistent }, self.lost_share(), &change);
                 // What workers will cost is a guess until there are some, so a gain is promised only if it holds at its worst.
-                match self.diagnosis.forecast(loader, &change).low > LEAST_GAIN {
+                // Nor is it known what the dataset's GPU kernels will cost on a CPU.
+                let holds = self.diagnosis.forecast(loader, &change).low > LEAST_GAIN;
+                match holds && loader.worker_use.gpu_call != Some(GpuCall::Launch) {
                     _ if workers <= loader.times.workers => None,
                     true => Some(finding),
                     false => (model.workers == 0 && finding.speedup >= Some(WORTH_TRYING))

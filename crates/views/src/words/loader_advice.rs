@@ -79,6 +79,11 @@ pub(super) fn is_in_a_daemon(loader: &Loader) -> bool {
     loader.settings.as_ref().is_some_and(|settings| settings.daemonic == Some(true))
 }
 
+/// Whether `loader` makes its items with the GPU, which the workers that it would fork cannot use.
+pub(super) fn needs_the_gpu(loader: &Loader) -> bool {
+    is_torch(loader) && loader.worker_use.gpu_call.is_some()
+}
+
 /// How to turn on the cache of the framework around `loader`, if it has one.
 pub(super) fn cache_setting(loader: &Loader) -> Option<Advice> {
     Some(
@@ -127,7 +132,8 @@ pub(crate) fn more_workers(loader: &Loader, count: usize) -> Advice {
         Access::Other => ADVICE.more_other_workers.with(&values),
     };
     let first = is_in_a_daemon(loader).then(|| ADVICE.leave_the_daemon.text());
-    first.unwrap_or_default().then(advice).then(room)
+    let gpu = needs_the_gpu(loader).then(|| ADVICE.leave_the_gpu.text());
+    first.unwrap_or_default().then(gpu).then(advice).then(room)
 }
 
 /// How to make the job's own batches in this `count` of processes.

@@ -4,7 +4,7 @@ use feedscope_analysis::{Diagnosis, Finding, GpuTopic, Loader, Needless, Topic};
 use feedscope_profile::Profile;
 use feedscope_profile::keys::fact;
 
-use super::loader_advice::{deeper_queue, has_indices, is_in_a_daemon, is_torch};
+use super::loader_advice::{deeper_queue, has_indices, is_in_a_daemon, is_torch, needs_the_gpu};
 
 /// How a finding is tested.
 enum Trial {
@@ -18,7 +18,8 @@ enum Trial {
 
 fn trial(finding: &Finding, loader: &Loader) -> Option<Trial> {
     // The probe changes the loader that the trainer asks.
-    let can_be_set = is_torch(loader) && !loader.owner.is_inner && !is_in_a_daemon(loader);
+    let can_fork = !is_in_a_daemon(loader) && !needs_the_gpu(loader);
+    let can_be_set = is_torch(loader) && !loader.owner.is_inner && can_fork;
     let setting = |option: String| Some(if can_be_set { Trial::Options(option) } else { Trial::Edit });
     let variables = |settings: &[&str]| {
         let options: Vec<_> = settings.iter().map(|setting| format!("--env {setting}")).collect();

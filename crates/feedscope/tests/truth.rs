@@ -305,7 +305,8 @@ fn a_real_gpu_gets_its_idle_time_its_cause_and_its_verdict() {
         assert!(!cleared || job["cleared"] == true, "{name}: {}", report["verdict"]);
         let (gpu, first, allowed) =
             (&report["gpus"][0], &report["findings"][0]["id"], job["findings"].as_array().unwrap());
-        assert!(allowed.contains(first) || (allowed.is_empty() && first.is_null()), "{name}: {first}");
+        let is_right = allowed.contains(first) || (allowed.is_empty() && first.is_null());
+        found.extend((!is_right).then(|| (format!("{name}: first finding"), first.to_string())));
 
         let off =
             |found: &Value, real: &Value| found.as_f64().unwrap_or(f64::INFINITY) - real.as_f64().unwrap();
@@ -364,6 +365,19 @@ fn a_wait_that_a_framework_makes_by_itself_gets_that_frameworks_setting() {
         let report = ask("report", &format!("on_gpu/{run}"), &[]);
         let sync = report["findings"].as_array().unwrap().iter().find(|it| it["id"] == "sync-every-step");
         assert!(sync.unwrap()["advice"].as_str().unwrap().contains(setting), "{run}");
+    }
+}
+
+#[test]
+fn a_dataset_that_uses_the_gpu_is_told_to_leave_it_before_it_gets_workers() {
+    // Keras moves batches to the GPU outside the dataset that its workers run.
+    for (run, uses_it) in [("resident", true), ("keras-torch-starved", false), ("validated", false)] {
+        let report = ask("report", &format!("on_gpu/{run}"), &[]);
+        let mut findings = report["findings"].as_array().unwrap().iter();
+        let workers = findings.find(|it| it["id"] == "too-few-workers").unwrap();
+        let warns =
+            workers["advice"].as_str().unwrap().starts_with("The dataset or its collate_fn uses the GPU");
+        assert_eq!((warns, workers["speedup"].is_null()), (uses_it, uses_it), "{run}");
     }
 }
 

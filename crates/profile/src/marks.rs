@@ -46,6 +46,10 @@ pub struct Mark {
     pub end: u64,
     /// The nanoseconds spent inside the calls: `end - start` unless several were summed.
     pub inside: u64,
+    /// Those in which the GPU is known to have had queued work.
+    pub gpu_busy: u64,
+    /// Those in which it is known to have had none. Both are zero for a call in which that was not measured.
+    pub gpu_idle: u64,
     /// Who called.
     pub thread: ThreadId,
     /// The loader or optimizer.
@@ -85,6 +89,8 @@ pub fn sum_marks(marks: &mut Vec<Mark>, period: u64) {
             Some(sum) => {
                 (sum.end, sum.calls) = (mark.end, sum.calls + mark.calls);
                 sum.inside = sum.inside.saturating_add(mark.inside);
+                sum.gpu_busy = sum.gpu_busy.saturating_add(mark.gpu_busy);
+                sum.gpu_idle = sum.gpu_idle.saturating_add(mark.gpu_idle);
                 sum.items = sum.items.saturating_add(mark.items);
             }
             None => {

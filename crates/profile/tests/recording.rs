@@ -70,6 +70,8 @@ fn grow(builder: &mut Builder, second: u64) {
         start,
         end,
         inside: 30,
+        gpu_busy: 10 * (second % 2),
+        gpu_idle: 20 * (second % 2),
         thread,
         source,
         epoch: 4,

@@ -1,6 +1,7 @@
 //! The GPU, with a pretend driver and runtime. See `tests/workloads/gpu`.
 
 mod driver;
+mod events;
 mod names;
 mod states;
 
@@ -29,6 +30,7 @@ fn machine() -> Option<Scratch> {
         "libruntime.so",
         &["-shared", "-fPIC", "-std=c++17", "-Wl,-Bsymbolic"],
     );
+    scratch.compile("gpu/events.c", "libevents.so", &["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]);
     Some(scratch)
 }
 

@@ -8,7 +8,7 @@ use crate::support::{Job, Scratch, succeed, text};
 /// A state of `train.py`, what limits it, its first finding, and the place in which its GPU idles most.
 type State = (&'static str, &'static str, Option<&'static str>, Option<&'static str>);
 
-const STATES: [State; 10] = [
+const STATES: [State; 11] = [
     ("starved", "workers", Some("too-few-workers"), Some("input")),
     ("fed", "gpu", None, None),
     ("hidden", "gpu", None, None),
@@ -17,6 +17,8 @@ const STATES: [State; 10] = [
     ("sync", "trainer", Some("sync-every-step"), Some("model")),
     ("in-loop", "trainer", Some("preprocessing-in-loop"), Some("other")),
     ("frees", "trainer", Some("frees-gpu-memory"), Some("free")),
+    // Only the probe's events show that its long last kernel hides the wait for data.
+    ("idle-early", "trainer", Some("launch-bound"), Some("model")),
     ("mixed", "no-workers", None, Some("input")),
     ("moves", "gpu", None, None),
 ];

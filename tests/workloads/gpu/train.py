@@ -10,6 +10,7 @@ import sys
 import time
 from dataclasses import dataclass, replace
 
+import events
 import torch
 from cuda import runtime
 from PIL import Image, ImageFilter
@@ -37,6 +38,8 @@ class State:
     saves: int = 0
     # The loader copies each batch to the GPU itself, and in that waits for the step before.
     moves: bool = False
+    # A last kernel, which the backward pass queues.
+    last: int = 0
 
 
 STATES = {
@@ -50,6 +53,7 @@ STATES = {
     "frees": State(frees=20_000),
     "mixed": State(workers=0, loading=25_000, syncs=True, tallies=15_000, saves=300_000),
     "moves": State(moves=True),
+    "idle-early": State(workers=0, loading=30_000, kernels=4000, kernel=2, last=32_000),
 }
 CURES = {
     "starved": {"workers": 3},
@@ -117,6 +121,10 @@ def train(name, seconds):
             photo.filter(ImageFilter.GaussianBlur(5))  # where: in-loop
         runtime.upload(state.staging, not state.staging)  # where: pageable
         net(state)
+        if state.last:
+            runtime.launch(state.last)
+            events.start_cuda()
+            events.backward()
         if state.syncs:
             runtime.item()  # where: sync
         update(state)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import time
 
 import torch
 from torch import nn
@@ -36,8 +37,12 @@ with torch.cuda.stream(stream):
 torch.cuda.current_stream().wait_stream(stream)
 
 graph, batches = torch.cuda.CUDAGraph(), iter(loader)
+# The probe pauses between its events, and is to queue some during the capture.
+time.sleep(5)
 with torch.cuda.graph(graph):
     next(batches)
+    with torch.cuda.stream(stream):
+        next(batches)
     update(model, *fixed)
 for batch in batches:
     for target, tensor in zip(fixed, batch, strict=True):

@@ -1,16 +1,20 @@
 """PyTorch loops as people write them: with_torch.py LOOP WORKERS."""
 
+import itertools
 import os
+import queue
 import sys
 import tempfile
+import threading
 import time
 
 import torch
 import torchvision
 from gpu_clock import Clock
-from photos import BATCH, photos
+from photos import BATCH, Photos, photos
 from torch import nn
 from torch.nn.functional import cross_entropy
+from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision.transforms import v2
 
 WORKERS = int(sys.argv[2])
@@ -69,7 +73,7 @@ def hidden():
                 yield batch
 
     trainer = resnet()
-    loader = torch.utils.data.DataLoader(Fetched(), batch_size=None)
+    loader = DataLoader(Fetched(), batch_size=None)
     train(loader, lambda _, *batch: update(*trainer, *moved(*batch)))
 
 
@@ -177,6 +181,65 @@ def saved():
                 torch.save([model.state_dict(), optimizer.state_dict()], file.name)  # checkpoint
 
     train(photos(WORKERS), step)
+
+
+def recurrent():
+    """The GPU idles among many small kernels, and a long last one then hides the wait for data."""
+
+    class Rows(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            while True:
+                time.sleep(0.01)
+                yield torch.rand(8192)
+
+    model = nn.ModuleList([nn.Linear(8192, 8192), nn.GRUCell(64, 64)]).cuda()
+    optimizer, base = torch.optim.SGD(model.parameters(), 1e-9), torch.rand(6144, 8192, device="cuda")
+
+    def step(_, row):
+        state = model[0](base * row.cuda(non_blocking=True))[:8, :64]
+        for _ in range(120):
+            state = model[1](state, state)
+        state.sum().backward()
+        optimizer.step()
+
+    train(DataLoader(Rows(), pin_memory=True), step)
+
+
+def resident():
+    """The dataset's tensors are on the GPU, where no worker could read them."""
+    model = torchvision.models.resnet18().cuda()
+    trainer = model, torch.optim.SGD(model.parameters(), lr=1e-4)
+    pictures = torch.rand(400_000, 3, 32, 32, device="cuda")
+    data = TensorDataset(pictures, torch.zeros(len(pictures), device="cuda").long())
+    train(DataLoader(data, 1024, shuffle=True), lambda _, *batch: update(*trainer, *batch))
+
+
+def threaded():
+    """A thread asks the loader, so no mark shows the trainer's slow first step."""
+    trainer, ready = resnet(), queue.Queue(3)
+
+    def ahead(loader):
+        threading.Thread(target=lambda: [ready.put(batch) for batch in loader], daemon=True).start()
+        yield from iter(ready.get, None)
+
+    train(ahead(photos(WORKERS)), lambda _, *batch: update(*trainer, *moved(*batch)))
+
+
+def validated():
+    """Training is fed. Evaluation has no workers, and is over within a few of the driver's intervals."""
+    (model, optimizer), clock = resnet(), Clock()
+    batches, held_out = iter(photos(WORKERS)), DataLoader(Subset(Photos(), range(3 * BATCH)), BATCH)
+    while not clock.done:
+        for batch in itertools.islice(batches, 30):
+            clock.arrived()
+            update(model.train(), optimizer, *moved(*batch))
+            clock.asked()
+        for images, _ in held_out:
+            clock.arrived()
+            with torch.no_grad():
+                model.eval()(images.cuda()).sum().item()
+            clock.asked()
+    clock.tell()
 
 
 def graphed():

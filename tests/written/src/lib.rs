@@ -110,7 +110,7 @@ impl Job {
             epoch,
             number,
             calls: 1,
-            items: 0,
+            ..Mark::default()
         });
     }
 

@@ -1,7 +1,8 @@
 //! Where the trainer was while its GPU idled.
 //!
-//! The driver's intervals are longer than most steps, so they say how long the GPU idled, and not when in a step. That
-//! time is shared out over the places in which the trainer then was, in their [`Order`].
+//! The driver's intervals are longer than most steps, so they say how long the GPU idled, and not when in a step. The
+//! probe measures how much of that was in waits for batches. The rest is shared out over the places in which the trainer
+//! then was, in their [`Order`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -11,7 +12,7 @@ use feedscope_profile::GpuId;
 
 use super::places::{IdlePlace, Order, Spot};
 use crate::thresholds::{MOST, STRETCH, STRETCH_SAMPLES};
-use crate::timeline::Timeline;
+use crate::timeline::{Call, Step, Timeline};
 use crate::{Loader, Site, Subject, common, length, ratio};
 
 /// Shares of the time for which a GPU has figures.
@@ -66,6 +67,9 @@ struct Tally {
     busy: f64,
     /// Input, as the steps time it.
     input: Seconds,
+    /// The parts of it in which the probe found that the GPU had queued work, and that it had none.
+    queued: Seconds,
+    gaps: Seconds,
     /// The rest, as it was sampled.
     sampled: Seconds,
     samples: usize,
@@ -79,6 +83,8 @@ impl Tally {
         self.samples += other.samples;
         let parts = [
             (&mut self.input, other.input),
+            (&mut self.queued, other.queued),
+            (&mut self.gaps, other.gaps),
             (&mut self.sampled, other.sampled),
             (&mut self.idle, other.idle),
         ];
@@ -87,12 +93,14 @@ impl Tally {
         }
     }
 
-    /// The trainer's seconds in each spot. Steps say how long input took, and samples how the rest is divided.
+    /// The trainer's seconds in each spot, without those in which the GPU is known to have worked. Steps say how long
+    /// input took, and samples how the rest is divided.
     fn spent(&self) -> Vec<(Spot, f64)> {
         let rest = (self.all - self.input.values().sum::<f64>()).max(0.0);
         let scale = ratio(rest, self.sampled.values().sum());
         let sampled = self.sampled.iter().map(|(spot, seconds)| (*spot, scale * seconds));
-        self.input.iter().map(|(spot, seconds)| (*spot, *seconds)).chain(sampled).collect()
+        let queued = |spot| self.queued.get(spot).copied().unwrap_or(0.0);
+        self.input.iter().map(|(spot, seconds)| (*spot, seconds - queued(spot))).chain(sampled).collect()
     }
 
     /// Gives each of `spots` in turn as much of the idle time as is left and it has room for.
@@ -119,7 +127,8 @@ impl Tally {
     fn place_the_rest(&mut self, ranks: &BTreeMap<Spot, usize>) {
         let mut spent = self.spent();
         spent.sort_by_key(|(spot, _)| ranks[spot]);
-        self.fill(spent.into_iter().chain([(Spot::at(IdlePlace::Other), f64::INFINITY)]));
+        let gaps = std::mem::take(&mut self.gaps);
+        self.fill(gaps.into_iter().chain(spent).chain([(Spot::at(IdlePlace::Other), f64::INFINITY)]));
     }
 
     /// Its shares, if it covers enough of so many `seconds`. Data is that of one `loader`, or of all.
@@ -152,6 +161,28 @@ fn meeting<'a>(
     later.take_while(|&at| spans[at].start < span.end).map(|at| (at, common(&spans[at], span)))
 }
 
+/// For how many seconds the GPU went on working in each of `steps`. The probe skips waits where steps are short. Those
+/// get the lesser of the figures before and after them, if both had a gap. Otherwise they may be the very waits with gaps,
+/// which the probe cannot time in a loader that queues work of its own.
+fn queued_work(steps: &[Step]) -> Vec<f64> {
+    let (mut tails, mut last) = (vec![0.0; steps.len()], BTreeMap::<usize, usize>::new());
+    for (at, step) in steps.iter().enumerate().filter(|(_, step)| step.gpu_busy + step.gpu_idle > 0.0) {
+        tails[at] = step.gpu_busy;
+        let has_gap = |at: &usize| steps[*at].gpu_idle > 0.0;
+        let Some(before) = last.insert(step.loader, at).filter(|before| has_gap(before) && has_gap(&at))
+        else {
+            continue;
+        };
+        let is_alike = |other: &usize| {
+            let other = &steps[*other];
+            (other.loader, other.call) == (step.loader, Call::Batch)
+        };
+        let least = tails[before].min(step.gpu_busy);
+        (before + 1..at).filter(is_alike).for_each(|skipped| tails[skipped] = least);
+    }
+    tails
+}
+
 /// The driver's intervals in one `turn`, each with what the trainer did in it.
 fn intervals(subject: Subject, timeline: &Timeline, gpu: GpuId, turn: usize) -> Vec<Tally> {
     let (times, mut spans, mut tallies) = (timeline.times_of(turn), Vec::new(), Vec::new());
@@ -162,10 +193,19 @@ fn intervals(subject: Subject, timeline: &Timeline, gpu: GpuId, turn: usize) -> 
             spans.push(span);
         }
     }
-    for step in &timeline.steps {
+    // The probe does not say which of several GPUs it timed.
+    let home = subject.profile.threads[timeline.thread].process;
+    let is_timed = subject.profile.gpus.values().filter(|gpu| gpu.processes.contains(&home)).count() == 1;
+    for (step, tail) in timeline.steps.iter().zip(queued_work(&timeline.steps)) {
         let spot = Spot { loader: Some(step.loader), ..Spot::at(IdlePlace::Input) };
+        // A loader that copies its batch to the GPU waits in that for the queued work, and the copy is not in `lost`.
+        let gap = step.gpu_idle.min(step.lost);
+        let (queued, gap) = if is_timed { (tail.min(step.lost - gap), gap) } else { (0.0, 0.0) };
         for (at, span) in meeting(&spans, &step.span) {
-            add(&mut tallies[at].input, spot, step.lost * step.part_in(&span));
+            let (tally, part) = (&mut tallies[at], step.part_in(&span));
+            add(&mut tally.input, spot, step.lost * part);
+            add(&mut tally.queued, spot, queued * part);
+            add(&mut tally.gaps, spot, gap * part);
         }
     }
     for slice in &timeline.own {

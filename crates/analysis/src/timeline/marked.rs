@@ -108,6 +108,8 @@ impl Timeline {
                 span,
                 waited,
                 lost: waited,
+                gpu_busy: seconds(mark.gpu_busy),
+                gpu_idle: seconds(mark.gpu_idle),
                 batches: calls.saturating_add(missing).saturating_mul(batches_per_mark(subject, mark.source)),
                 items: (growth * mark.items as f64) as u64,
                 ..Step::default()

@@ -109,6 +109,9 @@ pub(crate) struct Step {
     pub waited: f64,
     /// The part of those in which no device had work to go on with.
     pub lost: f64,
+    /// The parts of `waited` in which the probe found that a GPU had queued work, and that it had none.
+    pub gpu_busy: f64,
+    pub gpu_idle: f64,
     /// The batches that had come by its end, and not by the step before.
     pub batches: u64,
     /// The items in them, or zero where that is not known.

@@ -99,6 +99,31 @@ fn with_workers(diagnosis: &Diagnosis, workers: usize) -> f64 {
     diagnosis.predict(&WhatIf { workers: Some(workers), ..WhatIf::default() }).unwrap().speedup
 }
 
+/// The share idled for data by `gpus` that idle for half of each 100 ms, of which the trainer waits 30. `gap` gives what
+/// the probe measured in each wait.
+fn idle_for_data(gpus: usize, gap: impl Fn(u64) -> Option<u64>) -> f64 {
+    let mut run = Marked::new();
+    run.epoch(STEPS as usize, 30, 70, FORWARD);
+    for mark in run.job.profile().marks.iter_mut().filter(|mark| mark.inside > 0) {
+        if let Some(gap) = gap(mark.number) {
+            (mark.gpu_busy, mark.gpu_idle) = (mark.inside - gap * MS, gap * MS);
+        }
+    }
+    (0..gpus).for_each(|_| gpu(&mut run.job, run.trainer, 0.5, 10));
+    run.job.diagnose().gpus[0].idle_for_data_share.unwrap()
+}
+
+#[test]
+fn measured_gaps_say_how_much_of_a_wait_was_hidden() {
+    assert_near(idle_for_data(1, |_| None), 0.3);
+    assert_near(idle_for_data(1, |_| Some(0)), 0.0);
+    assert_near(idle_for_data(1, |_| Some(10)), 0.1);
+    assert_near(idle_for_data(1, |batch| (batch % 3 == 0).then_some(10)), 0.1);
+    // The waits that could not be timed may be those with gaps.
+    assert_near(idle_for_data(1, |batch| (batch % 3 == 0).then_some(0)), 0.2);
+    assert_near(idle_for_data(2, |_| Some(0)), 0.3);
+}
+
 #[test]
 fn the_frames_around_a_call_say_what_it_is_for() {
     let (wait, copy) = ("[gpu wait]", "[gpu copy]");

@@ -58,7 +58,7 @@ proptest! {
         let sources = [0; 2].map(|_| job.hooked(trainer, "DataLoader", &[]));
         for (source, kind, epoch, start, inside, number) in marks {
             let (source, kind, end) = (sources[source], KINDS[kind], start.saturating_add(inside));
-            let mark = Mark { start, end, inside: end - start, thread: trainer, source, kind, epoch, number, calls: 1, items: number };
+            let mark = Mark { start, end, inside: end - start, gpu_busy: start, gpu_idle: number, thread: trainer, source, kind, epoch, number, calls: 1, items: number };
             job.profile().marks.push(mark);
         }
         let (attribution, diagnosis) = (job.attribute(), job.diagnose());

@@ -229,7 +229,7 @@ impl MarkColumns {
     }
 
     /// `None` if a mark ends before it starts, spends longer inside than it lasts, or stands for no call.
-    pub fn decode(self) -> Option<Vec<Mark>> {
+    pub fn decode(self, gpu: &GapColumns) -> Option<Vec<Mark>> {
         let (mut end, mut next) = (0u64, FxHashMap::<_, u64>::default());
         let decode = |(index, &thread)| {
             let (start, duration) = (end.wrapping_add(self.gaps.get(index)?), self.durations.get(index)?);
@@ -241,8 +241,39 @@ impl MarkColumns {
             let number = expected.wrapping_add(*self.jumps.get(index)? as u64);
             *expected = number.checked_add(calls.into()).filter(|_| calls > 0)?;
             let (epoch, items) = (*self.epochs.get(index)?, *self.items.get(index)?);
-            Some(Mark { start, end, inside, thread, source, kind, epoch, number, calls, items })
+            let (gpu_busy, gpu_idle) = gpu.get(index)?;
+            Some(Mark {
+                start,
+                end,
+                inside,
+                gpu_busy,
+                gpu_idle,
+                thread,
+                source,
+                kind,
+                epoch,
+                number,
+                calls,
+                items,
+            })
         };
         self.threads.iter().enumerate().map(decode).collect()
+    }
+}
+
+/// What the GPU did in each of a chunk's marks.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct GapColumns(Option<[Scaled; 2]>);
+
+impl GapColumns {
+    /// `None` if it was measured in none of them.
+    pub fn encode(marks: &[Mark]) -> Option<Self> {
+        let column = |part: fn(&Mark) -> u64| Scaled::new(marks.iter().map(part));
+        let is_measured = marks.iter().any(|mark| mark.gpu_busy > 0 || mark.gpu_idle > 0);
+        is_measured.then(|| Self(Some([column(|mark| mark.gpu_busy), column(|mark| mark.gpu_idle)])))
+    }
+
+    fn get(&self, index: usize) -> Option<(u64, u64)> {
+        self.0.as_ref().map_or(Some((0, 0)), |[busy, idle]| busy.get(index).zip(idle.get(index)))
     }
 }

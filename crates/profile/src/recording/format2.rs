@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::chunk::{Chunk, Fault, Tables, Timeline};
-use super::columns::{MarkColumns, ReadingColumns, SampleColumns, SpanColumns};
+use super::columns::{GapColumns, MarkColumns, ReadingColumns, SampleColumns, SpanColumns};
 use super::rows::{self, convert, convert_indexed};
 use super::stream::{Deflater, Inflater};
 use crate::ThreadId;
@@ -47,6 +47,7 @@ mod tag {
     pub const READINGS: u32 = 67;
     pub const GPU_ACTIVITY: u32 = 72;
     pub const MARKS: u32 = 73;
+    pub const GPU_GAPS: u32 = 74;
 }
 
 /// The timeline's stream starts anew after this many plain bytes. A reader that wants a window
@@ -166,6 +167,7 @@ fn write_timeline(
     out.put(tag::READINGS, (!readings.is_empty()).then(|| ReadingColumns::encode(readings)))?;
     out.put_rows(tag::GPU_ACTIVITY, convert::<_, rows::GpuActivity>(gpu_activity.to_vec()))?;
     out.put(tag::MARKS, (!marks.is_empty()).then(|| MarkColumns::encode(marks)))?;
+    out.put(tag::GPU_GAPS, GapColumns::encode(marks))?;
     Ok(out)
 }
 
@@ -175,7 +177,7 @@ fn read_chunk(end: u64, tables: Tables, timeline: &Sections) -> Option<Chunk> {
         spans: timeline.get::<SpanColumns>(tag::SPANS)?.decode()?,
         gauges: convert::<rows::Gauge, _>(timeline.get(tag::GAUGES)?),
         gpu_activity: convert::<rows::GpuActivity, _>(timeline.get(tag::GPU_ACTIVITY)?),
-        marks: timeline.get::<MarkColumns>(tag::MARKS)?.decode()?,
+        marks: timeline.get::<MarkColumns>(tag::MARKS)?.decode(&timeline.get(tag::GPU_GAPS)?)?,
         ..read_readings(end, tables, timeline)?
     })
 }

@@ -37,6 +37,7 @@ const SOURCES: &[(&str, &str)] = embedded![
     "_feedscope_probe/compiler.py",
     "_feedscope_probe/endings.py",
     "_feedscope_probe/contents.py",
+    "_feedscope_probe/gaps.py",
     "_feedscope_probe/hooks.py",
     "_feedscope_probe/items.py",
     "_feedscope_probe/loaders.py",

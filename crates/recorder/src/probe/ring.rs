@@ -9,6 +9,7 @@
 //! | a span of a step or an item | the step's | |
 //! | a batch that was made or taken | | loader, epoch, number, whether it came early, indices |
 //! | facts about the process | a JSON object | |
+//! | for how long the GPU idled in the next mark: that mark's start, and the time as its end | | |
 //! | a mark | its loader or optimizer, in JSON | epoch, number, items |
 //!
 //! The job can write anything here, so a record that makes no sense ends the ring, and nothing else.
@@ -90,6 +91,8 @@ pub(super) struct Ring {
     names: Vec<Arc<str>>,
     /// The batches that were taken in the call that the next mark is of, and when.
     taken: Vec<(u64, Box<Batch>)>,
+    /// The start of the next mark, and for how long the GPU idled in it.
+    gap: Option<(u64, u64)>,
     tail: u64,
     lost_spans: u64,
     lost_marks: u64,
@@ -102,7 +105,8 @@ impl Ring {
         let header = words(&file, 0, HEADER as u64)?;
         let (pid, tid) = (header[PID] as u32, header[TID] as u32);
         let writer = Writer { pid, tid, namespace: header[NAMESPACE], since: header[CREATED] };
-        Ok(Self { writer, file, names: Vec::new(), taken: Vec::new(), tail: 0, lost_spans: 0, lost_marks: 0 })
+        let (names, taken) = Default::default();
+        Ok(Self { writer, file, names, taken, gap: None, tail: 0, lost_spans: 0, lost_marks: 0 })
     }
 
     /// Takes the records that are new, and frees their room.
@@ -167,8 +171,13 @@ impl Ring {
                 4 if self.taken.len() < CAPACITY as usize => self.taken.push((end, batch(extra)?)),
                 4 => drained.lost_spans += 1,
                 5 => drained.facts.push(name?),
+                6 => self.gap = Some((start, end)),
                 kind => {
-                    let mark = mark(*MARKS.get(usize::from(kind).checked_sub(8)?)?, start, end, extra)?;
+                    let mut mark = mark(*MARKS.get(usize::from(kind).checked_sub(8)?)?, start, end, extra)?;
+                    if let Some((_, idle)) = self.gap.take().filter(|(of, _)| *of == start) {
+                        mark.gpu_idle = idle.min(mark.inside);
+                        mark.gpu_busy = mark.inside - mark.gpu_idle;
+                    }
                     self.add_waits(&mark, drained);
                     drained.marks.push((name?, mark));
                 }
@@ -256,6 +265,16 @@ mod tests {
             drain(&[&NAME[..], &taken(5, 0), &taken(20, 1), &taken(45, 2), &mark].concat(), &[]).unwrap();
         let waits: Vec<_> = drained.spans.iter().map(|span| (span.start, span.end)).collect();
         assert_eq!((waits, drained.lost_spans, drained.marks[0].1.items), (vec![(10, 20), (20, 50)], 1, 8));
+    }
+
+    #[test]
+    fn a_gap_divides_the_time_of_its_own_mark_and_of_no_other() {
+        let mark = |start, end| [9 | 1 << 8 | 3 << 32, start, end, 0, 0, 8];
+        let (own, lost, long) = ([6, 10, 15], [6, 60, 5], [6, 100, 99]);
+        let records = [&NAME[..], &own, &mark(10, 50), &lost, &mark(70, 90), &long, &mark(100, 110)].concat();
+        let marks = drain(&records, &[]).unwrap().marks;
+        let parts: Vec<_> = marks.iter().map(|(_, mark)| (mark.gpu_busy, mark.gpu_idle)).collect();
+        assert_eq!(parts, [(25, 15), (0, 0), (0, 10)]);
     }
 
     #[test]

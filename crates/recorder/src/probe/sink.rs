@@ -151,7 +151,9 @@ impl Marks {
             let [start, end] =
                 [mark.start, mark.end].map(|time| ((time - origin) / TIME_STEP * TIME_STEP).max(*last_end));
             *last_end = end;
-            marks.push(Mark { start, end, inside: end - start, thread, source, ..*mark });
+            let [gpu_busy, gpu_idle] =
+                [mark.gpu_busy, mark.gpu_idle].map(|time| time / TIME_STEP * TIME_STEP);
+            marks.push(Mark { start, end, inside: end - start, gpu_busy, gpu_idle, thread, source, ..*mark });
         }
         if marks.len() > FLOOD {
             sum_marks(&mut marks, FLOOD_PERIOD);

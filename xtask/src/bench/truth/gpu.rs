@@ -114,6 +114,10 @@ pub fn measure(Args { environment, options }: &Args) -> Result<()> {
                 Some(("same", is_same)),
             );
         }
+        let job = within(&Job { script: "event_cost.py".into(), ..Job::default() });
+        let told = lab.truth(&record("recording", &[]), &job)?.other;
+        let cost = told["share_of_step"].as_f64().context("the job did not tell the events' cost")?;
+        figure("The probe's CUDA events add to a step of 20 ms", format!("{:.2}%", 100.0 * cost), None);
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable
 from time import monotonic_ns
 from typing import Any
 
-from . import hide_frame, items
+from . import gaps, hide_frame, items
 from .contents import Contents
 from .ring import BATCH, CALL, EPOCH_END, EPOCH_START, FAILURE, own, own_ring
 from .rules import Rule
@@ -187,6 +187,8 @@ def next_batch(epoch: Epoch, advance: Callable[..., Any], arguments: tuple[Any, 
     source, ring = epoch.source, own.ring or own_ring()
     if current.unsettled:
         settle(current.unsettled[0] is epoch)
+    gpu = gaps.timer
+    place = gpu and gpu.ask()
     start = monotonic_ns()
     if epoch.index < 0:
         epoch.mark_start(start, start)
@@ -208,6 +210,9 @@ def next_batch(epoch: Epoch, advance: Callable[..., Any], arguments: tuple[Any, 
     if source.rule.is_lazy:
         current.unsettled = epoch, start, end
     elif feeds or not source.is_fed:
+        idle = gpu.arrive(place) if gpu and place else None
+        if idle is not None:
+            ring.gap(start, idle)
         count = epoch.count_items(batch) if source.size > 0 else 0
         if source.contents.see(batch, count, epoch.index, end - start):
             source.describe()

@@ -26,7 +26,7 @@ SPAN_ROOM = CAPACITY * 7 // 8
 MARK_ROOM = CAPACITY - 1024
 
 # Kinds of record.
-NAME, STEP, ITEM, PREPROCESS, TAKEN, FACTS = range(6)
+NAME, STEP, ITEM, PREPROCESS, TAKEN, FACTS, GAP = range(7)
 EPOCH_START, BATCH, EPOCH_END, FAILURE, OPTIMIZER, BACKWARD = range(8, 14)
 MAX_NAMES = 1 << 16
 # A recorder takes a new ring far sooner than this.
@@ -133,6 +133,10 @@ class Ring:
             words[HEAD] = head + 3
         elif not (number and self.write(kind, number, start, end, array("Q"), SPAN_ROOM)):
             words[LOST_SPANS] += 1
+
+    def gap(self, start: int, idle: int) -> None:
+        """Says for how long the GPU idled in the call that began at `start`, whose mark comes next."""
+        self.write(GAP, 0, start, idle, array("Q"), MARK_ROOM)
 
     def batch(self, kind: int, start: int, end: int, details: array[int]) -> None:
         """Logs a span about a batch."""

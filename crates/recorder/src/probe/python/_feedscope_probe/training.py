@@ -5,7 +5,7 @@ from __future__ import annotations
 from time import monotonic_ns
 from typing import Any
 
-from . import compiler, endings, hide_frame, patches, watcher
+from . import compiler, endings, gaps, hide_frame, patches, watcher
 from .marks import Source, current, settle
 from .patches import Function
 from .ring import BACKWARD, OPTIMIZER, own, own_ring, tell
@@ -100,6 +100,7 @@ def on_backward(rule: Rule, function: Function) -> Function:
             running.pop()
         if counts:
             mark(BACKWARD, source, start, monotonic_ns())
+            gaps.trained()
         return result
 
     return wrapper

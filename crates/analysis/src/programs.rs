@@ -5,9 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use feedscope_attribute::{Role, Traits};
+use feedscope_attribute::{Role, RowId, Traits};
 
-use crate::timeline::{Call, Evidence, Slice, Timeline, asking_lines};
+use crate::timeline::{Activity, Call, Evidence, Slice, Timeline, asking_lines};
 use crate::{Site, Subject, heaviest, length};
 
 /// The line that compiles most of them, between the asking for a batch and the step on it.
@@ -51,9 +51,13 @@ pub(crate) fn before_the_step(subject: Subject, timeline: &Timeline) -> Option<S
         let early = compiled.iter().filter(|(slice, _)| slice.time() < timeline.run.start);
         early.filter(move |(slice, _)| slice.time() > since || stands_in_the_loop(slice))
     };
-    // A small model may be traced between two samples. Whatever makes its data comes before it.
+    // A small model may be traced between two samples. It is then the program whose result the job awaited before its
+    // first batch, to warm it up, or else the last one: whatever makes its data comes before it.
     if steps.is_empty() {
-        steps.insert(&early_since(timeline.extent.start).next_back()?.1);
+        let awaits = |slice: &&Slice| slice.label.row == RowId::MODEL && slice.activity == Activity::Lock;
+        let awaited = timeline.own.iter().filter(awaits).rfind(|slice| slice.time() < timeline.extent.start);
+        let warmed = compiled.iter().rfind(|(slice, _)| Some(slice.time()) < awaited.map(Slice::time));
+        steps.insert(&warmed.or_else(|| early_since(timeline.extent.start).next_back())?.1);
     }
     let step = early_since(timeline.extent.start).rfind(|(_, line)| steps.contains(line));
     let stepped = step.map_or(timeline.run.start, |(slice, _)| slice.time());

@@ -305,24 +305,32 @@ fn work_that_is_handed_to_the_device_before_the_step_may_be_making_data() {
     let compile = |line: u32, around: &str, traced: &str| {
         format!("<module>@train.py+{line}{around};cache_miss@jax/_src/pjit.py{traced}")
     };
-    let (step, blind_step) = (compile(5, "", ";value_and_grad_f@jax/_src/api.py"), compile(5, "", ""));
+    let traces = [";value_and_grad_f@jax/_src/api.py", ""];
+    let [step, blind_step] = traces.map(|traced| compile(5, "", traced));
+    let [warm, blind_warm] = traces.map(|traced| compile(0, ";warm_up@train.py+50", traced));
     let (blur, key) = (compile(3, "", ""), compile(2, ";split@jax/_src/random/core.py", ""));
     let (set_up, metric) = (compile(0, ";build@train.py+40", ""), compile(7, "", ""));
-    // What is compiled after each of the first batches, and the line that is then in doubt.
-    let jobs: [(&[&[&String]], Option<u32>); 6] = [
-        (&[&[&key, &step, &metric]], None),
-        (&[&[&key, &blur, &step, &metric]], Some(13)),
-        (&[&[&blur, &blind_step]], Some(13)),
-        (&[&[&blind_step]], None),
-        (&[&[&set_up], &[&step]], None),
-        (&[&[&set_up], &[&blur, &step]], Some(13)),
+    let result = "<module>@train.py+0;_value@jax/_src/array.py".to_owned();
+    // What runs before the first batch and after each of the first, and the line that is then in doubt.
+    let jobs: [(&[&[&String]], Option<u32>); 9] = [
+        (&[&[], &[&key, &step, &metric]], None),
+        (&[&[], &[&key, &blur, &step, &metric]], Some(13)),
+        (&[&[], &[&blur, &blind_step]], Some(13)),
+        (&[&[&set_up], &[&blind_step]], None),
+        (&[&[], &[&set_up], &[&step]], None),
+        (&[&[], &[&set_up], &[&blur, &step]], Some(13)),
+        (&[&[&warm], &[&blur]], Some(13)),
+        (&[&[&set_up, &blind_warm, &result], &[&blur]], Some(13)),
+        (&[&[&set_up, &blind_warm, &result], &[&key]], None),
     ];
     for (compiled, expected) in jobs {
         let mut run = Marked::new();
         let device = run.job.thread(run.trainer);
-        for stacks in compiled {
-            run.call(MarkKind::Batch, 1);
-            stacks.iter().for_each(|stack| _ = run.job.run(run.trainer, 200, stack));
+        for (batches, stacks) in compiled.iter().enumerate() {
+            if batches > 0 {
+                run.call(MarkKind::Batch, 1);
+            }
+            stacks.iter().for_each(|stack| run.job.wait(run.trainer, 200, Wait::Lock, stack));
         }
         for _ in 0..50 {
             run.call(MarkKind::Batch, 1);

@@ -7,7 +7,7 @@ use feedscope_profile::{FunctionId, ThreadId};
 use serde::Serialize;
 
 use crate::timeline::{self, Activity, Slice, Timeline};
-use crate::{Site, Subject, common, heaviest, length, ratio};
+use crate::{Site, Subject, common, heaviest, length, ratio, whole};
 
 /// Where a trainer's time can go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -107,13 +107,13 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline) -> Vec<Spent> {
         let frame = attribution.users_frame(slice.python_stack());
         *sampled.entry((place, frame.filter(|_| place == Place::Other))).or_insert(0.0) += seconds;
     }
-    let whole: f64 = sampled.values().sum();
+    let all: f64 = sampled.values().sum();
     for ((place, frame), seconds) in sampled {
         *lines.entry((place, frame.map(|frame| Site::of(profile, frame)))).or_default() +=
-            rest * ratio(seconds, whole);
+            rest * ratio(seconds, all);
     }
     *lines.entry((Place::Model, None)).or_default() += hidden;
-    *lines.entry((Place::Other, None)).or_default() += if whole > 0.0 { 0.0 } else { rest };
+    *lines.entry((Place::Other, None)).or_default() += if all > 0.0 { 0.0 } else { rest };
     let lines = lines.into_iter().filter(|(_, seconds)| *seconds > 0.0);
     let mut budget: Vec<_> = lines.map(|((place, site), seconds)| Spent { place, site, seconds }).collect();
     budget.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
@@ -132,17 +132,22 @@ pub(crate) fn without_a_loader(subject: Subject) -> Option<(Vec<Spent>, Option<U
     };
     let is_free = |id: ThreadId| matches!(attribution.roles[id], Role::Trainer | Role::Other);
     let slices: Vec<_> = timeline::of_threads(subject)
-        .filter(|slice| threads[slice.thread] && is_free(slice.thread))
+        .filter(|slice| slice.on_device || (threads[slice.thread] && is_free(slice.thread)))
         .collect();
-    let at_work = || slices.iter().filter(|slice| slice.is_own_work());
+    let at_work = || slices.iter().filter(|slice| slice.is_own_work() && !slice.on_device);
     let best = at_work().map(|slice| claim(slice.thread)).max()?;
     let running = at_work().filter(|slice| claim(slice.thread) == best && slice.activity != Activity::Idle);
     let (thread, _) = heaviest(running.map(|slice| (slice.thread, length(&slice.span))))?;
-    let whole = |test: fn(&Slice) -> bool| {
-        let own = at_work().filter(|slice| slice.thread == thread && test(slice));
-        crate::whole(own.map(|slice| slice.span.clone()))
+    let own = || at_work().filter(|slice| slice.thread == thread);
+    // Steps that are handed to other threads may be seen only there.
+    let is_handed = |slice: &&Slice| {
+        slice.on_device
+            && slice.activity == Activity::Running
+            && attribution.serves[slice.thread] == Some(thread)
     };
-    let run = common(&whole(|slice| slice.label.row == RowId::MODEL).or_else(|| whole(|_| true))?, window);
+    let model = own().filter(|slice| slice.label.row == RowId::MODEL).chain(slices.iter().filter(is_handed));
+    let span = |slice: &Slice| slice.span.clone();
+    let run = common(&whole(model.map(span)).or_else(|| whole(own().map(span)))?, window);
     let own =
         slices.into_iter().filter(|slice| slice.thread == thread).map(|slice| Slice { input: None, ..slice });
     let timeline = Timeline { run, ..Timeline::of(subject, thread, own.collect()) };

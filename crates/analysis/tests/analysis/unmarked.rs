@@ -146,3 +146,35 @@ fn a_call_beside_the_model_may_be_making_its_data() {
     assert!(found_at(&[1], &[model, model]).clears_the_loader());
     assert!(!found_at(&[1], &[(10, "<module>@train.py+5;mix@train.py+2"), model]).clears_the_loader());
 }
+
+/// A loop on JAX that is warmed up on the line above it. Each round runs `making` for 30 ms, and then has a step of 10 ms
+/// run on another thread, for which it may wait. Every `seen`th handing over is sampled.
+fn on_jax(making: &str, waits: bool, seen: usize) -> Diagnosis {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    let device = job.thread(trainer);
+    job.run(trainer, 200, "<module>@train.py+1;cache_miss@jax/_src/pjit.py");
+    for round in 1..=200 {
+        job.run(trainer, 30, &format!("<module>@train.py+3;{making}"));
+        if round % seen == 0 {
+            job.run(trainer, 10, "<module>@train.py+4;jax::PjitFunction::Call!_jax.so");
+        }
+        job.wait(device, job.now(trainer) - job.now(device), Wait::Lock, "park!libjax_common.so");
+        job.run(device, 10, "dot!libjax_common.so");
+        if waits {
+            job.wait(trainer, 10, Wait::Lock, "<module>@train.py+4");
+        }
+    }
+    job.diagnose()
+}
+
+#[test]
+fn a_step_that_is_handed_over_between_samples_still_shows_its_loop() {
+    for (making, seen) in [("__next__@train.py+20", usize::MAX), ("simulate@train.py+20", 100)] {
+        assert_near(on_jax(making, true, seen).times.lost_share, 0.75, 0.02);
+    }
+    // Where nothing tells the loop's lines apart, the budget still covers all its time.
+    let unknown = on_jax("simulate@train.py+20", false, 200);
+    assert!(unknown.trainers.is_empty());
+    assert_near(Some(unknown.budget.iter().map(|spent| spent.seconds).sum()), 6.0, 0.05);
+}

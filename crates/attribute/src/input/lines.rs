@@ -21,6 +21,8 @@ pub(super) struct Lines<'a> {
     pub tags: &'a Tags<'a>,
     pub seen: &'a Seen,
     pub named: Option<(FunctionId, u32)>,
+    /// When the threads to which its process hands steps were last seen to work.
+    pub device_end: Option<u64>,
 }
 
 /// A call of a function: the line that made it, and the function.
@@ -77,7 +79,9 @@ impl Lines<'_> {
     pub fn judge(&self) -> Loop {
         let mut models = BTreeMap::<Call, ModelLines>::new();
         for (&id, time) in self.times.iter().filter(|(id, _)| self.runs_model(**id)) {
-            let lines = ModelLines { last: 0, span: time.span.clone() };
+            // Handing a step over is too quick to be sampled, so the model may be seen only where it is warmed up.
+            let end = time.span.end.max(self.device_end.unwrap_or(0));
+            let lines = ModelLines { last: 0, span: time.span.start..end };
             let lines = models.entry(self.call(id)).or_insert(lines);
             (lines.last, lines.span) =
                 (lines.last.max(self.tree.line(id).number), hull(&lines.span, &time.span));
@@ -125,7 +129,9 @@ impl Lines<'_> {
     }
 
     pub fn runs_model(&self, id: LineId) -> bool {
-        self.times[&id].model > STRAY_MODEL * self.times[&id].total
+        // A line that hands a step over may wait for it far longer.
+        let time = &self.times[&id];
+        time.model > STRAY_MODEL * (time.total - self.device_end.map_or(0.0, |_| time.locked))
     }
 
     fn is_under(&self, id: Option<LineId>, outer: Option<LineId>) -> bool {

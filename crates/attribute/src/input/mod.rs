@@ -87,10 +87,16 @@ pub(crate) fn find(
     for sample in profile.samples.iter().filter(|sample| is_free(sample.thread)) {
         threads[sample.thread].add(profile, &contexts[sample.stack], tree, sample);
     }
+    let mut device_ends = profile.processes.map(|_| None);
+    for (thread, seen) in seen.iter().filter(|(_, seen)| seen.in_device && !seen.runs_python) {
+        let end = &mut device_ends[profile.threads[thread].process];
+        *end = Some(seen.last_busy).max(*end);
+    }
     let look = |(thread, visits): (ThreadId, &tree::Visits)| {
         let times = &visits.by_line(profile, tags, contexts, tree);
         let calls = &lines::Calls::new(times, tree, tags);
-        lines::Lines { calls, times, moves: &visits.moves, tree, tags, seen: &seen[thread], named }.judge()
+        let (moves, device_end) = (&visits.moves, device_ends[profile.threads[thread].process]);
+        lines::Lines { calls, times, moves, tree, tags, seen: &seen[thread], named, device_end }.judge()
     };
     threads.iter().map(look).collect()
 }

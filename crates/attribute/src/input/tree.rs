@@ -83,6 +83,8 @@ pub(crate) struct LineTime {
     pub asleep: f64,
     /// Blocked on a lock, a pipe or a peer, with no Python frame to say what for.
     pub blocked: f64,
+    /// On a lock in native code that the user's code calls directly, as JAX's method `block_until_ready` is.
+    pub locked: f64,
     /// Waiting on a queue, a future or a pipe, with none of the user's plain functions in between.
     pub receiving: f64,
     /// Likewise in a loader that a rule knows.
@@ -105,7 +107,7 @@ pub(crate) struct LineTime {
 enum State {
     Busy,
     Asleep,
-    Blocked,
+    Blocked(Wait),
 }
 
 /// How often a thread moved from one line to another, and when it first did.
@@ -133,7 +135,7 @@ impl Visits {
         let state = match event {
             EventKind::Counter => return,
             EventKind::Wait(Wait::Sleep) => State::Asleep,
-            EventKind::Wait(Wait::Lock | Wait::Peer | Wait::Io) => State::Blocked,
+            EventKind::Wait(wait @ (Wait::Lock | Wait::Peer | Wait::Io)) => State::Blocked(wait),
             _ => State::Busy,
         };
         let aside = context.phase == Phase::None && [RowId::START_UP, RowId::SHUTDOWN].contains(&context.row);
@@ -143,7 +145,7 @@ impl Visits {
         *time += sample.weight as f64;
         // Short waits are summed under an old stack, which says where time goes but not when.
         if event != EventKind::Cpu && sample.weight < EXACT_WAIT {
-            *self.repeats.entry(line).or_default() += u64::from(state == State::Blocked);
+            *self.repeats.entry(line).or_default() += u64::from(matches!(state, State::Blocked(_)));
             return;
         }
         *span = hull(span, &(sample.time..end));
@@ -171,6 +173,7 @@ impl Visits {
             let part = |holds: bool| if holds { *time } else { 0.0 };
             // Where steps are asynchronous, compiling may be all that the trainer is seen to do for the model.
             let in_model = context.row == RowId::MODEL || context.compiling;
+            let is_blocked = matches!(state, State::Blocked(_)) && context.waiting.is_none();
             let mut below = Below {
                 in_loader: context.phase != Phase::None,
                 receiving: context.waiting == Some(Waiting::Receive),
@@ -189,7 +192,8 @@ impl Visits {
                 line.layers += part(context.traits.contains(Traits::LAYER));
                 line.training += part(below.training);
                 line.asleep += part(state == State::Asleep && !below.reaches_rule);
-                line.blocked += part(state == State::Blocked && context.waiting.is_none() && !below.users);
+                line.blocked += part(is_blocked && !below.users);
+                line.locked += part(state == State::Blocked(Wait::Lock) && context.python == context.users);
                 line.receiving += part(below.receiving);
                 line.ruled += part(below.ruled);
                 line.reaches_rule += part(below.reaches_rule);

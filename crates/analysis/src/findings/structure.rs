@@ -65,30 +65,33 @@ impl Examination<'_> {
         {
             return None;
         }
-        let more =
-            |persistent: bool| {
-                let (workers, _) = self.diagnosis.best_workers(&Change { persistent, ..self.change() });
-                let change = Change { workers: Some(workers), persistent, ..self.change() };
-                let finding =
-                    self.finding(Topic::TooFewWorkers { workers, persistent }, self.lost_share(), &change);
-                // What workers will cost is a guess until there are some, so a gain is promised only if it holds at its worst.
-                // Nor is it known what the dataset's GPU kernels will cost on a CPU.
-                let holds = self.diagnosis.forecast(loader, &change).low > LEAST_GAIN;
-                match holds && loader.worker_use.gpu_call != Some(GpuCall::Launch) {
-                    _ if workers <= loader.times.workers => None,
-                    true => Some(finding),
-                    false => (model.workers == 0 && finding.speedup >= Some(WORTH_TRYING))
-                        .then_some(Finding { speedup: None, max_gain: None, ..finding }),
-                }
-            };
         // Where epochs are short, the first workers may pay only if they are started once.
         let can_persist =
             loader.owner.framework.is_some_and(|it| it.typed(Setting::Persistent, "", None).is_some());
-        let kept = || (model.workers == 0 && loader.times.epochs > 1 && can_persist).then(|| more(true))?;
-        match more(false) {
+        let may_keep = model.workers == 0 && loader.times.epochs > 1 && can_persist;
+        match self.best_count(false) {
             Some(sure) if sure.speedup.is_some() => Some(sure),
-            unsure => kept().or(unsure),
+            unsure => may_keep.then(|| self.best_count(true)).flatten().or(unsure),
         }
+    }
+
+    /// The advice to have the best count of workers, if that is more than now.
+    fn best_count(&self, persistent: bool) -> Option<Finding> {
+        let (loader, change) = (self.loader, Change { persistent, ..self.change() });
+        let (workers, _) = self.diagnosis.best_workers(&change);
+        if workers <= loader.times.workers {
+            return None;
+        }
+        let change = Change { workers: Some(workers), ..change };
+        let finding = self.finding(Topic::TooFewWorkers { workers, persistent }, self.lost_share(), &change);
+        // What workers will cost is a guess until there are some, so a gain is promised only if it holds at its worst.
+        // Nor is it known what the dataset's GPU kernels will cost on a CPU.
+        let holds = self.diagnosis.forecast(loader, &change).low > LEAST_GAIN;
+        if holds && loader.worker_use.gpu_call != Some(GpuCall::Launch) {
+            return Some(finding);
+        }
+        let is_worth_trying = loader.fit.model.workers == 0 && finding.speedup >= Some(WORTH_TRYING);
+        is_worth_trying.then_some(Finding { speedup: None, max_gain: None, ..finding })
     }
 
     /// The most batches that each worker may be ahead, where it is known what they need. Each tensor that waits takes

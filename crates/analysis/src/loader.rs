@@ -43,6 +43,8 @@ pub struct Loader {
     pub site: Option<Site>,
     /// Why that line was taken, where no rule knows the loader.
     pub sign: Option<Sign>,
+    /// The line that has that sign, if it is a library's.
+    pub library_site: Option<Site>,
     /// Its settings, where they were read.
     pub settings: Option<Settings>,
     /// The loader that starts its workers.
@@ -144,6 +146,7 @@ impl Loader {
             kind: source.kind.clone(),
             site: source.site.clone(),
             sign: source.sign,
+            library_site: source.library_site.clone(),
             settings: source.settings.clone(),
             owner: Owner::of(booking),
             contents: (source.contents.clone()).map(|contents| Contents {

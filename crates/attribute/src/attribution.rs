@@ -69,7 +69,7 @@ pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribu
     let roles = Roles::new(profile, &tags, &contexts, &seen, loops);
     // Rules alone have said who does what. Now the loops and workers that were found get their rows.
     let starts = roles.starts(profile, &tags, &tree, &seen);
-    if !(starts.asking.is_empty() && starts.getters.is_empty() && starts.working.is_empty()) {
+    if !starts.is_empty() {
         book = RowBook::new(options.instances);
         contexts = context::of_stacks(profile, &tags, &starts, &mut book);
     }

@@ -90,6 +90,7 @@ impl Roles {
                 None => starts.asking.insert((input.function, input.line)),
             };
         }
+        starts.losses.extend(self.loops.values().flat_map(|own| &own.losses));
         let unruled = |id: ThreadId| self.roles[id] == Role::Worker && seen[id].role.is_none();
         if !profile.threads.iter().any(|(id, _)| unruled(id)) {
             return starts;

@@ -147,6 +147,8 @@ pub(crate) struct Source {
     pub site: Option<Site>,
     /// Why that line was taken, where neither a rule nor the probe knows the loader.
     pub sign: Option<Sign>,
+    /// The line that has that sign, if it is a library's.
+    pub library_site: Option<Site>,
     pub purpose: Option<Purpose>,
     /// In order. Empty if it was used only outside the run.
     pub epochs: Vec<Epoch>,

@@ -59,6 +59,17 @@ fn asker<'a>(
     (functions.filter(tells).collect(), input)
 }
 
+impl Source {
+    /// Keeps the strongest sign among the lines that ask it.
+    fn add_sign(&mut self, Subject { profile, attribution, .. }: Subject, input: &InputLine) {
+        if Some(input.sign) > self.sign {
+            self.sign = Some(input.sign);
+            self.library_site = (!attribution.is_users(input.function))
+                .then(|| Site::new(profile, input.function, input.line));
+        }
+    }
+}
+
 impl Timeline {
     pub(super) fn add_samples(&mut self, subject: Subject, instances: &Instances) {
         let known = self.loaders.len();
@@ -178,7 +189,7 @@ impl Timeline {
                 if let Some((loader, input)) = asked.zip(*input) {
                     let span = &mut spans[loader - known];
                     *span = Some(hull(span.as_ref().unwrap_or(&input.span), &input.span));
-                    self.loaders[loader].sign = self.loaders[loader].sign.max(Some(input.sign));
+                    self.loaders[loader].add_sign(subject, input);
                 }
                 let next =
                     || self.steps.get(self.steps.partition_point(|step| step.span.end < slice.span.end));

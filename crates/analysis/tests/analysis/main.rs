@@ -5,6 +5,7 @@ mod diagnosis;
 mod events;
 mod gpu;
 mod limits;
+mod loop_lines;
 mod marked;
 mod predictions;
 mod robustness;

@@ -56,6 +56,8 @@ pub(crate) struct Context {
     pub awaits_gpu: bool,
     /// It is in the model's framework, and no code of the user's lies further in.
     pub in_framework: bool,
+    /// More than a function's name, such as `train_step`, says that it runs the model.
+    pub is_surely_model: bool,
     /// It computes with NumPy or the like, which the user's code has called.
     pub on_arrays: bool,
     /// It is in the user's code, or in what that calls, with no tensor library further in.
@@ -85,7 +87,7 @@ pub(crate) struct Context {
     pub cause: Option<RuleIndex>,
 }
 
-/// Lines of Python functions at which a pipeline starts that no rule needs to know.
+/// Lines of Python functions at which a pipeline or a part of the model starts that no rule needs to know.
 #[derive(Debug, Default)]
 pub(crate) struct Starts {
     /// A trainer gets a batch with what it calls here.
@@ -94,6 +96,14 @@ pub(crate) struct Starts {
     pub getters: FxHashSet<FunctionId>,
     /// A worker begins its work here.
     pub working: FxHashSet<(FunctionId, u32)>,
+    /// A trainer computes its loss here.
+    pub losses: FxHashSet<(FunctionId, u32)>,
+}
+
+impl Starts {
+    pub fn is_empty(&self) -> bool {
+        self.asking.is_empty() && self.getters.is_empty() && self.working.is_empty() && self.losses.is_empty()
+    }
 }
 
 /// The context of every stack node.
@@ -134,6 +144,10 @@ pub(crate) fn of_stacks(
             (context.zone, context.row, context.entry) = (Zone::Free, RowId::OTHER, context.depth);
         }
         let shape = zone::enter(&mut context, node.frame, &tag, profile, tags, &draws, book);
+        let is_outside = context.zone == Zone::Outside && context.row == RowId::OTHER;
+        if is_outside && starts.losses.contains(&(frame.function, frame.line)) {
+            (context.row, context.entry) = (RowId::MODEL, context.depth);
+        }
         context.enter_phase(&tag, shape);
         context.ask = context.ask.or(node.parent.filter(|_| tag.phase == Some(Phase::Batch)));
         context.enter_loader(&tag, id, frame.instance, starts.asking.contains(&(frame.function, frame.line)));
@@ -146,6 +160,8 @@ pub(crate) fn of_stacks(
             && context.row != RowId::START_UP
             && shape != Some(Shape::Model);
         context.in_framework = !users && (context.in_framework || shape == Some(Shape::Model));
+        context.is_surely_model |= shape == Some(Shape::Model)
+            && tag.outside.is_some_and(|rule| !tags.rule(rule).frame.is_name_only());
         context.on_arrays =
             !users && !context.in_framework && (context.on_arrays || tag.traits.contains(Traits::ARRAYS));
         context.is_plain =

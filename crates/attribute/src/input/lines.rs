@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use feedscope_profile::FunctionId;
 
+use super::step::Passes;
 use super::tree::{CallTree, LineId, LineTime, Moves, hull};
-use super::{InputLine, Loop, Sign};
+use super::{InputLine, Loop, ModelLine, Sign};
 use crate::Traits;
 use crate::roles::Seen;
 use crate::tags::Tags;
@@ -90,9 +91,10 @@ impl Lines<'_> {
         let leads = |id: LineId| {
             let before = |lines: &ModelLines| self.tree.line(id).number < lines.last;
             let placed = models.get(&self.call(id)).map_or(arguments.contains(&self.call(id)), before);
-            self.is_users(id) && !self.runs_model(id) && placed
+            (self.is_users(id) || self.resumes(id)) && !self.runs_model(id) && placed
         };
-        let mut chosen = self.candidates(&models, &leads);
+        let passes = Passes::new(self);
+        let mut chosen = self.candidates(&models, &|id| leads(id) && !passes.may_be_forward(id));
         let outranked: Vec<_> = chosen.iter().map(|one| self.is_outranked(one, &chosen)).collect();
         let mut outranked = outranked.into_iter();
         chosen.retain(|_| outranked.next() == Some(false));
@@ -106,15 +108,21 @@ impl Lines<'_> {
             true => !known && loops.contains(&self.call(id)),
             false => leads(id),
         };
-        let suspects = self.times.keys().copied().filter(|id| !inputs.contains(id) && is_suspect(*id));
+        let others = self.times.keys().copied().filter(|id| !inputs.contains(id));
+        let (losses, others): (Vec<_>, Vec<_>) = others.partition(|&id| passes.is_loss(id));
+        let suspects = others.into_iter().filter(|&id| is_suspect(id));
         let place = |id: LineId| (self.tree.line(id).function, self.tree.line(id).number);
         let input = |Candidate { id, sign, getter, span, .. }: Candidate| {
             let ((function, line), time) = (place(id), &self.times[&id]);
             InputLine { function, line, sign, getter, span, waits: time.receiving + time.blocked > 0.0 }
         };
+        let losses: Vec<_> = losses.into_iter().map(place).collect();
+        let mut model = self.model_lines();
+        model.extend(losses.iter().map(|&line| (line, ModelLine::Step)));
         Loop {
             suspects: suspects.map(place).collect(),
-            model: self.model_lines(),
+            model,
+            losses,
             inputs: chosen.into_iter().map(input).collect(),
             function: self.longest_loop(),
         }
@@ -132,6 +140,11 @@ impl Lines<'_> {
         // A line that hands a step over may wait for it far longer.
         let time = &self.times[&id];
         time.model > STRAY_MODEL * (time.total - self.device_end.map_or(0.0, |_| time.locked))
+    }
+
+    /// Whether most of the line's time is in an iterator that it resumes.
+    fn resumes(&self, id: LineId) -> bool {
+        self.times[&id].resuming > MOST * self.times[&id].total
     }
 
     fn is_under(&self, id: Option<LineId>, outer: Option<LineId>) -> bool {
@@ -226,7 +239,9 @@ impl Lines<'_> {
             // Inside a library's loader, one line may open the iterator and another make the batches.
             let is_detail = sign == Sign::Iterator && !self.is_users(id);
             let covers = |outer: &Candidate| {
-                outer.sign >= Sign::Iterator || outer.sign >= sign || (is_detail && outer.sign == Sign::Data)
+                outer.sign >= Sign::Iterator.min(sign)
+                    || (outer.sign == Sign::Leads && self.resumes(outer.id))
+                    || (is_detail && outer.sign == Sign::Data)
             };
             if sign != Sign::Named && self.tree.outwards(id).any(|line| found.get(&line).is_some_and(covers))
             {

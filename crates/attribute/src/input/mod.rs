@@ -69,6 +69,8 @@ pub struct Loop {
     pub suspects: Vec<(FunctionId, u32)>,
     /// The user's lines under which the model's framework runs, and those of a library's functions that run layers.
     pub model: BTreeMap<(FunctionId, u32), ModelLine>,
+    /// Those of them that only their place, between the layers and the backward pass, shows to be the model's.
+    pub(crate) losses: Vec<(FunctionId, u32)>,
     /// The user's function whose lines repeat for the longest time.
     pub function: Option<FunctionId>,
 }
@@ -93,7 +95,7 @@ pub(crate) fn find(
         *end = Some(seen.last_busy).max(*end);
     }
     let look = |(thread, visits): (ThreadId, &tree::Visits)| {
-        let times = &visits.by_line(profile, tags, contexts, tree);
+        let times = &visits.by_line(profile, tags, contexts, tree, &seen[thread]);
         let calls = &lines::Calls::new(times, tree, tags);
         let (moves, device_end) = (&visits.moves, device_ends[profile.threads[thread].process]);
         lines::Lines { calls, times, moves, tree, tags, seen: &seen[thread], named, device_end }.judge()

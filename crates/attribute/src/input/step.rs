@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use feedscope_profile::FunctionId;
 
 use super::lines::{Call, Lines};
-use super::tree::LineId;
+use super::tree::{LineId, LineTime};
 use crate::Purpose;
 use crate::thresholds::STRAY_MODEL;
 
@@ -32,6 +32,52 @@ struct Body {
     trains: bool,
     /// Whether any of its time is not the model's, which shows that the model has not called it.
     calls_the_model: bool,
+}
+
+/// Where the forward and backward passes stand. No frame shows that plain operations on tensors are part of the first.
+pub(super) struct Passes<'a> {
+    lines: &'a Lines<'a>,
+    /// The lines of each call that run layers or a backward pass, by their numbers.
+    order: BTreeMap<(Call, u32), &'a LineTime>,
+    has_backward: bool,
+}
+
+impl<'a> Passes<'a> {
+    pub fn new(lines: &'a Lines<'a>) -> Self {
+        let passes = lines.times.iter().filter(|(_, time)| time.layers + time.backward > 0.0);
+        Self {
+            lines,
+            order: passes.map(|(&id, time)| ((lines.call(id), lines.tree.line(id).number), time)).collect(),
+            has_backward: lines.times.values().any(|time| time.backward > 0.0),
+        }
+    }
+
+    /// Whether a forward pass has begun at the line, and the next such line of its call.
+    fn around(&self, id: LineId) -> (bool, Option<&LineTime>) {
+        let (call, number) = (self.lines.call(id), self.lines.tree.line(id).number);
+        let before = self.order.range((call, 0)..(call, number)).next_back();
+        let after = self.order.range((call, number)..=(call, u32::MAX)).next();
+        (before.is_some_and(|(_, time)| time.backward == 0.0), after.map(|(_, time)| *time))
+    }
+
+    /// Whether no layer runs between the line and the backward pass, and it follows layers or works on tensors. It may then
+    /// be a loss, or a model that is written without layers.
+    pub fn may_be_forward(&self, id: LineId) -> bool {
+        let (has_begun, next) = self.around(id);
+        self.has_backward
+            && next.is_none_or(|time| time.layers == 0.0)
+            && (has_begun || self.lines.times[&id].works_on_tensors())
+    }
+
+    /// Whether it is a line of the user's that works on tensors between the last layers and the backward pass.
+    pub fn is_loss(&self, id: LineId) -> bool {
+        let (has_begun, next) = self.around(id);
+        has_begun
+            && next.is_some_and(|time| time.layers == 0.0)
+            && self.lines.times[&id].works_on_tensors()
+            && self.lines.is_users(id)
+            && !self.lines.runs_model(id)
+    }
 }
 
 impl Lines<'_> {

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use feedscope_profile::{EventKind, FrameId, FrameKind, FunctionId, Profile, Sample, StackId, Table, Wait};
+use feedscope_profile::{
+    EventKind, FrameId, FrameKind, FunctionId, Profile, Sample, StackId, Table, Wait, WalkEnd,
+};
 use rustc_hash::FxHashMap;
 
 use crate::context::Context;
+use crate::roles::Seen;
 use crate::tags::Tags;
-use crate::thresholds::EXACT_WAIT;
+use crate::thresholds::{EXACT_WAIT, MOST};
 use crate::{Phase, Purpose, RowId, Traits, Waiting, names};
 
 /// An index into [`CallTree::lines`]. A line's callers have smaller ones.
@@ -75,10 +78,16 @@ impl CallTree {
 pub(crate) struct LineTime {
     pub total: f64,
     pub model: f64,
+    /// The part of that for which there is only the name of a function around it.
+    guessed: f64,
+    /// In a tensor library, or where no native frame shows that it is not.
+    tensors: f64,
     /// In a part of the model that has weights.
     pub layers: f64,
     /// In a backward pass or an optimizer that the line calls.
     pub training: f64,
+    /// In the backward pass alone.
+    pub backward: f64,
     /// Asleep, which makes no data.
     pub asleep: f64,
     /// Blocked on a lock, a pipe or a peer, with no Python frame to say what for.
@@ -92,6 +101,8 @@ pub(crate) struct LineTime {
     /// In such a loader, whatever lies in between.
     pub reaches_rule: f64,
     /// In a generator or a `__next__` that the line resumes.
+    pub resuming: f64,
+    /// The same without a library's generators, which serve for much else, such as a progress bar or a model's parameters.
     pub iterating: f64,
     /// Decoding or transforming data.
     pub data: f64,
@@ -103,9 +114,17 @@ pub(crate) struct LineTime {
     pub span: Range<u64>,
 }
 
+impl LineTime {
+    /// Whether it may be a part of the model that is written with plain operations on tensors.
+    pub fn works_on_tensors(&self) -> bool {
+        self.tensors > MOST * self.total
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum State {
-    Busy,
+    /// Not blocked. It holds whether native frames were read.
+    Busy(bool),
     Asleep,
     Blocked(Wait),
 }
@@ -136,11 +155,12 @@ impl Visits {
             EventKind::Counter => return,
             EventKind::Wait(Wait::Sleep) => State::Asleep,
             EventKind::Wait(wait @ (Wait::Lock | Wait::Peer | Wait::Io)) => State::Blocked(wait),
-            _ => State::Busy,
+            _ => State::Busy(sample.end != WalkEnd::NotWalked),
         };
         let aside = context.phase == Phase::None && [RowId::START_UP, RowId::SHUTDOWN].contains(&context.row);
         let Some(line) = tree.innermost[sample.stack].filter(|_| !aside || context.compiling) else { return };
-        let end = sample.time.saturating_add(if state == State::Busy { 0 } else { sample.weight });
+        let is_busy = matches!(state, State::Busy(_));
+        let end = sample.time.saturating_add(if is_busy { 0 } else { sample.weight });
         let (time, span) = self.stacks.entry((sample.stack, state)).or_insert((0.0, sample.time..end));
         *time += sample.weight as f64;
         // Short waits are summed under an old stack, which says where time goes but not when.
@@ -151,10 +171,10 @@ impl Visits {
         *span = hull(span, &(sample.time..end));
         if self.last != Some(line) {
             self.moves.entry((self.last.replace(line), line)).or_insert((0, sample.time)).0 += 1;
-        } else if state != State::Busy && sample.time != self.last_block_end {
+        } else if !is_busy && sample.time != self.last_block_end {
             *self.repeats.entry(line).or_default() += 1;
         }
-        self.last_block_end = if state == State::Busy { self.last_block_end } else { end };
+        self.last_block_end = if is_busy { self.last_block_end } else { end };
     }
 
     pub fn by_line(
@@ -163,16 +183,25 @@ impl Visits {
         tags: &Tags,
         contexts: &Table<StackId, Context>,
         tree: &CallTree,
+        seen: &Seen,
     ) -> BTreeMap<LineId, LineTime> {
         let mut lines = BTreeMap::<LineId, LineTime>::new();
         let mut stacks: Vec<_> = self.stacks.iter().collect();
         stacks.sort_unstable_by_key(|(key, _)| *key);
+        // A function with the name of a step may get its own batch, or hold the whole loop. Its name must do only where
+        // nothing else shows the model, and it is right where the batches are known to come from elsewhere.
+        let doubts_names =
+            !seen.takes_batches && stacks.iter().any(|((stack, _), _)| contexts[*stack].is_surely_model);
         for (&(stack, state), (time, span)) in stacks {
             let context = &contexts[stack];
             let is_only = |traits: Traits| context.traits & (traits | Traits::STEP) == traits;
             let part = |holds: bool| if holds { *time } else { 0.0 };
             // Where steps are asynchronous, compiling may be all that the trainer is seen to do for the model.
             let in_model = context.row == RowId::MODEL || context.compiling;
+            let is_guess = doubts_names && !context.is_surely_model && !context.compiling;
+            let is_at_the_line = context.python == context.users;
+            let is_blind = is_at_the_line && matches!(state, State::Busy(false) | State::Blocked(Wait::Lock));
+            let on_tensors = !context.handles_data && (is_blind || !context.is_plain);
             let is_blocked = matches!(state, State::Blocked(_)) && context.waiting.is_none();
             let mut below = Below {
                 in_loader: context.phase != Phase::None,
@@ -182,27 +211,36 @@ impl Visits {
             for id in tree.innermost[stack].into_iter().flat_map(|line| tree.outwards(line)) {
                 // An event loop resumes coroutines, and takes nothing from them.
                 if tags.frames[tree.line(id).frame].traits.contains(Traits::EVENT_LOOP) {
-                    (below.ruled, below.iterating) = (false, false);
+                    (below.ruled, below.resuming, below.iterating) = (false, false, false);
                 }
                 let line = lines.entry(id).or_insert(LineTime { span: span.clone(), ..LineTime::default() });
                 line.total += time;
                 // JAX cuts a batch out of an array, or converts one for a loader, with the calls that run a model.
                 let is_for_data = is_only(Traits::INDEXING) || (below.iterating && is_only(Traits::LIGHT));
-                line.model += part(in_model && !is_for_data);
+                let takes = is_guess && (below.resuming || below.iterating || below.receiving);
+                let is_models = in_model && !is_for_data && !takes;
+                line.model += part(is_models);
+                line.guessed += part(is_models && is_guess);
+                line.tensors += part(on_tensors && !below.resuming);
                 line.layers += part(context.traits.contains(Traits::LAYER));
                 line.training += part(below.training);
+                line.backward += part(below.backward);
                 line.asleep += part(state == State::Asleep && !below.reaches_rule);
                 line.blocked += part(is_blocked && !below.users);
-                line.locked += part(state == State::Blocked(Wait::Lock) && context.python == context.users);
+                line.locked += part(state == State::Blocked(Wait::Lock) && is_at_the_line);
                 line.receiving += part(below.receiving);
                 line.ruled += part(below.ruled);
                 line.reaches_rule += part(below.reaches_rule);
+                line.resuming += part(below.resuming);
                 line.iterating += part(below.iterating);
                 line.data += part(context.makes_data());
                 line.getter += part(below.getter);
                 line.span = hull(&line.span, span);
                 below.leave(profile, tags, tree.line(id));
             }
+        }
+        for line in lines.values_mut().filter(|line| !line.works_on_tensors()) {
+            line.model -= line.guessed;
         }
         let entries = self
             .moves
@@ -223,9 +261,11 @@ struct Below {
     ruled: bool,
     reaches_rule: bool,
     receiving: bool,
+    resuming: bool,
     iterating: bool,
     getter: bool,
     training: bool,
+    backward: bool,
     /// One of them is the user's own.
     users: bool,
 }
@@ -239,10 +279,10 @@ impl Below {
         self.ruled = asks || (self.ruled && (iterator || !users));
         self.reaches_rule |= asks;
         self.training |= tag.purpose == Some(Purpose::Training);
+        self.backward |= tag.backward;
         self.receiving &= iterator || !users;
-        // Libraries use generators for much else, such as context managers and a model's parameters.
-        let tells = iterator && !names::is_comprehension(function) && (users || !function.generator);
-        self.iterating = tells || (self.iterating && iterator);
+        self.resuming = iterator && !names::is_comprehension(function);
+        self.iterating = (self.resuming && (users || !function.generator)) || (self.iterating && iterator);
         (self.getter, self.users) = (tag.traits.contains(Traits::GETTER), self.users || users);
     }
 }

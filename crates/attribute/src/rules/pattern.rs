@@ -87,6 +87,11 @@ impl Matcher {
         !(self.class.is_empty() && self.function.is_empty() && self.file.is_empty())
     }
 
+    /// Whether it takes any Python function of some name, whoever wrote that.
+    pub fn is_name_only(&self) -> bool {
+        !self.function.is_empty() && self.class.is_empty() && self.file.is_empty()
+    }
+
     /// The tests that depend on the function alone. `library` is its file's name.
     pub fn matches_function(&self, function: &Function, library: &str) -> bool {
         match function.kind {

@@ -238,7 +238,10 @@ fn inference(loader: &Loader) -> Option<String> {
         Sign::Receives => "waits on a queue, a future or a pipe",
         Sign::Rule | Sign::Named => return None,
     };
-    Some(format!("{} was taken to get the batches, since it {why}.", loader.site.as_ref()?.short()))
+    let own = loader.site.as_ref()?.short();
+    let line =
+        loader.library_site.as_ref().map_or(own.clone(), |site| format!("{}, under {own},", site.short()));
+    Some(format!("{line} was taken to get the batches, since it {why}."))
 }
 
 pub(crate) fn straggler(diagnosis: &Diagnosis, it: &Straggler) -> String {

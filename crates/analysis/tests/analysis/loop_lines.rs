@@ -1,0 +1,80 @@
+//! Which lines of a loop get its batches and which are its model, where no rule knows the loader.
+
+use feedscope_analysis::{Diagnosis, Place};
+use feedscope_profile::WalkEnd;
+use feedscope_written::Job;
+
+use crate::Diagnose;
+use crate::marked::{assert_near, spent};
+
+const LAYER: &str = "_call_impl@torch/nn/modules/module.py;forward@torch/nn/modules/conv.py";
+const BACKWARD: &str = "backward@torch/autograd/__init__.py";
+const TENSOR: &str = "at::native::exp!libtorch_cpu.so";
+const ARRAYS: &str = "sort@numpy/_core/fromnumeric.py";
+
+/// A loop in the function `home`. Each of its `lines` runs a stack for so many milliseconds, in the order given.
+fn play(home: &str, lines: &[(u64, &str)]) -> Diagnosis {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    for _ in 0..100 {
+        for (line, (milliseconds, stack)) in (1..).zip(lines) {
+            let stack = format!("<module>@train.py;{home}+{line};{stack}");
+            job.run(trainer, *milliseconds, &stack).end = WalkEnd::Root;
+        }
+    }
+    job.diagnose()
+}
+
+#[test]
+fn a_function_with_the_name_of_a_step_may_get_its_own_batch() {
+    for home in ["train_step@train.py", "partial_fit@/site-packages/kit/solver.py"] {
+        let source = format!("__next__@train.py+40;{TENSOR}");
+        let diagnosis = play(home, &[(30, &source), (10, LAYER), (10, BACKWARD)]);
+        assert_near(diagnosis.times.lost_share, 0.6, 0.02);
+    }
+    let making = format!("simulate@train.py+40;{ARRAYS}");
+    let diagnosis = play("train_step@train.py", &[(30, &making), (10, LAYER), (10, BACKWARD)]);
+    assert_near(diagnosis.times.lost_share, 0.6, 0.02);
+}
+
+#[test]
+fn such_a_name_is_believed_where_no_framework_shows_the_model() {
+    let diagnosis = play("train_step@train.py", &[(30, ARRAYS), (20, "dot@numpy/_core/multiarray.py")]);
+    assert_near(spent(&diagnosis, Place::Model), 1.0, 0.01);
+}
+
+#[test]
+fn a_librarys_loop_may_take_its_batches_from_the_librarys_generator() {
+    let source = format!("*__iter__@/site-packages/kit/data.py;{TENSOR}");
+    let diagnosis = play("fit@/site-packages/kit/solver.py", &[(30, &source), (10, LAYER), (10, BACKWARD)]);
+    assert_near(diagnosis.times.lost_share, 0.6, 0.02);
+    let loader = &diagnosis.trainers[0].loaders[0];
+    let lines = [&loader.site, &loader.library_site].map(|site| site.as_ref().map(|site| site.short()));
+    assert_eq!(lines, [Some("train.py:10".into()), Some("solver.py:11".into())]);
+}
+
+#[test]
+fn work_on_tensors_between_the_layers_and_the_backward_pass_is_the_loss() {
+    let (source, loss) = (format!("__next__@train.py+40;{ARRAYS}"), format!("contrast@train.py+60;{TENSOR}"));
+    let diagnosis = play("main@train.py", &[(2, &source), (24, LAYER), (50, &loss), (24, BACKWARD)]);
+    assert_near(spent(&diagnosis, Place::Model), 0.98, 0.01);
+    assert!(diagnosis.clears_the_loader());
+    // Before the layers, the same work may be making data.
+    assert!(
+        !play("main@train.py", &[(2, &source), (50, &loss), (24, LAYER), (24, BACKWARD)]).clears_the_loader()
+    );
+}
+
+#[test]
+fn no_part_of_a_forward_pass_is_taken_to_get_the_batches() {
+    let (loss, matching) = (format!("contrast@train.py+60;{TENSOR}"), format!("pair@train.py+80;{ARRAYS}"));
+    let loops: [&[_]; 3] = [
+        &[(25, LAYER), (50, &loss), (25, BACKWARD)],
+        &[(25, LAYER), (50, &matching), (25, BACKWARD)],
+        &[(50, &loss), (50, BACKWARD)],
+    ];
+    for lines in loops {
+        let diagnosis = play("main@train.py", lines);
+        assert_near(spent(&diagnosis, Place::Input), 0.0, 0.0);
+    }
+}

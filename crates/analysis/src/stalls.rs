@@ -73,7 +73,9 @@ pub(crate) fn find<'a>(
     timeline: &Timeline,
     loaders: impl Iterator<Item = (&'a Times, &'a Workers)>,
 ) -> Stalls {
-    let mut waits = timeline.waits();
+    let in_graph = timeline.waits_between_steps(subject.attribution);
+    let is_rough = in_graph.is_none() && !timeline.loaders.iter().any(|loader| loader.is_counted);
+    let mut waits = in_graph.unwrap_or_else(|| timeline.waits());
     // Workers that keep in step deliver in bursts, between which the trainer waits as long as one batch takes.
     let usual = |(times, workers): (&Times, &Workers)| {
         let busy = workers.main.as_ref().map_or(0.0, |stage| stage.busy * stage.working as f64);
@@ -82,7 +84,7 @@ pub(crate) fn find<'a>(
     let by_waits = || median(waits.iter().map(length).collect()).filter(|_| waits.len() >= LISTED_STALLS);
     let least = loaders.filter_map(usual).reduce(f64::max).or_else(|| Some(STALL_STEPS * by_waits()?));
     let least = least.unwrap_or(0.0).min(MOST * length(&timeline.run)).max(SHORTEST_STALL);
-    if !timeline.loaders.iter().any(|loader| loader.is_counted) {
+    if is_rough {
         keep_single_waits(timeline, &mut waits);
     }
     let is_kept = |(at, wait): &(usize, &Range<u64>)| {

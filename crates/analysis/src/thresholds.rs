@@ -21,6 +21,8 @@ pub const SOON: u64 = 2_500_000;
 pub const WAKING: u64 = 200_000;
 /// Waits that are no more nanoseconds apart are one: a thread that polls wakes for less.
 pub const SAME_WAIT: u64 = 1_000_000;
+/// A polled wait of this many seconds is one wait, and not the sum of several that the poller could not tell apart.
+pub const PLACED_WAIT: f64 = 0.25;
 /// A loader that was seen being asked this often was seen within about 5% of either end of its run.
 pub const OFTEN_SEEN: usize = 20;
 /// A framework that looks at its data, for shapes or as a sanity check, takes at most so many batches.

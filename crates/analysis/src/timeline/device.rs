@@ -2,13 +2,15 @@
 //!
 //! Input then costs the time in which those threads do not work: they have no batch, or loading has their cores.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use feedscope_attribute::{Attribution, RowId, TimeKind, Traits};
+use feedscope_attribute::{Attribution, Phase, RowId, TimeKind, Traits};
 
 use super::queries::during;
 use super::{Activity, Call, Slice, Step, Timeline};
-use crate::thresholds::{DEVICE_IDLE, MOST, WARM_UP};
+use crate::thresholds::{DEVICE_IDLE, FEW, MOST, PLACED_WAIT, WARM_UP};
 use crate::workers::is_making;
 use crate::{Cpus, Subject, common, length, ratio, whole};
 
@@ -25,12 +27,43 @@ fn running<'a>(slices: impl Iterator<Item = &'a Slice>) -> f64 {
     slices.filter(|slice| slice.activity == Activity::Running).map(|slice| length(&slice.span)).sum()
 }
 
+/// Whether it is a wait so long that a poller's delay at its ends does not matter.
+fn is_placed(slice: &Slice) -> bool {
+    slice.activity == Activity::Lock
+        && !slice.mostly_asks()
+        && slice.is_long_wait()
+        && length(&slice.span) >= PLACED_WAIT
+}
+
 impl Timeline {
     /// The trainer's waits for a graph, which may be getting its own batches.
     pub(crate) fn waits_in_a_graph(&self, attribution: &Attribution) -> impl Iterator<Item = &Slice> {
         self.own.iter().filter(|slice| {
             slice.activity == Activity::Lock && attribution.is_under(slice.stack, Traits::GRAPH)
         })
+    }
+
+    /// The waits for a batch, the longest first, if only a graph asks for them. One call of it may run many steps. So
+    /// they are the gaps in the device's work that were lost to input, and in which a step would have been sampled.
+    pub(crate) fn waits_between_steps(&self, attribution: &Attribution) -> Option<Vec<Range<u64>>> {
+        self.waits_in_a_graph(attribution).next()?;
+        if self.loaders.iter().any(|loader| loader.is_counted)
+            || self.own.iter().any(|slice| slice.label.phase == Phase::Batch)
+        {
+            return None;
+        }
+        let worked = self.device.iter().map(|(time, _)| *time).filter(|time| self.run.contains(time));
+        let edges: Vec<_> = [self.run.start].into_iter().chain(worked).chain([self.run.end]).collect();
+        let seen_per_second = ratio((edges.len() - 2) as f64, length(&self.run));
+        let is_a_wait = |gap: &Range<u64>| {
+            let later = &self.steps[self.steps.partition_point(|step| step.span.end <= gap.start)..];
+            let within = later.iter().take_while(|step| step.span.start < gap.end);
+            let lost: f64 = within.map(|step| step.lost.min(length(&common(&step.span, gap)))).sum();
+            seen_per_second * length(gap) >= FEW as f64 && lost >= MOST * length(gap)
+        };
+        let mut gaps: Vec<_> = edges.windows(2).map(|pair| pair[0]..pair[1]).filter(is_a_wait).collect();
+        gaps.sort_by_key(|gap| Reverse(gap.end - gap.start));
+        Some(gaps)
     }
 
     pub(super) fn add_device(&mut self, subject: Subject) {
@@ -99,7 +132,7 @@ impl Timeline {
             let for_workers =
                 attribution.is_under(slice.stack, Traits::GRAPH) || slice.activity == Activity::Gil;
             let lost = if for_workers || slice.label.row == RowId::MODEL {
-                worked += if exact || !attribution.is_under(slice.stack, Traits::GRAPH) {
+                worked += if exact || is_placed(slice) || !attribution.is_under(slice.stack, Traits::GRAPH) {
                     during(&self.device, &span)
                 } else {
                     in_waits * time
@@ -126,7 +159,7 @@ impl Timeline {
     fn beside_own_samples(&self, exact: bool) -> (BTreeMap<u64, f64>, f64) {
         let awaits = |slice: &Slice| slice.activity == Activity::Lock && !slice.mostly_asks();
         let (timed, rest): (Vec<_>, Vec<_>) =
-            self.own.iter().partition(|slice| exact && slice.is_long_wait());
+            self.own.iter().partition(|slice| (exact && slice.is_long_wait()) || is_placed(slice));
         let (awaited, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|slice| awaits(slice));
         let next = |slices: &[&Slice], time: u64| {
             slices.get(slices.partition_point(|slice| slice.span.end < time)).map(|slice| slice.span.clone())
@@ -136,17 +169,18 @@ impl Timeline {
             self.steps.iter().filter(|step| step.call == Call::Batch).map(|step| step.span.end..step.span.end)
         };
         let in_use = whole(arrivals().skip(WARM_UP)).or_else(|| whole(arrivals())).unwrap_or_default();
-        let (mut beside, mut unplaced) = (BTreeMap::new(), Vec::new());
+        let (mut beside, mut unplaced, mut worked) = (BTreeMap::new(), Vec::new(), 0.0);
         for &(time, seconds) in &self.device {
             match next(&timed, time).filter(|wait| wait.start < time) {
                 Some(wait) => *beside.entry(wait.end).or_default() += seconds,
-                None => unplaced.extend(next(&rest, time).map(|span| (span.end, seconds))),
+                None => {
+                    unplaced.extend(next(&rest, time).map(|span| (span.end, seconds)));
+                    worked += if in_use.contains(&time) { seconds } else { 0.0 };
+                }
             }
         }
         // Of the other waits for the device, only the sum is known.
         let awaited = awaited.iter().map(|slice| length(&common(&slice.span, &in_use))).sum();
-        let worked = unplaced.iter().filter(|(end, _)| in_use.contains(end)).map(|(_, seconds)| seconds);
-        let worked: f64 = worked.sum();
         let part = 1.0 - ratio(awaited, worked).min(1.0);
         // A poller notices work only at its next look, so the order of its samples says little.
         if !exact {

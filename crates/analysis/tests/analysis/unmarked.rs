@@ -6,7 +6,7 @@ use feedscope_profile::{Class, Object, PythonRead, Reading, Wait, WalkEnd};
 use feedscope_written::{COMPOSE, Job, MODEL, MS, NEXT};
 
 use crate::Diagnose;
-use crate::marked::assert_near;
+use crate::marked::{DECODING_OP, GRAPH, assert_near};
 
 const IMPORT: &str = "<module>@train.py+1;_find_and_load@<frozen importlib._bootstrap>";
 
@@ -177,4 +177,32 @@ fn a_step_that_is_handed_over_between_samples_still_shows_its_loop() {
     let unknown = on_jax("simulate@train.py+20", false, 200);
     assert!(unknown.trainers.is_empty());
     assert_near(Some(unknown.budget.iter().map(|spent| spent.seconds).sum()), 6.0, 0.05);
+}
+
+#[test]
+fn one_call_of_a_graph_may_hold_many_steps_and_a_stall() {
+    const STEP: &str = "tensorflow::MatMulOp::Compute!libtensorflow_cc.so";
+    for exact_waits in ["true", "false"] {
+        let mut job = Job::new();
+        job.fact(fact::EXACT_WAITS, exact_waits);
+        let trainer = job.process(None);
+        let (worker, device) = (job.thread(trainer), job.thread(trainer));
+        job.run(trainer, 10, GRAPH);
+        for call in 0..4 {
+            for step in 0..25 {
+                job.wait(worker, 10, Wait::Lock, "park!libtensorflow_cc.so");
+                let samples = if (call, step) == (2, 10) { 103 } else { 3 };
+                (0..samples).for_each(|_| _ = job.run(worker, 10, DECODING_OP));
+                job.wait(device, job.now(worker) - job.now(device), Wait::Lock, "park!libtensorflow_cc.so");
+                job.run(device, 10, STEP);
+            }
+            job.wait(trainer, job.now(device) - job.now(trainer), Wait::Lock, GRAPH);
+        }
+        job.run(trainer, 1, GRAPH);
+        let diagnosis = job.diagnose();
+        assert_near(diagnosis.times.lost_share, 0.8, 0.01);
+        let stalls =
+            diagnosis.trainers[0].stalls.iter().map(|stall| (stall.span.end - stall.span.start) / MS);
+        assert_eq!(stalls.collect::<Vec<_>>(), [1040], "{exact_waits}");
+    }
 }

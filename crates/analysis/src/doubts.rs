@@ -3,11 +3,12 @@
 //! Clearing it takes positive evidence: a run that covers the training, an ending without an error, and a budget
 //! that leaves no room.
 
-use feedscope_attribute::Basis;
+use feedscope_attribute::{Attribution, Traits};
 
-use crate::thresholds::{FEW, MENTIONED, SHORTEST_RUN, STARVED, UNCOVERED};
+use crate::thresholds::{FEW, MENTIONED, MOST, SHORTEST_RUN, STARVED, UNCOVERED};
 use crate::timeline::{Activity, Slice, Timeline};
 use crate::usage::Slot;
+use crate::workers::is_making;
 use crate::{
     Loader, Place, Site, Subject, Times, budget, common, covered, length, programs, ratio, suspects,
 };
@@ -29,6 +30,8 @@ pub enum Doubt {
     Compiled(String),
     /// This line hands its device other work before the step, whose part of the device's time no stack shows.
     OtherProgram(Site),
+    /// A pool worked that serves the pipeline's ops as well as the step's.
+    SharedPool(f64),
     /// The run is too short to judge.
     TooShort,
     /// This share of the model's time lies outside the run.
@@ -40,8 +43,7 @@ pub enum Doubt {
 pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: &[Loader]) -> Vec<Doubt> {
     let mut shares = [times.in_loop_share, times.unexplained_share, times.contention_share]
         .map(|share| share.unwrap_or(0.0));
-    shares[1] +=
-        in_graph(subject, timeline, loaders) + unseen_waits(subject, timeline) + in_a_shared_pool(timeline);
+    shares[1] += in_graph(subject, timeline, loaders) + unseen_waits(subject, timeline);
     shares[1] = shares[1].min(1.0 - times.starved_share());
     let kinds = [Doubt::InLoop, Doubt::Unexplained, Doubt::Contention];
     let mut room: Vec<_> = shares.into_iter().zip(kinds).map(|(share, kind)| (share, kind(share))).collect();
@@ -49,12 +51,15 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
     // Whatever else makes data, it costs nothing while a GPU is busy. Without native frames, waiting for one is among
     // the suspects.
     let busy = loaders.iter().filter_map(|loader| Some(loader.gpu?.busy * loader.times.run_seconds));
-    let idle = (1.0 - ratio(busy.sum(), times.run_seconds) - times.held_share()).max(0.0);
+    let without_gpu = 1.0 - ratio(busy.sum(), times.run_seconds);
+    let idle = (without_gpu - times.held_share()).max(0.0);
     let awaits = budget::own_time(timeline).filter(|(slice, _)| {
         budget::is_suspended(subject, slice) && budget::place_of(subject, timeline, slice) == Place::Other
     });
     let awaiting = ratio(awaits.map(|(_, seconds)| seconds).sum(), length(&timeline.run));
     room.extend((awaiting > 0.0).then_some((awaiting.min(idle), Doubt::Awaiting(awaiting))));
+    let pooled = in_a_shared_pool(subject.attribution, timeline, lost);
+    room.extend(pooled.map(|share| (share.min(without_gpu), Doubt::SharedPool(share))));
     if lost < STARVED {
         let suspects = suspects::find(subject, timeline, loaders);
         room.extend(suspects.map(|(share, site)| (share.min(idle), Doubt::Suspect(share, site))));
@@ -110,14 +115,23 @@ fn in_graph(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> f64 {
     ratio(waits.sum::<f64>().min(loaders.iter().filter_map(room).sum()), length(&timeline.run))
 }
 
-/// The share of the run in which the device ran parts of ops that the loader's workers run too.
-fn in_a_shared_pool(timeline: &Timeline) -> f64 {
-    let is_unsure = |slice: &&Slice| {
-        slice.on_device && slice.label.basis == Basis::AmbiguousPool && slice.activity == Activity::Running
+/// The share of the run in which a pool ran parts of ops, if the loader's workers run ops too. An op is handed over so
+/// quickly that it may never be sampled, so any part may be the step's or theirs. None if that could neither double
+/// nor halve a loss of `lost` that already counts as starved.
+fn in_a_shared_pool(attribution: &Attribution, timeline: &Timeline, lost: f64) -> Option<f64> {
+    let runs_op = |slice: &Slice| attribution.is_under(slice.stack, Traits::EXECUTOR);
+    timeline.others.iter().find(|slice| runs_op(slice) && is_making(attribution, slice))?;
+    let share = |counts: &dyn Fn(&Slice) -> bool| {
+        let parts = timeline.others.iter().filter(|slice| {
+            slice.activity == Activity::Running && attribution.is_part_of_an_op(slice.stack) && counts(slice)
+        });
+        ratio(covered(parts.map(|slice| (common(&slice.span, &timeline.run), 1.0))), length(&timeline.run))
     };
-    let spans =
-        timeline.others.iter().filter(is_unsure).map(|slice| (common(&slice.span, &timeline.run), 1.0));
-    ratio(covered(spans), length(&timeline.run))
+    let could_double = share(&|slice| slice.on_device) > if lost < STARVED { 0.0 } else { lost };
+    let steps_on_the_cpu =
+        !timeline.device.is_empty() && timeline.waits_in_a_graph(attribution).next().is_some();
+    let could_halve = steps_on_the_cpu && share(&|slice| !slice.on_device) > MOST * lost;
+    (could_double || could_halve).then(|| share(&|_| true))
 }
 
 /// The share of the run in which the trainer was blocked between marks, each time too briefly for a look at its stack.

@@ -160,6 +160,11 @@ impl Attribution {
         handed && label.row == RowId::MODEL && self.roles[sample.thread] != Role::Trainer
     }
 
+    /// Whether `stack` is a part that an op of a graph has left to a pool.
+    pub fn is_part_of_an_op(&self, stack: StackId) -> bool {
+        self.contexts[stack].loose_op && !self.is_under(stack, Traits::EXECUTOR)
+    }
+
     /// The known causes that `stack` shows, strongest rule first, each with its frame's node.
     pub fn causes(&self, profile: &Profile, stack: StackId) -> Vec<(&Cause, StackId)> {
         let nodes = profile.nodes(stack);

@@ -7,7 +7,7 @@ use feedscope_profile::{MarkKind, PythonRead, Wait, WalkEnd};
 use feedscope_written::{FETCH, WORKER};
 
 use crate::Diagnose;
-use crate::marked::{BACKWARD, FORWARD, GRAPH, Marked, assert_near, spent};
+use crate::marked::{BACKWARD, DECODING_OP, FORWARD, GRAPH, Marked, assert_near, spent};
 
 const POOL: &str = "gomp_thread_start!libgomp.so.1;sgemm!libtorch_cpu.so";
 const TENSOR: &str = "at::native::copy_!libtorch_cpu.so";
@@ -297,6 +297,35 @@ fn a_graph_is_not_cleared_without_the_native_frames_that_would_show_its_workers(
             run.job.run(run.trainer, 5, GRAPH).end = end;
         }
         assert_eq!(run.job.diagnose().clears_the_loader(), is_cleared, "{end:?}");
+    }
+}
+
+#[test]
+fn a_pool_may_serve_the_step_or_the_pipeline_whichever_was_seen_in_its_op() {
+    const PART: &str = "tsl::OneDnnThreadPool::parallel_for!libtensorflow_cc.so";
+    let in_map = |op: &str| format!("tensorflow::ThreadPoolDevice::Compute!libtensorflow_framework.so;{op}");
+    // In the last, only the worker is seen in the pool's op, and so gets all of its parts.
+    for (work, runs_ops) in [(DECODING_OP.into(), false), (in_map(DECODING_OP), true), (in_map(PART), true)] {
+        let mut run = Marked::new();
+        let [worker, pool, executor] = [(); 3].map(|()| run.job.thread(run.trainer));
+        run.job.profile().threads[executor].name = "tf_Compute".into();
+        for _ in 0..50 {
+            run.call(MarkKind::Batch, 0);
+            run.job.wait(run.trainer, 39, Wait::Lock, GRAPH);
+            run.job.run(run.trainer, 1, GRAPH).end = WalkEnd::Root;
+            (0..4).for_each(|_| _ = run.job.run(pool, 10, PART));
+            run.job.run(worker, 1, &work);
+            run.job.wait(worker, 39, Wait::Lock, "park!libtensorflow_cc.so");
+            run.job.run(executor, 1, &in_map("tensorflow::UnaryOp::Compute!libtensorflow_cc.so"));
+            run.job.wait(executor, 39, Wait::Lock, "park!libtensorflow_cc.so");
+        }
+        let diagnosis = run.job.diagnose();
+        assert_eq!(diagnosis.times.lost_share > Some(0.5), work.ends_with(PART));
+        let doubts = &diagnosis.trainers[0].doubts;
+        match runs_ops {
+            true => assert!(matches!(doubts[..], [Doubt::SharedPool(share)] if share > 0.95), "{doubts:?}"),
+            false => assert_eq!(doubts, &[]),
+        }
     }
 }
 

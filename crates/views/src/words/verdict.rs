@@ -105,6 +105,10 @@ fn doubt(doubt: &Doubt) -> String {
             "{} hands the model's threads other work before the step. That may be making data, and its cost cannot be told from the model's.",
             site.short()
         ),
+        Doubt::SharedPool(part) => format!(
+            "For {} of the time, threads ran that serve both the step and the pipeline's ops. No sample tells which, so the time lost may be far off: feedscope try --free-input measures it.",
+            share(*part)
+        ),
         Doubt::TooShort => "That run is too short to rule out the loader: record for longer.".into(),
         Doubt::Uncovered(part) => {
             format!(

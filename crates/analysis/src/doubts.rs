@@ -130,7 +130,7 @@ fn in_a_shared_pool(attribution: &Attribution, timeline: &Timeline, lost: f64) -
     let could_double = share(&|slice| slice.on_device) > if lost < STARVED { 0.0 } else { lost };
     let steps_on_the_cpu =
         !timeline.device.is_empty() && timeline.waits_in_a_graph(attribution).next().is_some();
-    let could_halve = steps_on_the_cpu && share(&|slice| !slice.on_device) > MOST * lost;
+    let could_halve = lost >= STARVED && steps_on_the_cpu && share(&|slice| !slice.on_device) > MOST * lost;
     (could_double || could_halve).then(|| share(&|_| true))
 }
 

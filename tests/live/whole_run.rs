@@ -108,7 +108,7 @@ fn top_shows_a_stall_while_it_lasts() {
     // The loader wakes every five seconds to check on its worker.
     let lost_all = [" 100%", " over 99%"].iter().any(|start| last.starts_with(start));
     assert!(lost_all && last.contains("fetch_remote"), "{shown}");
-    assert!(!last.contains("too-few-workers"), "{last}");
+    assert!(!shown.contains("too-few-workers"), "{shown}");
 }
 
 #[test]

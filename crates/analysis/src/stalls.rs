@@ -85,7 +85,7 @@ pub(crate) fn find<'a>(
     let least = loaders.filter_map(usual).reduce(f64::max).or_else(|| Some(STALL_STEPS * by_waits()?));
     let least = least.unwrap_or(0.0).min(MOST * length(&timeline.run)).max(SHORTEST_STALL);
     if is_rough {
-        keep_single_waits(timeline, &mut waits);
+        keep_single_waits(subject.attribution, timeline, &mut waits);
     }
     let is_kept = |(at, wait): &(usize, &Range<u64>)| {
         length(wait) >= if *at < LISTED_STALLS { SHORTEST_LISTED } else { least }
@@ -122,17 +122,42 @@ pub(crate) fn find<'a>(
 }
 
 /// Where batches are not counted, steps that are too short to be sampled may lie in what looks like one wait. So a
-/// wait is kept if the thread was blocked throughout, or if steps would have been sampled in that time.
-fn keep_single_waits(timeline: &Timeline, waits: &mut Vec<Range<u64>>) {
+/// wait is kept if the trainer or all its workers were blocked throughout, or if steps would have been sampled then.
+fn keep_single_waits(attribution: &Attribution, timeline: &Timeline, waits: &mut Vec<Range<u64>>) {
     let steps =
         timeline.own.iter().filter(|slice| slice.is_own_work() && timeline.run.contains(&slice.time()));
     let seen_per_second = ratio(steps.count() as f64, length(&timeline.run));
+    let workers_are_blocked = |wait: &Range<u64>| {
+        let mut threads = BTreeMap::<_, Vec<_>>::new();
+        for slice in timeline.others.iter().filter(|slice| is_making(attribution, slice)) {
+            if !common(&slice.span, wait).is_empty() {
+                threads.entry(slice.thread).or_default().push(slice);
+            }
+        }
+        !threads.is_empty() && threads.values().all(|slices| has_a_long_block(wait, slices))
+    };
     waits.retain(|wait| {
         let later = &timeline.own[timeline.own.partition_point(|slice| slice.span.end <= wait.start)..];
-        let is_blocked = (later.iter().take_while(|slice| slice.span.start < wait.end))
-            .any(|slice| slice.is_long_wait() && length(&slice.span) >= MOST * length(wait));
-        is_blocked || seen_per_second * length(wait) >= FEW as f64
+        let own: Vec<_> = later.iter().take_while(|slice| slice.span.start < wait.end).collect();
+        has_a_long_block(wait, &own)
+            || seen_per_second * length(wait) >= FEW as f64
+            // In so long a wait, a loader wakes the trainer to check on its workers.
+            || (length(wait) > MOST * length(&timeline.run) && workers_are_blocked(wait))
     });
+}
+
+/// Whether one thread's `slices`, which all reach into `wait`, have one block that is over half as long.
+fn has_a_long_block(wait: &Range<u64>, slices: &[&Slice]) -> bool {
+    // A block that goes on is recorded in pieces, each from the very end of the last.
+    let goes_on = |one: &&Slice, next: &&Slice| {
+        one.is_long_wait()
+            && next.is_long_wait()
+            && (one.span.end, one.stack) == (next.span.start, next.stack)
+    };
+    slices.chunk_by(goes_on).any(|pieces| {
+        let blocked: f64 = pieces.iter().map(|piece| length(&piece.span)).sum();
+        pieces[0].is_long_wait() && blocked >= MOST * length(wait)
+    })
 }
 
 impl StallCause {

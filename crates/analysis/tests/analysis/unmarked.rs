@@ -1,9 +1,9 @@
 //! Timelines without marks: counts that are found late, and samples without stacks.
 
-use feedscope_analysis::Diagnosis;
+use feedscope_analysis::{Diagnosis, WhatIf};
 use feedscope_profile::keys::{fact, number};
 use feedscope_profile::{Class, Object, PythonRead, Reading, Wait, WalkEnd};
-use feedscope_written::{COMPOSE, Job, MODEL, MS, NEXT};
+use feedscope_written::{COMPOSE, FETCH, Job, MODEL, MS, NEXT};
 
 use crate::Diagnose;
 use crate::marked::{DECODING_OP, GRAPH, assert_near};
@@ -204,5 +204,33 @@ fn one_call_of_a_graph_may_hold_many_steps_and_a_stall() {
         let stalls =
             diagnosis.trainers[0].stalls.iter().map(|stall| (stall.span.end - stall.span.start) / MS);
         assert_eq!(stalls.collect::<Vec<_>>(), [1040], "{exact_waits}");
+    }
+}
+
+#[test]
+fn a_wait_that_fills_the_run_is_one_stall_unless_both_sides_wake() {
+    for (trainer_wakes, worker_wakes) in [(false, true), (true, false), (true, true)] {
+        let mut job = Job::new();
+        job.fact(fact::EXACT_WAITS, "true");
+        let trainer = job.process(None);
+        let worker = job.process(Some(trainer));
+        for second in 1..=20 {
+            for (thread, wakes, wait, stack) in
+                [(trainer, trainer_wakes, Wait::Peer, NEXT), (worker, worker_wakes, Wait::Sleep, FETCH)]
+            {
+                job.wait(thread, 1000, wait, stack);
+                if wakes && second % 5 == 0 {
+                    job.profile().samples.last_mut().unwrap().weight -= MS / 5;
+                }
+            }
+        }
+        let diagnosis = job.diagnose();
+        let is_stuck = !(trainer_wakes && worker_wakes);
+        assert_eq!(
+            diagnosis.trainers[0].stalls.len(),
+            usize::from(is_stuck),
+            "{trainer_wakes} {worker_wakes}"
+        );
+        assert_eq!(diagnosis.predict(&WhatIf::default()).is_err(), is_stuck);
     }
 }

@@ -121,17 +121,20 @@ fn in_graph(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> f64 {
 fn in_a_shared_pool(attribution: &Attribution, timeline: &Timeline, lost: f64) -> Option<f64> {
     let runs_op = |slice: &Slice| attribution.is_under(slice.stack, Traits::EXECUTOR);
     timeline.others.iter().find(|slice| runs_op(slice) && is_making(attribution, slice))?;
-    let share = |counts: &dyn Fn(&Slice) -> bool| {
-        let parts = timeline.others.iter().filter(|slice| {
-            slice.activity == Activity::Running && attribution.is_part_of_an_op(slice.stack) && counts(slice)
-        });
-        ratio(covered(parts.map(|slice| (common(&slice.span, &timeline.run), 1.0))), length(&timeline.run))
+    let is_part =
+        |slice: &&Slice| slice.activity == Activity::Running && attribution.is_part_of_an_op(slice.stack);
+    let parts: Vec<_> = timeline.others.iter().filter(is_part).collect();
+    let (for_step, for_input): (Vec<_>, Vec<_>) = parts.iter().copied().partition(|slice| slice.on_device);
+    let share = |parts: &[&Slice]| {
+        ratio(
+            covered(parts.iter().map(|slice| (common(&slice.span, &timeline.run), 1.0))),
+            length(&timeline.run),
+        )
     };
-    let could_double = share(&|slice| slice.on_device) > if lost < STARVED { 0.0 } else { lost };
-    let steps_on_the_cpu =
-        !timeline.device.is_empty() && timeline.waits_in_a_graph(attribution).next().is_some();
-    let could_halve = lost >= STARVED && steps_on_the_cpu && share(&|slice| !slice.on_device) > MOST * lost;
-    (could_double || could_halve).then(|| share(&|_| true))
+    let could_double = share(&for_step) > if lost < STARVED { 0.0 } else { lost };
+    let steps_on_the_cpu = !timeline.device.is_empty() && timeline.has_a_graph(attribution);
+    let could_halve = lost >= STARVED && steps_on_the_cpu && share(&for_input) > MOST * lost;
+    (could_double || could_halve).then(|| share(&parts))
 }
 
 /// The share of the run in which the trainer was blocked between marks, each time too briefly for a look at its stack.

@@ -73,8 +73,9 @@ pub(crate) fn find<'a>(
     timeline: &Timeline,
     loaders: impl Iterator<Item = (&'a Times, &'a Workers)>,
 ) -> Stalls {
-    let in_graph = timeline.waits_between_steps(subject.attribution);
-    let is_rough = in_graph.is_none() && !timeline.loaders.iter().any(|loader| loader.is_counted);
+    let is_counted = timeline.loaders.iter().any(|loader| loader.is_counted);
+    let in_graph = if is_counted { None } else { timeline.waits_between_steps(subject.attribution) };
+    let is_rough = !is_counted && in_graph.is_none();
     let mut waits = in_graph.unwrap_or_else(|| timeline.waits());
     // Workers that keep in step deliver in bursts, between which the trainer waits as long as one batch takes.
     let usual = |(times, workers): (&Times, &Workers)| {

@@ -27,12 +27,14 @@ fn running<'a>(slices: impl Iterator<Item = &'a Slice>) -> f64 {
     slices.filter(|slice| slice.activity == Activity::Running).map(|slice| length(&slice.span)).sum()
 }
 
-/// Whether it is a wait so long that a poller's delay at its ends does not matter.
+/// Whether the trainer may be waiting for its device.
+fn awaits(slice: &Slice) -> bool {
+    slice.activity == Activity::Lock && !slice.mostly_asks()
+}
+
+/// Whether it is such a wait, and so long that a poller's delay at its ends does not matter.
 fn is_placed(slice: &Slice) -> bool {
-    slice.activity == Activity::Lock
-        && !slice.mostly_asks()
-        && slice.is_long_wait()
-        && length(&slice.span) >= PLACED_WAIT
+    awaits(slice) && slice.is_long_wait() && length(&slice.span) >= PLACED_WAIT
 }
 
 impl Timeline {
@@ -43,13 +45,15 @@ impl Timeline {
         })
     }
 
+    /// Whether the trainer ever waits for a graph.
+    pub(crate) fn has_a_graph(&self, attribution: &Attribution) -> bool {
+        self.waits_in_a_graph(attribution).next().is_some()
+    }
+
     /// The waits for a batch, the longest first, if only a graph asks for them. One call of it may run many steps. So
     /// they are the gaps in the device's work that were lost to input, and in which a step would have been sampled.
     pub(crate) fn waits_between_steps(&self, attribution: &Attribution) -> Option<Vec<Range<u64>>> {
-        self.waits_in_a_graph(attribution).next()?;
-        if self.loaders.iter().any(|loader| loader.is_counted)
-            || self.own.iter().any(|slice| slice.label.phase == Phase::Batch)
-        {
+        if !self.has_a_graph(attribution) || self.own.iter().any(|slice| slice.label.phase == Phase::Batch) {
             return None;
         }
         let worked = self.device.iter().map(|(time, _)| *time).filter(|time| self.run.contains(time));
@@ -74,10 +78,7 @@ impl Timeline {
         let home = profile.threads[self.thread].process;
         let has_gpu = profile.gpus.values().any(|gpu| gpu.processes.contains(&home))
             || works.iter().any(|slice| attribution.gpu_call(slice.stack).is_some());
-        if (works.is_empty() && self.waits_in_a_graph(attribution).next().is_none())
-            || has_gpu
-            || self.loaders.is_empty()
-        {
+        if (works.is_empty() && !self.has_a_graph(attribution)) || has_gpu || self.loaders.is_empty() {
             return;
         }
         // Threads that work side by side keep one device busy.
@@ -157,7 +158,6 @@ impl Timeline {
     ///
     /// The span of a sample may reach back over the trainer's waits for the device. But what that did in those is theirs.
     fn beside_own_samples(&self, exact: bool) -> (BTreeMap<u64, f64>, f64) {
-        let awaits = |slice: &Slice| slice.activity == Activity::Lock && !slice.mostly_asks();
         let (timed, rest): (Vec<_>, Vec<_>) =
             self.own.iter().partition(|slice| (exact && slice.is_long_wait()) || is_placed(slice));
         let (awaited, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|slice| awaits(slice));

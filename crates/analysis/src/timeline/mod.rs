@@ -241,7 +241,7 @@ impl Timeline {
         batches().filter(|mark| mark.thread == self.thread).for_each(|mark| _ = left.remove(&mark.source));
         let is_own = |mark: &&Mark| mark.thread == self.thread && !left.contains(&mark.source);
         // Or it may leave the asking to a graph, where nothing is marked.
-        let in_graph = batches().next().is_none() && self.waits_in_a_graph(attribution).next().is_some();
+        let in_graph = batches().next().is_none() && self.has_a_graph(attribution);
         let (own, behind): (Vec<_>, Vec<_>) =
             counts.marks.iter().filter(|mark| of_loader(mark) && !in_graph).partition(is_own);
         let instances = match own.is_empty() && behind.is_empty() {

@@ -274,7 +274,7 @@ impl Timeline {
         let span_of =
             |slices: &mut dyn Iterator<Item = &Slice>| whole(slices.map(|slice| slice.span.clone()));
         let line = subject.attribution.loops[self.thread].inputs.first();
-        let in_graph = self.waits_in_a_graph(subject.attribution).next().is_some();
+        let in_graph = self.has_a_graph(subject.attribution);
         let serves = |slice: &&Slice| {
             subject.attribution.is_loaders_worker(slice.thread)
                 || (in_graph && is_making(subject.attribution, slice))

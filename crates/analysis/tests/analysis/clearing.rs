@@ -7,7 +7,7 @@ use feedscope_profile::{MarkKind, PythonRead, Wait, WalkEnd};
 use feedscope_written::{FETCH, WORKER};
 
 use crate::Diagnose;
-use crate::marked::{BACKWARD, DECODING_OP, FORWARD, GRAPH, Marked, assert_near, spent};
+use crate::marked::{BACKWARD, DECODING_OP, FORWARD, GRAPH, LAYER, Marked, assert_near, spent};
 
 const POOL: &str = "gomp_thread_start!libgomp.so.1;sgemm!libtorch_cpu.so";
 const TENSOR: &str = "at::native::copy_!libtorch_cpu.so";
@@ -223,7 +223,6 @@ fn suspected_of_a_step(stacks: &[String]) -> Option<f64> {
 #[test]
 fn the_step_begins_with_the_first_layer_and_ends_with_the_update() {
     const MODULE: &str = "_call_impl@torch/nn/modules/module.py;forward@train.py";
-    const LAYER: &str = "_call_impl@torch/nn/modules/module.py;forward@torch/nn/modules/conv.py";
     let functional = |line: u32| format!("{line};interpolate@torch/nn/functional.py");
     let net = |line: u32, inner: &str| format!("5;{MODULE}+{line};{inner}");
     let (layers, update) = (net(3, LAYER), "7;step@torch/optim/sgd.py".to_owned());
@@ -248,7 +247,6 @@ fn the_step_begins_with_the_first_layer_and_ends_with_the_update() {
 
 #[test]
 fn a_librarys_loop_may_make_data_around_its_step_too() {
-    const LAYER: &str = "_call_impl@torch/nn/modules/module.py;forward@torch/nn/modules/conv.py";
     let fit = |line: u32, inner: &str| format!("5;fit@/site-packages/kit/loop.py+{line};{inner}");
     let (layers, update) = (fit(20, LAYER), fit(21, "step@torch/optim/sgd.py"));
     let with = |extra: String| suspected_of_a_step(&[layers.clone(), update.clone(), extra]);

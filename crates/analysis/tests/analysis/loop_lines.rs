@@ -5,9 +5,8 @@ use feedscope_profile::WalkEnd;
 use feedscope_written::Job;
 
 use crate::Diagnose;
-use crate::marked::{assert_near, spent};
+use crate::marked::{LAYER, assert_near, spent};
 
-const LAYER: &str = "_call_impl@torch/nn/modules/module.py;forward@torch/nn/modules/conv.py";
 const BACKWARD: &str = "backward@torch/autograd/__init__.py";
 const TENSOR: &str = "at::native::exp!libtorch_cpu.so";
 const ARRAYS: &str = "sort@numpy/_core/fromnumeric.py";

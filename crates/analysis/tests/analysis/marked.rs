@@ -6,6 +6,7 @@ use feedscope_profile::{MarkKind, MarkedId, ThreadId, Wait};
 use feedscope_written::{Job, NEXT};
 
 pub const FORWARD: &str = "<module>@train.py+5;_call_impl@torch/nn/modules/module.py=mine.Net";
+pub const LAYER: &str = "_call_impl@torch/nn/modules/module.py;forward@torch/nn/modules/conv.py";
 pub const BACKWARD: &str = "<module>@train.py+6;backward@torch/autograd/__init__.py";
 
 pub const GRAPH: &str =

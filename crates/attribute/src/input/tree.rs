@@ -123,8 +123,7 @@ impl LineTime {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum State {
-    /// Not blocked. It holds whether native frames were read.
-    Busy(bool),
+    Busy { has_native_frames: bool },
     Asleep,
     Blocked(Wait),
 }
@@ -155,11 +154,11 @@ impl Visits {
             EventKind::Counter => return,
             EventKind::Wait(Wait::Sleep) => State::Asleep,
             EventKind::Wait(wait @ (Wait::Lock | Wait::Peer | Wait::Io)) => State::Blocked(wait),
-            _ => State::Busy(sample.end != WalkEnd::NotWalked),
+            _ => State::Busy { has_native_frames: sample.end != WalkEnd::NotWalked },
         };
         let aside = context.phase == Phase::None && [RowId::START_UP, RowId::SHUTDOWN].contains(&context.row);
         let Some(line) = tree.innermost[sample.stack].filter(|_| !aside || context.compiling) else { return };
-        let is_busy = matches!(state, State::Busy(_));
+        let is_busy = matches!(state, State::Busy { .. });
         let end = sample.time.saturating_add(if is_busy { 0 } else { sample.weight });
         let (time, span) = self.stacks.entry((sample.stack, state)).or_insert((0.0, sample.time..end));
         *time += sample.weight as f64;
@@ -200,7 +199,8 @@ impl Visits {
             let in_model = context.row == RowId::MODEL || context.compiling;
             let is_guess = doubts_names && !context.is_surely_model && !context.compiling;
             let is_at_the_line = context.python == context.users;
-            let is_blind = is_at_the_line && matches!(state, State::Busy(false) | State::Blocked(Wait::Lock));
+            let is_blind = is_at_the_line
+                && matches!(state, State::Busy { has_native_frames: false } | State::Blocked(Wait::Lock));
             let on_tensors = !context.handles_data && (is_blind || !context.is_plain);
             let is_blocked = matches!(state, State::Blocked(_)) && context.waiting.is_none();
             let mut below = Below {

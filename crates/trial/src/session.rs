@@ -11,6 +11,8 @@ use crate::run::{Event, Run};
 
 /// A job that gives no batch for this long after its start is given up.
 const START_UP: Duration = Duration::from_secs(30 * 60);
+/// One that has started before gets this long, and so many times what that took: its first workers may hang.
+const START_AGAIN: (Duration, u32) = (Duration::from_secs(10), 5);
 
 /// Why an order was not carried out. The run is of no more use.
 #[derive(Debug)]
@@ -100,12 +102,11 @@ impl<'a> Session<'a> {
         self.run.end()
     }
 
-    /// Waits until the job has chosen its loader.
-    pub fn loader(&mut self) -> Result<Loader, Stop> {
+    /// Waits until the job has chosen its loader. `usual` is how long its start has taken before.
+    pub fn loader(&mut self, usual: Option<Duration>) -> Result<Loader, Stop> {
+        let silence = usual.map_or(START_UP, |usual| (START_AGAIN.0 + START_AGAIN.1 * usual).min(START_UP));
         loop {
-            if let Some(Message::Chosen(loader)) =
-                self.answer(Limits { deadline: None, silence: START_UP }, None)?
-            {
+            if let Some(Message::Chosen(loader)) = self.answer(Limits { deadline: None, silence }, None)? {
                 self.changed = loader.changed.clone();
                 (self.last.position, self.last.per_update) = (loader.position, 1);
                 self.is_alone = loader.ranks == 1;

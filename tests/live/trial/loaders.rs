@@ -75,6 +75,12 @@ fn workers_must_not_share_a_generator_or_an_open_file() {
 }
 
 #[test]
+fn workers_that_hang_before_the_first_batch_are_given_up() {
+    let result = try_on(&torch!(), "unforkable", &["--workers", "2"]);
+    assert_says(&trial(&result, json!({"workers": 2}))["failure"], "no batch came for");
+}
+
+#[test]
 fn ranks_switch_together() {
     let python = torch!();
     let launcher =

@@ -113,6 +113,18 @@ def opened_lazily():
     train(DataLoader(Opened(), 4))
 
 
+class Unforkable(Opened):
+    def value(self, index):
+        if get_worker_info():
+            time.sleep(3600)
+        return super().value(index)
+
+
+def unforkable():
+    """Its open file makes workers need a run of their own, which hangs before its first batch."""
+    train(DataLoader(Unforkable(), 4))
+
+
 def opened_early():
     dataset = Opened()
     dataset.value(500)

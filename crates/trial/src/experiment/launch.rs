@@ -1,7 +1,7 @@
 //! Starts the job, and starts it again when a change needs that or the job has ended.
 
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 
@@ -139,6 +139,9 @@ impl Experiment<'_> {
 
     fn start(&mut self, change: &Change, setup: &Setup) -> Result<Loader, Stop> {
         self.end_run();
+        // Another command or environment may have to build or download something first.
+        let has_started = !self.samples.is_empty() && !change.needs_own_run();
+        let usual = has_started.then(|| Duration::from_secs_f64(self.starting / f64::from(self.runs)));
         self.runs += 1;
         (self.progress)(Progress::Starting { run: self.runs });
         let (began, free) = (Instant::now(), self.room.free());
@@ -146,7 +149,7 @@ impl Experiment<'_> {
         let session = Session::new(run, self.room, free, self.interrupted);
         let (launch, loader) = (launch_of(change), Loader::default());
         let current = self.current.insert(Current { session, launch, loader, has_replayed: false });
-        let loader = current.session.loader().inspect(|loader| current.loader = loader.clone());
+        let loader = current.session.loader(usual).inspect(|loader| current.loader = loader.clone());
         self.starting += began.elapsed().as_secs_f64();
         loader
     }

@@ -47,8 +47,10 @@ impl Examination<'_> {
     /// A finding whose cure leaves `remains` of the time that passes `test`.
     pub(super) fn cost(&self, topic: Topic, test: Test, remains: f64) -> Finding {
         let (usage, time) = (&self.loader.usage, self.loader.usage.total(test));
-        // Loaders that run the same code are cured together, but only some have items that can be kept.
-        let cuts_one = matches!(topic, Topic::Needless(Needless::Repeats { .. }));
+        // Loaders that run the same code are cured together, and the one that spends most in it shows their gain.
+        // But only some have items that can be kept.
+        let cuts_one = matches!(topic, Topic::Needless(Needless::Repeats { .. }))
+            || self.diagnosis.trainers[0].loaders.iter().any(|other| other.usage.total(test) > time);
         let gain = |left: f64| {
             let cut = |entry: &Entry| if test(entry) { 1.0 - left } else { 0.0 };
             self.diagnosis.speedup(&Change { cut: Some(&cut), cuts_one, ..self.change() })

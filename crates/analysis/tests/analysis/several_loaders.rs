@@ -155,3 +155,21 @@ fn an_evaluation_whose_model_is_never_sampled_is_part_of_the_run_if_it_is_named_
         assert_eq!(run.job.diagnose().times.batches, Some(batches), "{function}");
     }
 }
+
+#[test]
+fn a_cost_that_loaders_share_is_told_of_the_one_that_spends_most_on_it() {
+    let Marked { mut job, trainer, loader: brief } = Marked::new();
+    let long = job.hooked(trainer, "DataLoader", &[(number::BATCH_SIZE, 16)]);
+    let making =
+        format!("{NEXT};fetch@torch/utils/data/_utils/fetch.py;__getitem__@mine.py=mine.Items;warp@mine.py");
+    for (loader, batches) in [(brief, 6), (long, 200), (brief, 6)] {
+        for _ in 0..batches {
+            job.mark(trainer, loader, MarkKind::Batch, |job| _ = job.run(trainer, 30, &making));
+            job.run(trainer, 20, FORWARD);
+        }
+    }
+    let diagnosis = job.diagnose();
+    let costly = diagnosis.findings.iter().find(|finding| finding.id() == "costly-transform").unwrap();
+    assert_eq!(diagnosis.loader(costly.loader.as_deref()).unwrap().times.batches, Some(200));
+    assert_near(costly.max_gain, 0.6, 0.02);
+}

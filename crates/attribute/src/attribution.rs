@@ -72,6 +72,7 @@ pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribu
     if !starts.is_empty() {
         book = RowBook::new(options.instances);
         contexts = context::of_stacks(profile, &tags, &starts, &mut book);
+        context::makers::name(profile, &tags, &starts, &mut contexts, &mut book);
     }
     let operators = context::name_imported_steps(profile, &mut contexts, &mut book);
     let mut rows = book.finish();
@@ -137,7 +138,7 @@ fn label(profile: &Profile, sample: &Sample, context: &Context) -> Label {
     };
     // Waiting for a batch, for work or for room in a queue is no part of a step.
     let blocked = matches!(profile.events[sample.event].kind, EventKind::Wait(wait) if wait != Wait::Core);
-    let waits = blocked && context.zone == Zone::Free && context.idles();
+    let waits = blocked && context.zone == Zone::Free && (context.idles() || context.presumed_row);
     let phase = if waits && context.phase == Phase::Fetch { Phase::Idle } else { context.phase };
     let idle = phase == Phase::Idle && matches!(profile.events[sample.event].kind, EventKind::Wait(_));
     let row = if waits || idle { RowId::OTHER } else { context.row };

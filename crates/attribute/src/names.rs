@@ -1,6 +1,6 @@
 //! The names of rows, made from the names of functions and classes.
 
-use feedscope_profile::{Class, FrameKind, Function};
+use feedscope_profile::{Class, Frame, FrameKind, Function, Profile};
 
 /// Where Python's installers put packages.
 pub(crate) const INSTALLED: [&str; 2] = ["/site-packages/", "/dist-packages/"];
@@ -51,6 +51,36 @@ pub(crate) fn defining_class(function: &Function) -> Option<Class> {
     let name = function.name.rsplit('.').nth(1).filter(|name| !name.starts_with('<'))?;
     let module = function.file.trim_end_matches(".py").replace('/', ".");
     Some(Class { name: name.to_owned(), module, bases: Vec::new() })
+}
+
+/// The name of the class whose method runs in `frame`.
+pub(crate) fn class(profile: &Profile, frame: &Frame) -> Option<String> {
+    match frame.receiver {
+        Some(class) => Some(profile.classes[class].name.clone()),
+        None => defining_class(&profile.functions[frame.function]).map(|class| class.name),
+    }
+}
+
+/// The name of something that was called: an object's class, or else the function.
+pub(crate) fn callee(profile: &Profile, frame: &Frame) -> String {
+    let function = &profile.functions[frame.function];
+    if function.kind != FrameKind::Python {
+        return native(&function.name, None);
+    }
+    class(profile, frame)
+        .filter(|_| is_call(function))
+        .unwrap_or_else(|| python_function(function, frame.line))
+}
+
+/// The same for a link in a chain of iterators, where any special method stands for its class.
+pub(crate) fn link(profile: &Profile, frame: &Frame) -> String {
+    let is_special = bare(&profile.functions[frame.function]).starts_with("__");
+    class(profile, frame).filter(|_| is_special).unwrap_or_else(|| callee(profile, frame))
+}
+
+/// The name of one line of `function`: its file, without the directory, and its number.
+pub(crate) fn line(function: &Function, line: u32) -> String {
+    format!("{}:{line}", function.file.rsplit('/').next().unwrap_or_default())
 }
 
 /// A Python function's own name. A lambda has none, so its place is added.

@@ -90,6 +90,16 @@ impl Roles {
                 None => starts.asking.insert((input.function, input.line)),
             };
         }
+        let has_workers = |trainer| {
+            self.roles.iter().any(|(id, role)| *role == Role::Worker && self.serves[id] == Some(trainer))
+        };
+        for (id, own) in self.loops.iter() {
+            if !own.inputs.is_empty() && !seen[id].takes_batches && !has_workers(id) {
+                starts
+                    .making
+                    .extend(own.inputs.iter().map(|input| ((input.function, input.line), input.computes())));
+            }
+        }
         starts.losses.extend(self.loops.values().flat_map(|own| &own.losses));
         let unruled = |id: ThreadId| self.roles[id] == Role::Worker && seen[id].role.is_none();
         if !profile.threads.iter().any(|(id, _)| unruled(id)) {

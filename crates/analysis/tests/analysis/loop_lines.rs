@@ -1,6 +1,7 @@
 //! Which lines of a loop get its batches and which are its model, where no rule knows the loader.
 
 use feedscope_analysis::{Diagnosis, Place};
+use feedscope_attribute::{Options, Rules, attribute};
 use feedscope_profile::WalkEnd;
 use feedscope_written::Job;
 
@@ -12,7 +13,7 @@ const TENSOR: &str = "at::native::exp!libtorch_cpu.so";
 const ARRAYS: &str = "sort@numpy/_core/fromnumeric.py";
 
 /// A loop in the function `home`. Each of its `lines` runs a stack for so many milliseconds, in the order given.
-fn play(home: &str, lines: &[(u64, &str)]) -> Diagnosis {
+fn looping(home: &str, lines: &[(u64, &str)]) -> Job {
     let mut job = Job::new();
     let trainer = job.process(None);
     for _ in 0..100 {
@@ -21,7 +22,11 @@ fn play(home: &str, lines: &[(u64, &str)]) -> Diagnosis {
             job.run(trainer, *milliseconds, &stack).end = WalkEnd::Root;
         }
     }
-    job.diagnose()
+    job
+}
+
+fn play(home: &str, lines: &[(u64, &str)]) -> Diagnosis {
+    looping(home, lines).diagnose()
 }
 
 #[test]
@@ -75,5 +80,27 @@ fn no_part_of_a_forward_pass_is_taken_to_get_the_batches() {
     for lines in loops {
         let diagnosis = play("main@train.py", lines);
         assert_near(spent(&diagnosis, Place::Input), 0.0, 0.0);
+    }
+}
+
+#[test]
+fn making_batches_without_a_function_of_the_users_is_no_overhead_of_a_loader() {
+    let bar = "*__iter__@/site-packages/tqdm/std.py";
+    for (source, expected) in [
+        (TENSOR.into(), "train.py:11"),
+        (ARRAYS.into(), "train.py:11"),
+        (
+            format!("corrupt@/site-packages/kit/negatives.py;_draw@/site-packages/kit/negatives.py;{TENSOR}"),
+            "corrupt",
+        ),
+        (format!("{bar};*windows@/site-packages/kit/data.py;{ARRAYS}"), "windows"),
+        (format!("{bar};*windows@/site-packages/kit/data.py;warp@train.py+40;{ARRAYS}"), "warp"),
+    ] {
+        let job = looping("main@train.py", &[(30, &source), (10, LAYER), (10, BACKWARD)]);
+        let rows = attribute(&job.builder.profile, &Rules::builtin(), &Options::default()).rows;
+        let findings = job.diagnose().findings;
+        let found =
+            findings.iter().map(|finding| (finding.id(), finding.row.map(|row| rows[row].name.as_str())));
+        assert_eq!(Vec::from_iter(found), [("no-prefetch", None), ("costly-transform", Some(expected))]);
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A node's [`Context`] follows from its parent's and its own frame, so the tree takes one pass.
 
+pub(crate) mod makers;
 mod rows;
 mod zone;
 
@@ -22,6 +23,8 @@ pub(crate) struct Context {
     pub native_row: bool,
     /// A frame that is not the user's began it.
     pub library_row: bool,
+    /// It has its row only for being under a line that gets batches. A wait there may be for somebody else's work.
+    pub presumed_row: bool,
     /// An op began it on a native thread, which may as well work for the model.
     pub loose_op: bool,
     /// The depth at which the row began.
@@ -94,6 +97,9 @@ pub(crate) struct Starts {
     pub asking: FxHashSet<(FunctionId, u32)>,
     /// A trainer gets a batch by calling these functions, from lines that run the model too.
     pub getters: FxHashSet<FunctionId>,
+    /// The lines that do either in a trainer with no known loader and no workers, and whether they compute the batch
+    /// themselves rather than ask for it.
+    pub making: FxHashMap<(FunctionId, u32), bool>,
     /// A worker begins its work here.
     pub working: FxHashSet<(FunctionId, u32)>,
     /// A trainer computes its loss here.

@@ -199,8 +199,7 @@ impl Entry<'_> {
 
     /// Gives the frame a row for its own time, and leaves what it calls to `zone`.
     fn link(&mut self, zone: Zone) {
-        let class = self.class().filter(|_| names::bare(self.function).starts_with("__"));
-        let row = self.book.row(&class.unwrap_or_else(|| self.callee()));
+        let row = self.book.row(&names::link(self.profile, self.frame));
         self.start(row, zone);
     }
 
@@ -241,20 +240,12 @@ impl Entry<'_> {
         self.class().filter(|_| is_method).unwrap_or_else(|| self.callee())
     }
 
-    /// The name of something that was called: an object's class, or else the function.
     fn callee(&self) -> String {
-        if self.function.kind != FrameKind::Python {
-            return names::native(&self.function.name, None);
-        }
-        let class = self.class().filter(|_| names::is_call(self.function));
-        class.unwrap_or_else(|| names::python_function(self.function, self.frame.line))
+        names::callee(self.profile, self.frame)
     }
 
     fn class(&self) -> Option<String> {
-        match self.frame.receiver {
-            Some(class) => Some(self.profile.classes[class].name.clone()),
-            None => names::defining_class(self.function).map(|class| class.name),
-        }
+        names::class(self.profile, self.frame)
     }
 
     fn nest(&mut self, name: &str) {

@@ -60,6 +60,13 @@ pub struct InputLine {
     pub(crate) waits: bool,
 }
 
+impl InputLine {
+    /// Whether it may make the batch with its own operations.
+    pub(crate) fn computes(&self) -> bool {
+        self.getter.is_none() && matches!(self.sign, Sign::Leads | Sign::Data | Sign::Named)
+    }
+}
+
 /// What one thread's Python lines show.
 #[derive(Debug, Clone, Default)]
 pub struct Loop {

@@ -3,7 +3,7 @@
 //! Clearing it takes positive evidence: a run that covers the training, an ending without an error, and a budget
 //! that leaves no room.
 
-use feedscope_attribute::{Attribution, Traits};
+use feedscope_attribute::{Attribution, Basis, Traits};
 
 use crate::thresholds::{FEW, MENTIONED, MOST, SHORTEST_RUN, STARVED, UNCOVERED};
 use crate::timeline::{Activity, Slice, Timeline};
@@ -60,6 +60,7 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
     room.extend((awaiting > 0.0).then_some((awaiting.min(idle), Doubt::Awaiting(awaiting))));
     let pooled = in_a_shared_pool(subject.attribution, timeline, lost);
     room.extend(pooled.map(|share| (share.min(without_gpu), Doubt::SharedPool(share))));
+    let mut handed = programs::awaited_by_the_loader(subject, timeline);
     if lost < STARVED {
         let suspects = suspects::find(subject, timeline, loaders);
         room.extend(suspects.map(|(share, site)| (share.min(idle), Doubt::Suspect(share, site))));
@@ -67,9 +68,9 @@ pub(crate) fn of(subject: Subject, timeline: &Timeline, times: &Times, loaders: 
             timeline.own.iter().find_map(|slice| subject.attribution.compiled_transform(slice.stack));
         let class = compiled.and_then(|frame| subject.profile.frames[frame].receiver);
         room.extend(class.map(|id| (idle, Doubt::Compiled(subject.profile.classes[id].name.clone()))));
-        let handed = programs::before_the_step(subject, timeline);
-        room.extend(handed.map(|site| (idle, Doubt::OtherProgram(site))));
+        handed = programs::before_the_step(subject, timeline).map(|site| (idle, site)).or(handed);
     }
+    room.extend(handed.map(|(share, site)| (share, Doubt::OtherProgram(site))));
     let all: f64 = room.iter().map(|(share, _)| share).sum();
     let largest = room.iter().map(|(share, _)| *share).fold(0.0, f64::max);
     let least = if lost < STARVED && lost + all >= STARVED { largest.min(MENTIONED) } else { STARVED };
@@ -119,7 +120,10 @@ fn in_graph(subject: Subject, timeline: &Timeline, loaders: &[Loader]) -> f64 {
 /// quickly that it may never be sampled, so any part may be the step's or theirs. None if that could neither double
 /// nor halve a loss of `lost` that already counts as starved.
 fn in_a_shared_pool(attribution: &Attribution, timeline: &Timeline, lost: f64) -> Option<f64> {
-    let runs_op = |slice: &Slice| attribution.is_under(slice.stack, Traits::EXECUTOR);
+    // An op that marks have placed in the trainer's own making of a batch is no worker's.
+    let runs_op = |slice: &Slice| {
+        slice.label.basis != Basis::Pool && attribution.is_under(slice.stack, Traits::EXECUTOR)
+    };
     timeline.others.iter().find(|slice| runs_op(slice) && is_making(attribution, slice))?;
     let is_part =
         |slice: &&Slice| slice.activity == Activity::Running && attribution.is_part_of_an_op(slice.stack);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use feedscope_attribute::{Attribution, GpuCall, LoaderKind, RowId, Sign};
+use feedscope_attribute::{Attribution, GpuCall, LoaderKind, RowId, Sign, Traits};
 
 use crate::model::{Fit, Observed, fit};
 use crate::thresholds::{HAS_DATA, MOST, MOST_TIMED, MOST_WORKERS};
@@ -30,6 +30,8 @@ pub struct WorkerUse {
     pub stage: Option<RowId>,
     /// What the trainer has the GPU do as it makes items, which a forked worker could not. Kernels count before copies.
     pub gpu_call: Option<GpuCall>,
+    /// Of the preparing of data in the trainer's process, the share in JAX or TensorFlow. A forked worker can run neither.
+    pub in_runtime: f64,
 }
 
 /// One loader, as one trainer used it in the selected time.
@@ -70,6 +72,13 @@ pub struct Loader {
 }
 
 impl Loader {
+    /// Whether more workers would mean running JAX or TensorFlow in forked processes. Other libraries' threads can.
+    pub fn would_fork_a_runtime(&self) -> bool {
+        let adds_threads =
+            self.worker_use.threads && self.owner.kind.as_ref().is_none_or(|kind| kind.name != "DataLoader");
+        self.worker_use.in_runtime > 0.0 && !adds_threads && !self.owner.has_operators()
+    }
+
     /// `times` are the loader's as the timeline gives them.
     pub(crate) fn new(booking: &Booking, mut times: Times, cpus: Cpus) -> Self {
         let Booking { subject, timeline, loader: index, workers: threads, stalls } = *booking;
@@ -306,7 +315,19 @@ fn worker_use(booking: &Booking, usage: &Usage, exhausted: usize) -> WorkerUse {
     let fetches = |slice: &&Slice| slice.loader == booking.loader && attribution.fetches(slice.stack);
     let calls =
         booking.timeline.own.iter().filter(fetches).filter_map(|slice| attribution.gpu_call(slice.stack));
+    let is_at_home = main.is_none_or(|stage| stage.in_trainer);
+    // A library's loader may convert its batches too, but leaves only its dataset to workers.
+    let is_handmade = booking.timeline.loaders[booking.loader].kind.is_none();
+    let could_move = |entry: &Entry| {
+        let is_the_datasets =
+            is_handmade || entry.python_stack().is_some_and(|stack| attribution.fetches(stack));
+        (is_at_home && makes(entry) && is_the_datasets) || is_in_loop(attribution, entry)
+    };
+    let in_runtime = usage.total(|entry| {
+        could_move(entry) && entry.stack.is_some_and(|stack| attribution.is_under(stack, Traits::RUNTIME))
+    });
     WorkerUse {
+        in_runtime: ratio(in_runtime, usage.total(could_move)),
         exhausted,
         threads: main.is_some_and(|stage| stage.in_trainer),
         waves: main.map_or(0, |stage| stage.waves),

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use feedscope_attribute::{Role, RowId, Traits};
 
 use crate::timeline::{Activity, Call, Evidence, Slice, Timeline, asking_lines};
-use crate::{Site, Subject, heaviest, length};
+use crate::{Site, Subject, common, heaviest, length, ratio};
 
 /// The line that compiles most of them, between the asking for a batch and the step on it.
 pub(crate) fn before_the_step(subject: Subject, timeline: &Timeline) -> Option<Site> {
@@ -20,12 +20,16 @@ pub(crate) fn before_the_step(subject: Subject, timeline: &Timeline) -> Option<S
     let is_wanted = |slice: &&Slice| slice.is_seen && !attribution.is_under(slice.stack, Traits::LIGHT);
     let with_line =
         |slice| Some((slice, Site::of(profile, attribution.compiled_from(Slice::python_stack(slice))?)));
-    // A worker thread has the trainer's device, and all that it hands over is for the batches.
+    // A worker thread has the trainer's device, and all that it or a dataset hands over is for the batches.
     let home = profile.threads[timeline.thread].process;
     let feeds = |slice: &&Slice| {
         attribution.roles[slice.thread] == Role::Worker && profile.threads[slice.thread].process == home
     };
-    if let Some((_, line)) = timeline.others.iter().filter(feeds).filter(is_wanted).find_map(with_line) {
+    let in_the_loader = timeline.own.iter().filter(|slice| {
+        attribution.fetches(slice.stack) && attribution.is_under(slice.stack, Traits::RUNTIME)
+    });
+    let for_batches = timeline.others.iter().filter(feeds).chain(in_the_loader);
+    if let Some((_, line)) = for_batches.filter(is_wanted).find_map(with_line) {
         return Some(line);
     }
 
@@ -66,4 +70,25 @@ pub(crate) fn before_the_step(subject: Subject, timeline: &Timeline) -> Option<S
     let ahead = early_since(batch.map_or(stepped, |step| step.span.end));
     let ahead = ahead.filter(|(slice, line)| slice.time() < stepped && !steps.contains(line));
     heaviest(ahead.map(|(slice, line)| (line, length(&slice.span)))).map(|(line, _)| line.clone())
+}
+
+/// The share of the run in which the code that makes batches was blocked while the device worked, and its line that was so
+/// for longest. That counts as the step's time, but the code may have waited for a program of its own.
+pub(crate) fn awaited_by_the_loader(subject: Subject, timeline: &Timeline) -> Option<(f64, Site)> {
+    let Subject { profile, attribution, .. } = subject;
+    // A trainer that is far ahead is held up in whichever operation it hands over next.
+    let awaits = |slice: &&Slice| {
+        slice.asks()
+            && matches!(slice.activity, Activity::Lock | Activity::Helpers)
+            && attribution.rows[slice.label.row].preprocessing
+            && !attribution.is_under(slice.stack, Traits::LIGHT)
+    };
+    let forgiven = |slice: &Slice| {
+        let span = common(&slice.span, &timeline.run);
+        Some((attribution.users_frame(slice.stack)?, timeline.device_work(&span)))
+    };
+    let waits: Vec<_> = timeline.own.iter().filter(awaits).filter_map(forgiven).collect();
+    let share = ratio(waits.iter().map(|(_, seconds)| seconds).sum(), length(&timeline.run));
+    let (frame, _) = heaviest(waits).filter(|_| share > 0.0)?;
+    Some((share, Site::of(profile, frame)))
 }

@@ -160,9 +160,14 @@ pub(crate) fn of_loaders(subject: Subject, timeline: &Timeline) -> Vec<Workers> 
     for (&id, own) in &work {
         let (loader, role, ruled) =
             (loader_of(id), &attribution.roles[id], attribution.is_loaders_worker(id));
-        loaders[loader]
-            .parts
-            .insert(id, if matches!(role, Role::Pool(_) | Role::Helper) { Part::Helper } else { Part::Side });
+        loaders[loader].parts.insert(
+            id,
+            if matches!(role, Role::Pool(_) | Role::Helper | Role::Device) {
+                Part::Helper
+            } else {
+                Part::Side
+            },
+        );
         // A pool that fills a cache works before an epoch, or between two.
         let takes_part = ruled || own.in_epochs >= MOST * own.selected && own.selected > 0.0;
         if matches!(role, Role::Worker | Role::PinMemory) && takes_part {

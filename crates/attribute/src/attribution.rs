@@ -11,7 +11,9 @@ use crate::input::{self, CallTree};
 use crate::roles::{self, Seen};
 use crate::tags::{Tag, Tags};
 use crate::trainers::Roles;
-use crate::{Basis, Label, Loop, Phase, Role, Row, RowId, Rules, TimeKind, errands, infer, pools, truncated};
+use crate::{
+    Basis, Label, Loop, Phase, Role, Row, RowId, Rules, TimeKind, errands, handed, infer, pools, truncated,
+};
 
 /// Choices that change the rows.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -119,6 +121,7 @@ pub fn attribute(profile: &Profile, rules: &Rules, options: &Options) -> Attribu
     infer::shutdown(profile, &mut attribution);
     infer::page_faults(profile, &mut attribution);
     pools::charge(profile, &mut attribution);
+    handed::charge(profile, &mut attribution);
     infer::native_rows(profile, &mut attribution);
     errands::charge(profile, &mut attribution);
     attribution.process_roles = roles::of_processes(profile, &attribution.roles);

@@ -9,6 +9,7 @@ mod breakdown;
 mod context;
 mod errands;
 mod gpu;
+mod handed;
 mod infer;
 mod input;
 mod label;

@@ -381,6 +381,15 @@ fn a_dataset_that_uses_the_gpu_is_told_to_leave_it_before_it_gets_workers() {
     }
 }
 
+#[test]
+fn a_dataset_that_calls_jax_is_told_to_leave_it_before_it_gets_workers() {
+    let report = ask("report", "field/shape-items-on-the-device", &[]);
+    let workers = report["findings"].as_array().unwrap().iter().find(|it| it["id"] == "too-few-workers");
+    assert!(
+        workers.unwrap()["advice"].as_str().unwrap().starts_with("The code that prepares the data calls JAX")
+    );
+}
+
 /// `queued-graphs` is a run of `graph-fed` that waits long for its second batch. Its first twenty launches return at
 /// once, and no optimizer is seen inside a CUDA graph.
 #[test]

@@ -34,6 +34,8 @@ NO_CHANGE_TO_APPLY = {
     "frameworks_sync",
     # This has no code, and only a real GPU fails in a forked worker.
     "leave_the_gpu",
+    # This has no code either.
+    "leave_the_runtime",
 }
 # Seconds after which a check counts as hung.
 PATIENCE = 240

@@ -164,4 +164,22 @@ def converting():
     clock.tell(workers=0)
 
 
+def items_on_the_device():
+    """The dataset computes with JAX, so the threads that run the step are busy throughout."""
+    model, clock = Model(1), WaitClock()
+
+    class Ranked(Fields):
+        def __getitem__(self, index):
+            ranked = jnp.sort(jnp.full((1024, WIDTH), float(index % 2)), axis=0)
+            return np.asarray(ranked)[:64]
+
+    float(model.step(np.ones((16, 64, WIDTH), np.float32)))
+    for batch in DataLoader(Ranked(1_000_000, 0), 16, collate_fn=np.stack):
+        with clock:
+            model.step(batch).block_until_ready()
+        if clock.done:
+            break
+    clock.tell(workers=0, costly="Ranked")
+
+
 dispatch(globals())

@@ -40,9 +40,12 @@ impl Examination<'_> {
             let workers = loader.times.workers.max(1);
             let change = Change { workers: Some(workers), prefetch: Some(2), ..self.change() };
             let overlapped = self.finding(Topic::NoPrefetch { workers }, self.lost_share(), &change);
-            // One thread gains little where making a batch takes far longer than the step.
+            // One thread gains little where making a batch takes far longer than the step. But unlike processes, it can compute with JAX.
             let (workers, most) = self.diagnosis.best_workers(&change);
-            if handmade && Some(most / WORTH_PROCESSES) > overlapped.speedup {
+            if handmade
+                && loader.worker_use.in_runtime <= MOST
+                && Some(most / WORTH_PROCESSES) > overlapped.speedup
+            {
                 return Some(self.worth(Topic::NoPrefetch { workers }, self.lost_share(), most));
             }
             if overlapped.is_worthwhile() {
@@ -85,9 +88,11 @@ impl Examination<'_> {
         let change = Change { workers: Some(workers), ..change };
         let finding = self.finding(Topic::TooFewWorkers { workers, persistent }, self.lost_share(), &change);
         // What workers will cost is a guess until there are some, so a gain is promised only if it holds at its worst.
-        // Nor is it known what the dataset's GPU kernels will cost on a CPU.
+        // Nor is it known what the dataset's GPU kernels will cost on a CPU, or its calls of JAX with NumPy.
         let holds = self.diagnosis.forecast(loader, &change).low > LEAST_GAIN;
-        if holds && loader.worker_use.gpu_call != Some(GpuCall::Launch) {
+        let is_rewritten = loader.worker_use.gpu_call == Some(GpuCall::Launch)
+            || (loader.would_fork_a_runtime() && loader.worker_use.in_runtime > MOST);
+        if holds && !is_rewritten {
             return Some(finding);
         }
         let is_worth_trying = loader.fit.model.workers == 0 && finding.speedup >= Some(WORTH_TRYING);

@@ -4,6 +4,7 @@ mod clearing;
 mod diagnosis;
 mod events;
 mod gpu;
+mod handed;
 mod limits;
 mod loop_lines;
 mod marked;

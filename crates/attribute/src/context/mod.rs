@@ -175,6 +175,10 @@ pub(crate) fn of_stacks(
         context.awaits_gpu |= matches!(tag.gpu, Some(GpuRule::Wait | GpuRule::Result));
         context.errand = context.errand.or(tag.errand);
         context.fetches |= shape == Some(Shape::Fetch);
+        // A framework that calls a loader or the user's code does none of their work.
+        if users || shape == Some(Shape::Fetch) {
+            context.traits.remove(Traits::RUNTIME);
+        }
         context.cause = tag.cause;
         context.purpose = tag.purpose.or(context.purpose);
         context.compiled_from = context.compiled_from.or(context.users).filter(|_| context.compiling);

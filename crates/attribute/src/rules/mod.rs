@@ -177,6 +177,7 @@ const KINDS: &[(&str, Kind)] = &[
     ("step", Kind::Trait(Traits::STEP)),
     ("light", Kind::Trait(Traits::LIGHT)),
     ("indexing", Kind::Trait(Traits::INDEXING)),
+    ("runtime", Kind::Trait(Traits::RUNTIME)),
     ("graph", Kind::Trait(Traits::GRAPH)),
     ("device", Kind::Trait(Traits::DEVICE)),
     ("executor", Kind::Trait(Traits::EXECUTOR)),

@@ -44,5 +44,7 @@ bitflags::bitflags! {
         const INDEXING = 1 << 18;
         /// Resumes coroutines, and waits while all of them do.
         const EVENT_LOOP = 1 << 19;
+        /// Code of a library that hands work to threads of its own, which run the step too and do not survive a fork.
+        const RUNTIME = 1 << 20;
     }
 }

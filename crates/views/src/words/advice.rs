@@ -25,6 +25,7 @@ pub(super) struct Templates {
     pub more_other_workers: Template,
     pub leave_the_daemon: Template,
     pub leave_the_gpu: Template,
+    pub leave_the_runtime: Template,
     pub renew_in_workers: Template,
     pub prefetch_in_thread: Template,
     pub prefetch_in_processes: Template,

@@ -309,10 +309,7 @@ impl Case<'_> {
                     "The training loop itself runs {} on the CPU, for {percent} of its time.",
                     self.in_loop()
                 ),
-                ADVICE
-                    .move_to_workers
-                    .with(&[("where", &place)])
-                    .then((*count > clock.workers).then(|| loader_advice::more_workers(self.loader, *count))),
+                loader_advice::move_to_workers(self.loader, &place, *count),
             ),
             Topic::Overhead { seconds } => (
                 format!(

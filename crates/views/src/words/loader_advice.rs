@@ -84,6 +84,17 @@ pub(super) fn needs_the_gpu(loader: &Loader) -> bool {
     is_torch(loader) && loader.worker_use.gpu_call.is_some()
 }
 
+/// What must come first, if the work that is to go to `loader`'s forked workers would hang there.
+fn leave_the_runtime(loader: &Loader) -> Advice {
+    if loader.worker_use.in_runtime > 0.0 { ADVICE.leave_the_runtime.text() } else { Advice::default() }
+}
+
+/// How to have `loader`'s workers do what the loop does at `place`, with this `count` of them.
+pub(super) fn move_to_workers(loader: &Loader, place: &str, count: usize) -> Advice {
+    let more = (count > loader.times.workers).then(|| set_workers(loader, count));
+    leave_the_runtime(loader).then(ADVICE.move_to_workers.with(&[("where", place)])).then(more)
+}
+
 /// How to turn on the cache of the framework around `loader`, if it has one.
 pub(super) fn cache_setting(loader: &Loader) -> Option<Advice> {
     Some(
@@ -114,6 +125,11 @@ fn has_batch_sampler(loader: &Loader) -> bool {
 
 /// How to give `loader` this `count` of workers.
 pub(crate) fn more_workers(loader: &Loader, count: usize) -> Advice {
+    let first = loader.would_fork_a_runtime().then(|| leave_the_runtime(loader));
+    first.unwrap_or_default().then(set_workers(loader, count))
+}
+
+fn set_workers(loader: &Loader, count: usize) -> Advice {
     let room = super::incidents::room(loader.room, count);
     let which = if loader.worker_use.threads { Setting::Threads } else { Setting::Workers };
     let setting = own_words(loader, which, &count.to_string())
@@ -137,22 +153,24 @@ pub(crate) fn more_workers(loader: &Loader, count: usize) -> Advice {
 }
 
 /// How to make the job's own batches in this `count` of processes.
-fn processes(count: usize) -> Advice {
-    ADVICE.prefetch_in_processes.with(&[("count", &count.to_string())]).then(ADVICE.renew_in_workers.text())
+fn processes(loader: &Loader, count: usize) -> Advice {
+    leave_the_runtime(loader)
+        .then(ADVICE.prefetch_in_processes.with(&[("count", &count.to_string())]))
+        .then(ADVICE.renew_in_workers.text())
 }
 
 /// How to have so many `workers` make `loader`'s next batch during the step.
 pub(super) fn work_ahead(loader: &Loader, workers: usize) -> Advice {
     match (loader.times.workers, workers) {
         _ if loader.owner.has_operators() => ADVICE.prefetch_in_pipeline.text(),
-        (0, 2..) => processes(workers),
+        (0, 2..) => processes(loader, workers),
         _ => ADVICE.prefetch_in_thread.text(),
     }
 }
 
 /// How to keep `loader`'s worker threads from queueing for the GIL.
 pub(super) fn escape_the_gil(loader: &Loader, workers: usize) -> Advice {
-    if loader.owner.has_operators() { ADVICE.use_operators.text() } else { processes(workers) }
+    if loader.owner.has_operators() { ADVICE.use_operators.text() } else { processes(loader, workers) }
 }
 
 /// How to let `loader`'s workers outlive an epoch.

@@ -18,7 +18,7 @@ enum Trial {
 
 fn trial(finding: &Finding, loader: &Loader) -> Option<Trial> {
     // The probe changes the loader that the trainer asks.
-    let can_fork = !is_in_a_daemon(loader) && !needs_the_gpu(loader);
+    let can_fork = !is_in_a_daemon(loader) && !needs_the_gpu(loader) && !loader.would_fork_a_runtime();
     let can_be_set = is_torch(loader) && !loader.owner.is_inner && can_fork;
     let setting = |option: String| Some(if can_be_set { Trial::Options(option) } else { Trial::Edit });
     let variables = |settings: &[&str]| {

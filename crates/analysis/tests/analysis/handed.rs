@@ -1,0 +1,100 @@
+//! Datasets that compute with the framework whose threads run the step.
+
+use feedscope_analysis::{Diagnosis, Doubt};
+use feedscope_profile::{MarkKind, ThreadId, Wait};
+use feedscope_written::{Job, NEXT};
+
+use crate::Diagnose;
+use crate::marked::{GRAPH, Marked, assert_near};
+
+const DISPATCH: &str = "jax::PjitFunction::Call!_jax.so";
+const PROGRAM: &str = "dot!libjax_common.so";
+
+/// A stack in the dataset, which ends with `rest`.
+fn in_dataset(rest: &str) -> String {
+    format!(
+        "{NEXT};fetch@torch/utils/data/_utils/fetch.py;__getitem__@mine.py=mine.Items;warp@mine.py+2{rest}"
+    )
+}
+
+/// The trainer is blocked in `stack` while the `device` runs `work`, which is sampled every 2 ms.
+fn await_device(job: &mut Job, [trainer, device]: [ThreadId; 2], milliseconds: u64, stack: &str, work: &str) {
+    let idle = job.now(trainer) - job.now(device);
+    job.wait(device, idle, Wait::Lock, "wait!libc.so");
+    (0..milliseconds / 2).for_each(|_| _ = job.run(device, 2, work));
+    job.wait(trainer, milliseconds, Wait::Lock, stack);
+}
+
+/// For each batch the dataset makes the `call` and then waits, once for each of `waits`, which has the pieces of that wait.
+fn with_jax(call: &str, waits: &[&[u64]]) -> Diagnosis {
+    let Marked { mut job, trainer, loader } = Marked::new();
+    let threads = [trainer, job.thread(trainer)];
+    for _ in 0..30 {
+        job.mark(trainer, loader, MarkKind::Batch, |job| {
+            for pieces in waits {
+                job.run(trainer, 1, &in_dataset(&format!(";{call}")));
+                pieces.iter().for_each(|&piece| await_device(job, threads, piece, &in_dataset(""), PROGRAM));
+            }
+        });
+        job.run(trainer, 1, &format!("<module>@train.py+5;{DISPATCH}"));
+    }
+    job.diagnose()
+}
+
+fn doubted_line(diagnosis: &Diagnosis) -> Option<String> {
+    diagnosis.trainers[0].doubts.iter().find_map(|doubt| match doubt {
+        Doubt::OtherProgram(site) => Some(site.short()),
+        _ => None,
+    })
+}
+
+#[test]
+fn only_one_of_a_batchs_waits_for_the_device_can_be_for_the_step() {
+    let diagnosis = with_jax(DISPATCH, &[&[20], &[40], &[20], &[20]]);
+    assert_near(diagnosis.times.lost_share, 64.0 / 105.0, 0.02);
+    assert_eq!(doubted_line(&diagnosis).as_deref(), Some("mine.py:12"));
+}
+
+#[test]
+fn a_wait_that_may_be_for_the_step_is_not_lost_but_withholds_the_all_clear() {
+    let (one, in_pieces) = (with_jax(DISPATCH, &[&[100]]), with_jax(DISPATCH, &[&[40, 40, 20]]));
+    // Nothing shows that these waits are for the device.
+    let unknown = with_jax("memcpy!libc.so", &[&[50], &[50]]);
+    for diagnosis in [one, in_pieces, unknown] {
+        assert_near(diagnosis.times.lost_share, 0.02, 0.02);
+        assert_eq!(doubted_line(&diagnosis).as_deref(), Some("mine.py:12"));
+        assert!(!diagnosis.clears_the_loader());
+    }
+}
+
+#[test]
+fn a_pool_works_for_the_dataset_while_no_step_can_be_running() {
+    let Marked { mut job, trainer, loader } = Marked::new();
+    let threads = [trainer, job.thread(trainer)];
+    let part = "tensorflow::functor::GatherColumns!libtensorflow_cc.so";
+    for _ in 0..30 {
+        job.mark(trainer, loader, MarkKind::Batch, |job| {
+            await_device(job, threads, 60, &in_dataset(";resize@tensorflow/python/ops/image_ops.py"), part);
+        });
+        await_device(&mut job, threads, 40, GRAPH, part);
+    }
+    assert_near(job.diagnose().times.lost_share, 0.6, 0.02);
+}
+
+#[test]
+fn only_a_dataset_that_calls_the_framework_itself_cannot_be_forked() {
+    let calls_it = in_dataset(";sort@jax/_src/numpy/sorting.py");
+    let is_called =
+        in_dataset("").replace("train.py;", "train.py;__call__@tensorflow/python/ops/script_ops.py;");
+    for (stack, expected) in [(calls_it, true), (is_called, false)] {
+        let Marked { mut job, trainer, loader } = Marked::new();
+        for _ in 0..30 {
+            job.mark(trainer, loader, MarkKind::Batch, |job| _ = job.run(trainer, 60, &stack));
+            job.run(trainer, 40, crate::marked::FORWARD);
+        }
+        let diagnosis = job.diagnose();
+        let workers = diagnosis.findings.iter().find(|finding| finding.id() == "too-few-workers").unwrap();
+        let cannot_fork = diagnosis.trainers[0].loaders[0].would_fork_a_runtime();
+        assert_eq!((cannot_fork, workers.speedup.is_none()), (expected, expected));
+    }
+}

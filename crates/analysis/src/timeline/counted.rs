@@ -158,8 +158,11 @@ impl Timeline {
         let last = self.loaders.len().saturating_sub(1);
         for (index, loader) in self.loaders.iter_mut().enumerate() {
             let own: Vec<_> = steps.iter().filter(|step| step.loader == index).collect();
+            // A count that stands still while its loader is asked shows that no batch came.
+            let stands_still = loader.site.is_some() && own.iter().all(|step| step.batches == 0);
             // If one of a row of loaders was nearly missed, others like it may have been missed altogether.
-            loader.is_counted = are_complete(&own) && !((1..last).contains(&index) && is_found_late(&own));
+            loader.is_counted =
+                (stands_still || are_complete(&own)) && !((1..last).contains(&index) && is_found_late(&own));
         }
         self.add(steps);
         instances

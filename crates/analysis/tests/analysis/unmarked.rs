@@ -2,7 +2,7 @@
 
 use feedscope_analysis::{Diagnosis, WhatIf};
 use feedscope_profile::keys::{fact, number};
-use feedscope_profile::{Class, Object, PythonRead, Reading, Wait, WalkEnd};
+use feedscope_profile::{Class, Frame, Object, PythonRead, Reading, Wait, WalkEnd};
 use feedscope_written::{COMPOSE, FETCH, Job, MODEL, MS, NEXT};
 
 use crate::Diagnose;
@@ -39,6 +39,26 @@ fn batches_before_the_first_read_count_if_they_all_lie_in_the_recording() {
     for (rate, batches) in [found_late(false, 0), found_late(true, 5000)] {
         assert!(batches < 100 && (rate - 20.0).abs() < 1e-6, "{batches} at {rate}");
     }
+}
+
+#[test]
+fn a_count_that_stands_still_shows_that_no_batch_came() {
+    let mut job = Job::new();
+    let (thread, class) = (job.process(None), job.profile().classes.push(Class::default()));
+    let worker = job.process(Some(thread));
+    let object = job.profile().objects.push(Object { thread, class, ..Object::default() });
+    let name = job.profile().names.push(number::BATCHES.into());
+    job.profile().readings.push(Reading { time: 10 * MS, object, name, value: 20 });
+    // The loader wakes every five seconds to check on its worker, which is in an endless loop.
+    for _ in 0..8 {
+        job.wait(thread, 5000, Wait::Peer, NEXT);
+        job.run(thread, 1, NEXT);
+        (0..500).for_each(|_| _ = job.run(worker, 10, &format!("{FETCH};{COMPOSE};retry@mine.py")));
+    }
+    job.profile().frames = job.profile().frames.map(|frame| Frame { instance: Some(0), ..*frame });
+    let diagnosis = job.diagnose();
+    assert_eq!(diagnosis.times.batches_per_second, Some(0.0));
+    assert!(diagnosis.predict(&WhatIf { workers: Some(2), ..WhatIf::default() }).is_err());
 }
 
 #[test]

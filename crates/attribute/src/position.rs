@@ -41,6 +41,8 @@ pub struct Position {
     pub in_model: bool,
     /// Whether it starts up or shuts down.
     pub is_outside_run: bool,
+    /// Whether it shuts down.
+    pub is_ending: bool,
     /// The outermost call that all ranks must make together.
     pub collective: Option<FrameId>,
     /// What else keeps it.
@@ -78,6 +80,7 @@ impl Attribution {
             asker: context.ask.and_then(|asking| self.contexts[asking].users),
             in_model: context.row == RowId::MODEL,
             is_outside_run: [RowId::START_UP, RowId::SHUTDOWN].contains(&context.row),
+            is_ending: context.row == RowId::SHUTDOWN,
             collective: frames
                 .iter()
                 .copied()

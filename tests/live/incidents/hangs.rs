@@ -43,6 +43,32 @@ fn dump_finds_the_stuck_line_of_a_handmade_loader() {
 }
 
 #[test]
+fn a_producer_that_is_left_behind_keeps_a_process_from_exiting() {
+    let scratch = &Scratch::new(User::Unprivileged);
+    let start =
+        |kind| Group::start(scratch, kind, &mut scratch.command(&["python3", "incidents/exits.py", kind]));
+    scope(|threads| {
+        for (kind, role, mark) in [
+            ("thread", "worker", "producer"),
+            ("executor", "worker", "producer"),
+            ("process", "worker", "producer"),
+            ("joined", "feeder", ""),
+        ] {
+            threads.spawn(move || {
+                check(&start(kind).dumped_hang(), ["hang", "unfinished-exit", role], mark, &["daemon=True"])
+            });
+        }
+        for kind in ["uploads", "drains"] {
+            threads.spawn(move || {
+                let mut job = start(kind);
+                job.await_words("ready");
+                (0..2).for_each(|_| assert_eq!(job.dump()["incidents"], json!([]), "{kind}"));
+            });
+        }
+    });
+}
+
+#[test]
 fn a_wrapped_dataloader_tells_of_its_hang_once_with_every_source() {
     let (python, scratch) = (&torch!(), &Scratch::new(User::Unprivileged));
     let cases: [(_, _, &[&str], &[&str]); 5] = [

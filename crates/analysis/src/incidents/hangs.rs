@@ -138,9 +138,8 @@ impl<'a> Job<'a> {
         quiet >= (UNUSUAL * usual).clamp(SHORTEST_HANG, LONGEST_BATCH)
     }
 
-    /// The hang with a trainer that waits in it, or else why there is none.
-    fn hang<'j>(&'j self) -> Result<(&'j Waiter<'a>, Hang), Health> {
-        self.excuse().map_or(Ok(()), Err)?;
+    /// A trainer that waits in its training, the thread that is stuck and their hang, or else why there is none.
+    fn in_training<'j>(&'j self) -> Result<(&'j Waiter<'a>, &'j Waiter<'a>, Hang), Health> {
         let stands: Vec<_> = self.trainers().map(|trainer| (trainer, self.stand(trainer))).collect();
         let health = |(_, stand): &(_, Stand)| {
             if let Stand::Excused(health) = stand { *health } else { Health::Working }
@@ -158,14 +157,19 @@ impl<'a> Job<'a> {
             .map(|(trainer, _)| *trainer)
             .collect();
         let waiting = together(peers.iter().map(|peer| self.link_with_peers(peer)));
-        let (trainer, stuck, hang) = match chains.iter().max_by_key(|chain| (chain.certainty, chain.weight()))
-        {
+        Ok(match chains.iter().max_by_key(|chain| (chain.certainty, chain.weight())) {
             Some(chain) => (chain.waiters[0], chain.stuck, self.of_chain(chain, &chains, waiting)),
             None if peers.len() == stands.len() && !peers.is_empty() => {
                 (peers[0], peers[0], ranks::hang(self, &peers, waiting))
             }
             None => return Err(health),
-        };
+        })
+    }
+
+    /// The hang with a trainer that waits in it, or else why there is none.
+    fn hang<'j>(&'j self) -> Result<(&'j Waiter<'a>, Hang), Health> {
+        self.excuse().map_or(Ok(()), Err)?;
+        let (trainer, stuck, hang) = self.unfinished_exit().map_or_else(|| self.in_training(), Ok)?;
         let known = self.quiet_seconds(trainer, stuck);
         let quiet = known.unwrap_or(0.0).max(seconds(trainer.standstill.snapshot.length));
         // One call that runs through all looks may have done so for hours.

@@ -2,6 +2,7 @@
 
 mod chain;
 mod deaths;
+mod exit;
 mod hangs;
 mod ranks;
 mod waiter;
@@ -137,6 +138,8 @@ pub enum Stuck {
     Sleep,
     /// A lock is never released.
     Lock,
+    /// A process waits at its exit for a thread or a child that does not end.
+    Exit,
     /// Nobody is making what the trainer waits for, and perhaps this is why.
     Gone(Option<Box<Death>>),
     /// A known loader's workers all wait for work, so its batch was lost on the way.
@@ -278,10 +281,11 @@ pub(crate) fn within(subject: Subject) -> Vec<Incident> {
     all
 }
 
-/// Until when the job hung, if it never went on.
+/// Until when the job hung in its training, if it never went on.
 pub(crate) fn hung_until(subject: Subject) -> Option<u64> {
     let hangs = hangs::find(Facts { profile: subject.profile, attribution: subject.attribution });
-    hangs.iter().filter(|hang| hang.is_lasting_hang()).map(Incident::end).max()
+    let had_ended = |hang: &Incident| matches!(hang.kind, Kind::Hang(Hang { cause: Stuck::Exit, .. }));
+    hangs.iter().filter(|hang| hang.is_lasting_hang() && !had_ended(hang)).map(Incident::end).max()
 }
 
 /// What the first snapshot of `profile` shows.

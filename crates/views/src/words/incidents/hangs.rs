@@ -109,6 +109,12 @@ pub(crate) fn of_hang(profile: &Profile, hang: &Hang) -> Words {
             ("long-sleep", format!("{culprit} sleeps in the middle of a batch"), cure("endless_item"))
         }
         Stuck::Lock => ("deadlock", format!("{culprit} waits for a lock that is not released"), cure("lock")),
+        Stuck::Exit => {
+            say(
+                "A Python process exits only when its threads and children have ended, daemons aside, and its queues have sent all their items.",
+            );
+            ("unfinished-exit", format!("{culprit} keeps a process from exiting"), cure("unfinished_exit"))
+        }
         Stuck::Gone(None) => {
             say("No worker is making anything: any that are left wait for work themselves.");
             ("worker-gone", "the trainer waits for a worker that is gone".into(), cure("gone"))

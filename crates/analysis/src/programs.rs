@@ -20,10 +20,12 @@ pub(crate) fn before_the_step(subject: Subject, timeline: &Timeline) -> Option<S
     let is_wanted = |slice: &&Slice| slice.is_seen && !attribution.is_under(slice.stack, Traits::LIGHT);
     let with_line =
         |slice| Some((slice, Site::of(profile, attribution.compiled_from(Slice::python_stack(slice))?)));
-    // A worker thread has the trainer's device, and all that it or a dataset hands over is for the batches.
+    // Another thread has the trainer's device, and one that mostly waits for it may not be known for a worker. What it
+    // or a dataset hands over may be for the batches.
     let home = profile.threads[timeline.thread].process;
     let feeds = |slice: &&Slice| {
-        attribution.roles[slice.thread] == Role::Worker && profile.threads[slice.thread].process == home
+        matches!(attribution.roles[slice.thread], Role::Worker | Role::Other)
+            && profile.threads[slice.thread].process == home
     };
     let in_the_loader = timeline.own.iter().filter(|slice| {
         attribution.fetches(slice.stack) && attribution.is_under(slice.stack, Traits::RUNTIME)

@@ -56,6 +56,8 @@ pub(crate) struct Seen {
     pub pool: Option<RuleIndex>,
     /// It asks a loader that a rule knows for batches.
     pub takes_batches: bool,
+    /// It hands work to the threads of JAX or TensorFlow, where those do not run the model.
+    pub hands_out_work: bool,
     /// The probe marked its batches.
     pub marked: bool,
     /// A trace shows it making batches.
@@ -121,6 +123,7 @@ pub(crate) fn observe(
         seen.pool = seen.pool.or(context.pool);
         seen.takes_batches |= context.phase == Phase::Batch;
         seen.runs_model |= context.row == RowId::MODEL;
+        seen.hands_out_work |= !tags.has_device && context.traits.contains(Traits::RUNTIME);
         seen.in_device |= context.traits.contains(Traits::DEVICE);
         seen.calls_graph |= context.traits.contains(Traits::GRAPH);
         seen.runs_ops |= context.traits.contains(Traits::EXECUTOR);

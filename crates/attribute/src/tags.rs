@@ -1,6 +1,6 @@
 //! Matches the rules against every frame, once.
 
-use feedscope_profile::{ClassId, Frame, FrameId, FrameKind, FunctionId, Profile, StackId, Table};
+use feedscope_profile::{ClassId, Frame, FrameId, FrameKind, FunctionId, MarkKind, Profile, StackId, Table};
 
 use crate::rules::{Duty, GpuRule, Kind, Matcher, Rule, Rules, Shape};
 use crate::{Errand, Exemption, Phase, Purpose, TimeKind, Traits, Waiting, names, user_code};
@@ -84,6 +84,8 @@ pub(crate) struct Tags<'a> {
     rules: &'a Rules,
     /// The rules that have a `caller`.
     conditional: Vec<RuleIndex>,
+    /// Whether the threads of JAX or TensorFlow may be running the model.
+    pub has_device: bool,
     pub frames: Table<FrameId, Tag>,
     /// Whether each function is the user's own.
     pub users: Table<FunctionId, bool>,
@@ -99,6 +101,7 @@ impl<'a> Tags<'a> {
             profile,
             rules,
             conditional,
+            has_device: true,
             frames: Table::default(),
             users: user_code::find(profile, rules),
         };
@@ -128,7 +131,30 @@ impl<'a> Tags<'a> {
             tag.calls = tags.rules_under(frame).next().is_some();
             tag
         });
+        if tags.trains_outside_the_runtime() {
+            tags.has_device = false;
+            tags.frames = tags.frames.map(|&tag| tags.without_a_device(tag));
+        }
         tags
+    }
+
+    /// Whether PyTorch trains the model, so that any calls of JAX are for something else, such as a simulator of its data.
+    fn trains_outside_the_runtime(&self) -> bool {
+        let backward = self.frames.values().any(|tag| tag.backward)
+            || self.profile.marks.iter().any(|mark| mark.kind == MarkKind::Backward);
+        backward && !self.frames.values().any(|tag| tag.traits.contains(Traits::RUNTIME | Traits::STEP))
+    }
+
+    /// `tag` where the runtime's calls and threads are not the model's.
+    fn without_a_device(&self, mut tag: Tag) -> Tag {
+        if tag.traits.contains(Traits::RUNTIME) {
+            tag.traits.remove(Traits::DEVICE | Traits::GRAPH);
+            let is_other = |&rule: &RuleIndex| {
+                !matches!(self.rule(rule).kind, Kind::Shape(Shape::Model | Shape::Compile))
+            };
+            (tag.inside, tag.outside) = (tag.inside.filter(is_other), tag.outside.filter(is_other));
+        }
+        tag
     }
 
     pub fn rule(&self, index: RuleIndex) -> &'a Rule {

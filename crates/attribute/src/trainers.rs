@@ -66,7 +66,7 @@ impl Roles {
         threads.promote_parents_of_workers(&mut roles);
         let serves = threads.families(&roles);
         let fed = threads.add_workers(&serves, &mut roles);
-        name_unknown_pools(profile, tags, contexts, seen, &mut roles);
+        name_unknown_pools(&threads, tags, contexts, &mut roles);
         for (id, role) in roles.iter() {
             // Any program blocks now and then. It is a wait for batches only if somebody makes them.
             let holds = |sign| fed[id] || !matches!(sign, Sign::FirstWait | Sign::Blocks);
@@ -138,7 +138,12 @@ impl Threads<'_> {
             (Some(Duty::Feeder), _) => Role::Feeder,
             (Some(Duty::PinMemory), _) => Role::PinMemory,
             _ if is_native && seen.in_device => Role::Device,
-            _ if !self.profile.is_main(id) && tags.names_thread(Traits::DEVICE, &thread.name) => Role::Device,
+            _ if tags.has_device
+                && !self.profile.is_main(id)
+                && tags.names_thread(Traits::DEVICE, &thread.name) =>
+            {
+                Role::Device
+            }
             _ if self.steps_for_main(id, tags) => Role::Device,
             (_, Some(pool)) if is_native => Role::Pool(tags.rule(pool).name.clone().unwrap_or_default()),
             _ if is_native && seen.runs_ops && !seen.is_models && names_executors[thread.process] => {
@@ -332,7 +337,7 @@ impl Threads<'_> {
         } else {
             let lasts = seen.last_busy >= trainers.last_busy / 2;
             let busy = seen.runs_python && seen.total - seen.paused >= WORKER_BUSY * trainers.total;
-            let runs = seen.running >= WORKER_BUSY * seen.total || seen.hands_over;
+            let runs = seen.running >= WORKER_BUSY * seen.total || seen.hands_over || seen.hands_out_work;
             !fed && busy && lasts && runs
         };
         works && self.wants_batches(trainer)
@@ -342,15 +347,17 @@ impl Threads<'_> {
 /// A native thread that no rule knows, beside Python threads that preprocess, helps one of them. It is
 /// named by the library that it runs most.
 fn name_unknown_pools(
-    profile: &Profile,
+    &Threads { profile, seen, loops, .. }: &Threads,
     tags: &Tags,
     contexts: &Table<StackId, Context>,
-    seen: &Table<ThreadId, Seen>,
     roles: &mut Table<ThreadId, Role>,
 ) {
     let mut hosts = profile.processes.map(|_| false);
     for (id, thread) in profile.threads.iter() {
-        hosts[thread.process] |= roles[id] == Role::Worker || seen[id].data > 0.0;
+        // What a generator of the user's runs has no row yet.
+        let makes_its_own =
+            roles[id] == Role::Trainer && !seen[id].takes_batches && !loops[id].inputs.is_empty();
+        hosts[thread.process] |= roles[id] == Role::Worker || seen[id].data > 0.0 || makes_its_own;
     }
     let unknown = |id: ThreadId| {
         roles[id] == Role::Other

@@ -182,4 +182,26 @@ def items_on_the_device():
     clock.tell(workers=0, costly="Ranked")
 
 
+def simulator():
+    """PyTorch trains on what a thread simulates with JAX, whose own threads then run no model."""
+    import torch
+    from torch_models import learner, perceptron
+
+    simulate = jax.jit(lambda key: jnp.sort(jax.random.normal(key, (4096, 64)), axis=0))
+    ready = queue.Queue(2)
+
+    def fill():
+        for seed in itertools.count():
+            ready.put(torch.tensor(np.asarray(simulate(jax.random.key(seed)))[:256]))
+
+    threading.Thread(target=fill, daemon=True).start()
+    step, clock = learner(perceptron(64, 512)), WaitClock()
+    while not clock.done:
+        batch = ready.get()
+        with clock:
+            step(batch)
+    clock.tell(workers=1)
+    leave()
+
+
 dispatch(globals())

@@ -1,11 +1,12 @@
-//! Datasets that compute with the framework whose threads run the step.
+//! Code that makes batches by handing work to other threads, which may run the step too.
 
-use feedscope_analysis::{Diagnosis, Doubt};
+use feedscope_analysis::{Diagnosis, Doubt, WhatIf};
+use feedscope_profile::keys::fact;
 use feedscope_profile::{MarkKind, ThreadId, Wait};
 use feedscope_written::{Job, NEXT};
 
 use crate::Diagnose;
-use crate::marked::{GRAPH, Marked, assert_near};
+use crate::marked::{BACKWARD, FORWARD, GRAPH, Marked, assert_near};
 
 const DISPATCH: &str = "jax::PjitFunction::Call!_jax.so";
 const PROGRAM: &str = "dot!libjax_common.so";
@@ -90,11 +91,44 @@ fn only_a_dataset_that_calls_the_framework_itself_cannot_be_forked() {
         let Marked { mut job, trainer, loader } = Marked::new();
         for _ in 0..30 {
             job.mark(trainer, loader, MarkKind::Batch, |job| _ = job.run(trainer, 60, &stack));
-            job.run(trainer, 40, crate::marked::FORWARD);
+            job.run(trainer, 40, FORWARD);
         }
         let diagnosis = job.diagnose();
         let workers = diagnosis.findings.iter().find(|finding| finding.id() == "too-few-workers").unwrap();
         let cannot_fork = diagnosis.trainers[0].loaders[0].would_fork_a_runtime();
         assert_eq!((cannot_fork, workers.speedup.is_none()), (expected, expected));
     }
+}
+
+#[test]
+fn threads_that_do_not_run_the_model_work_for_the_generator_that_waits_for_them() {
+    for (call, work) in [(DISPATCH, PROGRAM), ("duckdb::Query!_duckdb.so", "duckdb::Sort!_duckdb.so")] {
+        let mut job = Job::new();
+        job.fact(fact::CPUS, "2");
+        let trainer = job.process(None);
+        let (threads, source) = ([trainer, job.thread(trainer)], "<module>@train.py+2;*simulate@train.py+20");
+        for _ in 0..50 {
+            job.run(trainer, 1, &format!("{source};{call}"));
+            await_device(&mut job, threads, 88, source, work);
+            job.run(trainer, 11, BACKWARD);
+        }
+        let diagnosis = job.diagnose();
+        assert_near(diagnosis.times.lost_share, 0.89, 0.02);
+        // Were the waits taken for idling, many workers would seem to fit on the two cores.
+        let gain = diagnosis.predict(&WhatIf { workers: Some(8), ..WhatIf::default() }).unwrap().speedup;
+        assert!(gain < 2.1, "{gain} with {call}");
+    }
+}
+
+#[test]
+fn a_program_that_another_thread_compiles_withholds_the_all_clear() {
+    let mut run = Marked::new();
+    let [device, filling] = [(); 2].map(|()| run.job.thread(run.trainer));
+    run.job.wait(filling, 200, Wait::Lock, "run@threading.py;fill@mine.py+3;cache_miss@jax/_src/pjit.py");
+    for _ in 0..50 {
+        run.batches(1, 1, 1, &format!("<module>@train.py+5;{DISPATCH}"));
+        run.job.wait(run.trainer, 40, Wait::Lock, "<module>@train.py+6;_value@jax/_src/array.py");
+        run.job.run(device, 42, PROGRAM);
+    }
+    assert_eq!(doubted_line(&run.job.diagnose()).as_deref(), Some("mine.py:13"));
 }

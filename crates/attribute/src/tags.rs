@@ -1,6 +1,8 @@
 //! Matches the rules against every frame, once.
 
-use feedscope_profile::{ClassId, Frame, FrameId, FrameKind, FunctionId, MarkKind, Profile, StackId, Table};
+use feedscope_profile::{
+    ClassId, Frame, FrameId, FrameKind, FunctionId, MarkKind, Profile, StackId, StackNode, Table,
+};
 
 use crate::rules::{Duty, GpuRule, Kind, Matcher, Rule, Rules, Shape};
 use crate::{Errand, Exemption, Phase, Purpose, TimeKind, Traits, Waiting, names, user_code};
@@ -142,7 +144,15 @@ impl<'a> Tags<'a> {
     fn trains_outside_the_runtime(&self) -> bool {
         let backward = self.frames.values().any(|tag| tag.backward)
             || self.profile.marks.iter().any(|mark| mark.kind == MarkKind::Backward);
-        backward && !self.frames.values().any(|tag| tag.traits.contains(Traits::RUNTIME | Traits::STEP))
+        // Importing JAX runs its code for gradients too.
+        let mut importing = Table::<StackId, bool>::default();
+        let mut is_their_step = |node: &StackNode| {
+            let tag = &self.frames[node.frame];
+            let imports = tag.outside.is_some_and(|rule| self.rule(rule).kind == Kind::Shape(Shape::StartUp));
+            let id = importing.push(imports || node.parent.is_some_and(|parent| importing[parent]));
+            !importing[id] && tag.traits.contains(Traits::RUNTIME | Traits::STEP)
+        };
+        backward && !self.profile.stacks.values().any(&mut is_their_step)
     }
 
     /// `tag` where the runtime's calls and threads are not the model's.

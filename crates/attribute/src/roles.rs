@@ -63,6 +63,8 @@ pub(crate) struct Seen {
     /// A trace shows it making batches.
     pub makes_batches: bool,
     pub runs_model: bool,
+    /// It does so after it was seen to take a batch, and so not only to build the model.
+    pub runs_model_on_batches: bool,
     /// It runs a backward pass or an optimizer.
     pub trains: bool,
     /// It runs the code of a device's threads.
@@ -123,6 +125,7 @@ pub(crate) fn observe(
         seen.pool = seen.pool.or(context.pool);
         seen.takes_batches |= context.phase == Phase::Batch;
         seen.runs_model |= context.row == RowId::MODEL;
+        seen.runs_model_on_batches |= context.row == RowId::MODEL && seen.takes_batches;
         seen.hands_out_work |= !tags.has_device && context.traits.contains(Traits::RUNTIME);
         seen.in_device |= context.traits.contains(Traits::DEVICE);
         seen.calls_graph |= context.traits.contains(Traits::GRAPH);

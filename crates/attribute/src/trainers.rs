@@ -161,7 +161,11 @@ impl Threads<'_> {
             && seen.trains
             && !seen.takes_batches
             && !self.loops[id].inputs.iter().any(|input| tags.users[input.function])
-            && main.is_some_and(|main| self.keeps_known_batches(main) && !self.seen[main].runs_model)
+            && main.is_some_and(|main| {
+                self.keeps_known_batches(main)
+                    && !self.seen[main].runs_model_on_batches
+                    && !self.seen[main].trains
+            })
     }
 
     fn run_of(&self, id: ThreadId) -> RunId {

@@ -107,6 +107,7 @@ fn threads_that_do_not_run_the_model_work_for_the_generator_that_waits_for_them(
         job.fact(fact::CPUS, "2");
         let trainer = job.process(None);
         let (threads, source) = ([trainer, job.thread(trainer)], "<module>@train.py+2;*simulate@train.py+20");
+        job.run(trainer, 10, "<module>@train.py;_find_and_load@<frozen importlib._bootstrap>;<module>@jax/_src/interpreters/ad.py");
         for _ in 0..50 {
             job.run(trainer, 1, &format!("{source};{call}"));
             await_device(&mut job, threads, 88, source, work);
@@ -131,4 +132,22 @@ fn a_program_that_another_thread_compiles_withholds_the_all_clear() {
         run.job.run(device, 42, PROGRAM);
     }
     assert_eq!(doubted_line(&run.job.diagnose()).as_deref(), Some("mine.py:13"));
+}
+
+#[test]
+fn a_loop_that_submits_its_steps_may_first_try_the_model_itself() {
+    let mut run = Marked::new();
+    let executor = [(); 2].map(|()| run.job.thread(run.trainer));
+    run.job.run(run.trainer, 10, FORWARD);
+    let task = "_worker@concurrent/futures/thread.py;run@concurrent/futures/thread.py;step@train.py+30";
+    for thread in executor.into_iter().cycle().take(60) {
+        run.call(MarkKind::Batch, 1);
+        let idle = run.job.now(run.trainer) - run.job.now(thread);
+        run.job.wait(thread, idle, Wait::Lock, "_worker@concurrent/futures/thread.py");
+        run.job.run(thread, 40, &format!("{task};backward@torch/autograd/__init__.py"));
+        run.job.wait(run.trainer, 40, Wait::Lock, "<module>@train.py+5;result@concurrent/futures/_base.py");
+    }
+    let diagnosis = run.job.diagnose();
+    assert_eq!(diagnosis.trainers[0].thread, run.trainer);
+    assert_near(diagnosis.times.lost_share, 0.02, 0.02);
 }

@@ -71,7 +71,10 @@ fn without_a_step(
     let mut stretches = Stretches::new();
     for call in calls {
         if runs_ahead {
-            let waits = waits_but_the_longest(profile, &samples[from(call.start)..from(call.end)]);
+            let waits = waits_but_the_longest(
+                profile,
+                samples.get(from(call.start)..from(call.end)).unwrap_or_default(),
+            );
             stretches.extend(waits.into_iter().map(|(wait, stack)| (wait.end, (wait.start, stack))));
         } else {
             // A step that the trainer runs itself has ended before the call.

@@ -218,6 +218,7 @@ impl Examination<'_> {
         // that makes the batch itself.
         let is_the_lines = |entry: &Entry| {
             entry.activity == Activity::Running
+                && matches!(entry.slot, Slot::Serial | Slot::Turn)
                 && self.row_name(entry) != Row::TRANSFER
                 && entry.stack.is_some_and(|stack| self.attribution.loader_kind(stack).is_none())
         };

@@ -40,7 +40,8 @@ impl Examination<'_> {
             let workers = loader.times.workers.max(1);
             let change = Change { workers: Some(workers), prefetch: Some(2), ..self.change() };
             let overlapped = self.finding(Topic::NoPrefetch { workers }, self.lost_share(), &change);
-            // One thread gains little where making a batch takes far longer than the step. But unlike processes, it can compute with JAX.
+            // One thread gains little where making a batch takes far longer than the step. But unlike
+            // processes, it can compute with JAX.
             let (workers, most) = self.diagnosis.best_workers(&change);
             if handmade
                 && loader.worker_use.in_runtime <= MOST

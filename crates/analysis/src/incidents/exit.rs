@@ -1,4 +1,4 @@
-//! A process that waits at its exit for a thread or a child that never will.
+//! A process that waits at its exit for a thread or a child that never ends.
 
 use feedscope_attribute::{Role, Waiting};
 use feedscope_profile::trouble::{Call, Certainty};

@@ -75,7 +75,7 @@ impl Loader {
     /// Whether more workers would mean running JAX or TensorFlow in forked processes. Other libraries' threads can.
     pub fn would_fork_a_runtime(&self) -> bool {
         let adds_threads =
-            self.worker_use.threads && self.owner.kind.as_ref().is_none_or(|kind| kind.name != "DataLoader");
+            self.worker_use.threads && !self.owner.kind.as_ref().is_some_and(LoaderKind::is_torch);
         self.worker_use.in_runtime > 0.0 && !adds_threads && !self.owner.has_operators()
     }
 

@@ -281,7 +281,7 @@ fn telling<'a>(
 
 fn describe(profile: &Profile, frame: FrameId) -> String {
     let (function, line) = (profile.function_of(frame), profile.frames[frame].line);
-    match function.file.rsplit('/').next().filter(|file| !file.is_empty() && line != 0) {
+    match Some(function.file_name()).filter(|file| !file.is_empty() && line != 0) {
         Some(file) => format!("{} ({file}:{line})", function.name),
         None => function.name.clone(),
     }

@@ -26,6 +26,9 @@ pub(crate) fn charge(profile: &Profile, attribution: &mut Attribution) {
     let row = |sample: &Sample| attribution.contexts[sample.stack].row;
     let hands = |sample: &&Sample| attribution.is_under(sample.stack, Traits::RUNTIME);
     let rows: BTreeSet<_> = profile.samples.iter().filter(makes).filter(hands).map(row).collect();
+    if rows.is_empty() {
+        return;
+    }
     let mut making = BTreeMap::<ThreadId, Vec<&Sample>>::new();
     for sample in profile.samples.iter().filter(makes).filter(|sample| rows.contains(&row(sample))) {
         making.entry(sample.thread).or_default().push(sample);

@@ -80,7 +80,7 @@ pub(crate) fn link(profile: &Profile, frame: &Frame) -> String {
 
 /// The name of one line of `function`: its file, without the directory, and its number.
 pub(crate) fn line(function: &Function, line: u32) -> String {
-    format!("{}:{line}", function.file.rsplit('/').next().unwrap_or_default())
+    format!("{}:{line}", function.file_name())
 }
 
 /// A Python function's own name. A lambda has none, so its place is added.
@@ -89,7 +89,7 @@ pub(crate) fn python_function(function: &Function, line: u32) -> String {
     if bare(function) != LAMBDA && !CALLS.contains(&name) {
         return name.to_owned();
     }
-    let file = function.file.rsplit('/').next().unwrap_or_default();
+    let file = function.file_name();
     match if function.first_line == 0 { line } else { function.first_line } {
         0 => format!("{} ({file})", bare(function)),
         _ if function.first_line == 0 && CALLS.contains(&name) => format!("{name} ({file})"),

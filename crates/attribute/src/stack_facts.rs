@@ -19,6 +19,13 @@ pub struct LoaderKind {
     pub streams: bool,
 }
 
+impl LoaderKind {
+    /// Whether it is PyTorch's own loader.
+    pub fn is_torch(&self) -> bool {
+        self.name == "DataLoader"
+    }
+}
+
 impl Attribution {
     /// Whether `frame` only passes a call on, or serves everybody as libc does.
     pub fn is_incidental(&self, frame: FrameId) -> bool {

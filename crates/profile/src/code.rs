@@ -69,6 +69,11 @@ impl Function {
     /// Follows the innermost Python frame of a thread that is running Python's garbage collector.
     pub const COLLECTING: &str = "[garbage collection]";
 
+    /// Its source file, without the directory.
+    pub fn file_name(&self) -> &str {
+        self.file.rsplit('/').next().unwrap_or_default()
+    }
+
     /// A function known by name alone.
     pub fn named(kind: FrameKind, name: impl Into<String>) -> Self {
         Self { kind, name: name.into(), ..Self::default() }

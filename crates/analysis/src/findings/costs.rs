@@ -222,15 +222,15 @@ impl Examination<'_> {
                 && self.row_name(entry) != Row::TRANSFER
                 && entry.stack.is_some_and(|stack| self.attribution.loader_kind(stack).is_none())
         };
-        let makes_it =
-            usage.total(|entry| overhead(entry) && is_the_lines(entry)) > MOST * usage.total(overhead);
+        let in_overhead = usage.total(overhead);
+        let makes_it = usage.total(|entry| overhead(entry) && is_the_lines(entry)) > MOST * in_overhead;
         let passing = match passing.site == self.loader.site && !makes_it {
             true => passing,
             false => Finding { topic: Topic::CostlyStep, ..passing },
         };
         // A model that does not fit may blame the little overhead that was seen for workers that were not.
         let is_modelled = self.diagnosis.modelled(Some(&self.loader.name)).is_ok();
-        let is_sure = is_modelled || usage.total(overhead) >= MOST * self.loader.times.lost_seconds;
+        let is_sure = is_modelled || in_overhead >= MOST * self.loader.times.lost_seconds;
         let best = if is_sure && passing.speedup > making.speedup { passing } else { making };
         // Were the wait itself halved, the job would gain this. Work that gives little of it is not its cause.
         let (lost, halved) = (self.lost_share(), 1.0 / (1.0 - HALF * self.lost_share()));

@@ -233,7 +233,7 @@ impl Examination<'_> {
         let whole = loader.usage.total(test);
         size >= LEAST_BATCH
             && is_small
-            && loader.kind.as_ref().is_some_and(|kind| kind.name == "DataLoader")
+            && loader.kind.as_ref().is_some_and(|kind| kind.is_torch())
             && line.is_some_and(|(_, time)| time > MOST * whole)
             && loader.usage.total(|entry| test(entry) && in_one(entry)) > MOST * whole
             && loader.usage.total(|entry| test(entry) && entry.slot == Slot::Make && in_one(entry)) > 0.0

@@ -143,13 +143,8 @@ impl<'a> Job<'a> {
                     && (trainer.is_beside(other) || self.is_below(other.pid(), trainer))
             })
         };
-        let is_near = |other: &&Waiter| {
-            other.run == waiter.run
-                && !other.is(waiter)
-                && (other.is_beside(waiter) || self.is_below(other.pid(), waiter))
-        };
         let mut helpers: Vec<_> =
-            self.waiters.iter().filter(is_near).filter(|other| !other.is_trainer && !trains(other)).collect();
+            self.around(waiter).filter(|other| !other.is_trainer && !trains(other)).collect();
         let workers: Vec<_> = helpers.iter().copied().filter(|other| other.at.role == Role::Worker).collect();
         if waiter.is_in_loaders_code() && !workers.is_empty() {
             // A worker that is still starting has no loop yet.

@@ -16,9 +16,6 @@ impl<'a> Job<'a> {
     }
 
     fn held_back<'j>(&'j self, main: &'j Waiter<'a>) -> Option<(&'j Waiter<'a>, &'j Waiter<'a>, Hang)> {
-        let is_its = |other: &Waiter| {
-            other.run == main.run && (other.is_beside(main) || self.is_below(other.pid(), main))
-        };
         // A producer that has ended waits with good reason for its last items to be taken, unless its trainer waits for it.
         let is_producer = main.at.is_child && main.process.member.progress.is_none();
         let joins = |trainer: &&Waiter| {
@@ -31,7 +28,7 @@ impl<'a> Job<'a> {
         } else {
             main
         };
-        let others: Vec<_> = self.waiters.iter().filter(|other| is_its(other) && !other.is(main)).collect();
+        let others: Vec<_> = self.around(main).collect();
         if main.process.advanced
             || others.iter().any(|other| other.is_busy() || other.at.asks() || other.at.exemption.is_some())
         {
@@ -49,8 +46,7 @@ impl<'a> Job<'a> {
         });
         let mut stuck = Vec::new();
         for other in awaited {
-            let is_queued = matches!(other.at.waiting, Some(Waiting::Receive | Waiting::HandOver));
-            let is_users = other.at.users.is_some();
+            let (is_queued, is_users) = (other.is_queued(), other.at.users.is_some());
             let has_no_end =
                 other.at.waiting.is_some() && other.is_quiet() && (is_queued || !other.thread.is_timed);
             match () {

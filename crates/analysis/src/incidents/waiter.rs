@@ -92,16 +92,21 @@ impl Waiter<'_> {
         self.at.asks() && self.at.users == self.at.asker
     }
 
+    /// Whether it is at either end of a queue, a future or the like.
+    pub fn is_queued(&self) -> bool {
+        matches!(self.at.waiting, Some(Waiting::Receive | Waiting::HandOver))
+    }
+
     /// Whether it has nothing to do.
     pub fn is_idle(&self) -> bool {
-        let is_queued = matches!(self.at.waiting, Some(Waiting::Receive | Waiting::HandOver));
         let is_at_work = self.at.phase == Phase::Fetch || self.at.asks();
         let has_a_part = self.at.users.is_some() || self.at.role == Role::Worker || is_at_work;
         match self.thread.call {
             // A signal stops all threads of a process, and the main one stands for them.
             Call::Stopped => !self.is_main(),
             _ => {
-                !self.is_busy() && (self.at.phase == Phase::Idle || (is_queued && !is_at_work) || !has_a_part)
+                !self.is_busy()
+                    && (self.at.phase == Phase::Idle || (self.is_queued() && !is_at_work) || !has_a_part)
             }
         }
     }
@@ -191,6 +196,15 @@ impl<'a> Job<'a> {
             processes.iter().find(|process| process.member.pid == *pid).map(|process| process.member.parent)
         };
         std::iter::successors(parent(&pid), parent).take(processes.len()).any(|above| above == waiter.pid())
+    }
+
+    /// The other threads of `waiter`'s process, and those of its descendants.
+    pub fn around<'j>(&'j self, waiter: &'j Waiter<'a>) -> impl Iterator<Item = &'j Waiter<'a>> {
+        self.waiters.iter().filter(move |other| {
+            other.run == waiter.run
+                && !other.is(waiter)
+                && (other.is_beside(waiter) || self.is_below(other.pid(), waiter))
+        })
     }
 
     /// One thread of each process that trains. Where nothing shows that any does, the programs' own main threads.

@@ -1,7 +1,6 @@
 //! Which lines of a loop get its batches and which are its model, where no rule knows the loader.
 
 use feedscope_analysis::{Diagnosis, Place};
-use feedscope_attribute::{Options, Rules, attribute};
 use feedscope_profile::WalkEnd;
 use feedscope_written::Job;
 
@@ -97,7 +96,7 @@ fn making_batches_without_a_function_of_the_users_is_no_overhead_of_a_loader() {
         (format!("{bar};*windows@/site-packages/kit/data.py;warp@train.py+40;{ARRAYS}"), "warp"),
     ] {
         let job = looping("main@train.py", &[(30, &source), (10, LAYER), (10, BACKWARD)]);
-        let rows = attribute(&job.builder.profile, &Rules::builtin(), &Options::default()).rows;
+        let rows = job.attribute().rows;
         let findings = job.diagnose().findings;
         let found =
             findings.iter().map(|finding| (finding.id(), finding.row.map(|row| rows[row].name.as_str())));

@@ -26,6 +26,9 @@ pub(crate) fn name(
     contexts: &mut Table<StackId, Context>,
     book: &mut RowBook,
 ) {
+    if starts.making.is_empty() {
+        return;
+    }
     let mut makers = Table::<StackId, Option<Maker>>::default();
     for (id, node) in profile.stacks.iter() {
         let (frame, function) = (&profile.frames[node.frame], profile.function_of(node.frame));

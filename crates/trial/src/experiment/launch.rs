@@ -50,6 +50,11 @@ impl Experiment<'_> {
         self.protected.extend(self.current.take().into_iter().flat_map(|current| current.session.end()));
     }
 
+    /// The mean seconds of the job's starts so far.
+    pub(super) fn usual_start(&self) -> f64 {
+        self.starting / f64::from(self.runs)
+    }
+
     fn has_workers(&self, change: &Change) -> bool {
         self.loader.data_loader.is_some_and(|own| own.with(change.settings).workers > 0)
     }
@@ -141,7 +146,7 @@ impl Experiment<'_> {
         self.end_run();
         // Another command or environment may have to build or download something first.
         let has_started = !self.samples.is_empty() && !change.needs_own_run();
-        let usual = has_started.then(|| Duration::from_secs_f64(self.starting / f64::from(self.runs)));
+        let usual = has_started.then(|| Duration::from_secs_f64(self.usual_start()));
         self.runs += 1;
         (self.progress)(Progress::Starting { run: self.runs });
         let (began, free) = (Instant::now(), self.room.free());

@@ -248,9 +248,7 @@ impl Experiment<'_> {
         while let Some(change) = space.next(&self.tried()).filter(|_| self.spent < 0.6 * self.request.seconds)
         {
             let runs = 2 * LEAST_TURNS as u32;
-            if change.needs_own_run()
-                && f64::from(runs) * self.starting / f64::from(self.runs) > self.request.seconds
-            {
+            if change.needs_own_run() && f64::from(runs) * self.usual_start() > self.request.seconds {
                 (space.threads, self.skipped_threads) = (false, true);
                 continue;
             }

@@ -27,10 +27,7 @@ impl Experiment<'_> {
         let silence = match self.samples.is_empty() {
             true => self.request.seconds,
             // Spawned workers take about as long to start as the job did.
-            false => {
-                10.0 + 30.0 * slowest
-                    + 2.0 * (self.pace.between.unwrap_or(0.0) + self.starting / f64::from(self.runs))
-            }
+            false => 10.0 + 30.0 * slowest + 2.0 * (self.pace.between.unwrap_or(0.0) + self.usual_start()),
         };
         let deadline = Instant::now() + Duration::from_secs_f64(self.left());
         Limits { deadline: Some(deadline), silence: Duration::from_secs_f64(silence) }

@@ -19,16 +19,12 @@ enum Access {
     Other,
 }
 
-fn kind(loader: &Loader) -> Option<&str> {
-    loader.owner.kind.as_ref().map(|kind| kind.name.as_str())
-}
-
 fn sampler(loader: &Loader) -> Option<&str> {
     loader.owner.settings.as_ref()?.sampler.as_deref()
 }
 
 pub(super) fn is_torch(loader: &Loader) -> bool {
-    kind(loader) == Some("DataLoader")
+    loader.owner.kind.as_ref().is_some_and(|kind| kind.is_torch())
 }
 
 fn access(loader: &Loader) -> Access {

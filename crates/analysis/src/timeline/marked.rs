@@ -8,7 +8,7 @@ use feedscope_profile::{Mark, MarkKind, Marked, MarkedId, Profile, SpanKind};
 
 use super::sampled::{Instances, asking_lines, site_of};
 use super::{Call, Evidence, Settings, Source, Step, Timeline};
-use crate::thresholds::{OWN_BATCH, UNREAD};
+use crate::thresholds::{FEW, OWN_BATCH, UNREAD};
 use crate::{Subject, heaviest, length, ratio, seconds, sum};
 
 /// The waits of a trace, as marks. Their sources are only numbers.
@@ -154,7 +154,7 @@ impl Timeline {
             return;
         }
         // Several backward passes for one update may each have a batch of their own, or share one. The places in
-        // that cycle at which the trainer is seen to ask tell which.
+        // that cycle at which the trainer is seen to ask tell which, if it is seen often enough.
         let each = passes.iter().map(|pass| f64::from(pass.calls)).sum::<f64>() / updates;
         let cycle = each.round().max(1.0) as usize;
         // The last update's passes may be cut short. An optimizer that searches along a line has no cycle at all.
@@ -163,8 +163,12 @@ impl Timeline {
             return;
         }
         let mut asking = vec![0.0; cycle];
-        for step in self.steps.iter().filter(|step| step.loader == loader) {
+        let sightings = self.steps.iter().filter(|step| step.loader == loader && step.waited > 0.0);
+        for step in sightings.clone() {
             asking[passes.partition_point(|pass| pass.end < step.span.end) % cycle] += step.waited;
+        }
+        if cycle > 1 && sightings.count() < FEW * cycle {
+            return;
         }
         let most = asking.iter().copied().fold(0.0, f64::max);
         let counts = passes.iter().enumerate().filter(|(at, _)| asking[at % cycle] >= OWN_BATCH * most);

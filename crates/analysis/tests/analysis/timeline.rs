@@ -290,6 +290,7 @@ fn backward_passes_count_batches_only_where_each_batch_is_known_to_have_one() {
         ([Some(2); 2], 0.4, Some(20.0)),
         ([Some(2), None], 0.25, Some(12.5)),
         ([Some(2), Some(9)], 0.4, None),
+        ([None; 2], 0.0, None),
     ] {
         let times = without_a_loader_object(lines).times;
         assert_near(times.lost_share, lost, 0.01);

@@ -1,6 +1,6 @@
 //! The tables of a trainer's loaders, and of the loop in which none could be made out.
 
-use feedscope_analysis::{Settings, Site};
+use feedscope_analysis::{Evidence, Settings, Site};
 
 use super::Report;
 use super::detail::Detail;
@@ -31,7 +31,9 @@ impl Report {
                 times.purpose.map(|purpose| verdict::purpose(purpose).into()),
                 it.site.as_ref().map(Site::short).filter(|site| *site != it.name),
                 Some(times.workers.to_string()),
-                Some(times.epochs.to_string()),
+                // Stacks show the start of an epoch only for some loaders.
+                (times.epochs > 1 || times.evidence > Some(Evidence::Sampled))
+                    .then(|| times.epochs.to_string()),
                 times.batches_per_second.map(figure),
                 times.items_per_second.map(figure),
                 times.lost_share.map(percent),

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use feedscope_attribute::{Role, RowId, Traits};
+use feedscope_profile::{FrameId, FrameKind};
 
 use crate::timeline::{Activity, Call, Evidence, Slice, Timeline, asking_lines};
 use crate::{Site, Subject, common, heaviest, length, ratio};
@@ -18,8 +19,21 @@ pub(crate) fn before_the_step(subject: Subject, timeline: &Timeline) -> Option<S
         return None;
     }
     let is_wanted = |slice: &&Slice| slice.is_seen && !attribution.is_under(slice.stack, Traits::LIGHT);
-    let with_line =
-        |slice| Some((slice, Site::of(profile, attribution.compiled_from(Slice::python_stack(slice))?)));
+    let callers = |slice: &Slice| {
+        let frames =
+            attribution.compiled_from(slice.python_stack()).into_iter().flat_map(|it| profile.walk(it));
+        frames.filter(|&frame| {
+            profile.function_of(frame).kind == FrameKind::Python
+                && !attribution.frame_is(frame, Traits::TENSORS)
+        })
+    };
+    // The loop may be a library's. The lines of any other, such as a wrapper of `jit`, do not tell programs apart.
+    let input = attribution.loops[timeline.thread].inputs.last();
+    let is_own = |frame: &FrameId| {
+        attribution.is_users(profile.frames[*frame].function)
+            || input.is_some_and(|it| profile.functions[it.function].file == profile.function_of(*frame).file)
+    };
+    let with_line = |slice| Some((slice, Site::of(profile, callers(slice).find(is_own)?)));
     // Another thread has the trainer's device, and one that mostly waits for it may not be known for a worker. What it
     // or a dataset hands over may be for the batches.
     let home = profile.threads[timeline.thread].process;
@@ -31,8 +45,9 @@ pub(crate) fn before_the_step(subject: Subject, timeline: &Timeline) -> Option<S
         attribution.fetches(slice.stack) && attribution.is_under(slice.stack, Traits::RUNTIME)
     });
     let for_batches = timeline.others.iter().filter(feeds).chain(in_the_loader);
-    if let Some((_, line)) = for_batches.filter(is_wanted).find_map(with_line) {
-        return Some(line);
+    let any_line = |slice| callers(slice).find(is_own).or_else(|| callers(slice).next());
+    if let Some(frame) = for_batches.filter(is_wanted).find_map(any_line) {
+        return Some(Site::of(profile, frame));
     }
 
     let compiled: Vec<_> = timeline.own.iter().filter(is_wanted).filter_map(with_line).collect();
@@ -41,7 +56,7 @@ pub(crate) fn before_the_step(subject: Subject, timeline: &Timeline) -> Option<S
     let mut steps: BTreeSet<_> = traces_the_model.map(|(_, line)| line).collect();
     // Only marks say when the first batch came. Otherwise the loop is what stands below the line that asks.
     let asks = timeline.own.iter().filter(|slice| slice.asks() && timeline.run.contains(&slice.time()));
-    let known = attribution.loops[timeline.thread].inputs.last().map(|input| (input.function, input.line));
+    let known = input.map(|input| (input.function, input.line));
     let asking = heaviest(asking_lines(subject, asks)).map(|(line, _)| line).or(known);
     // A count is read too late to tell, so without that line anything may be in the loop.
     let is_counted = timeline.loaders.iter().any(|loader| loader.evidence == Evidence::Counted);

@@ -150,8 +150,8 @@ impl Attribution {
         self.contexts[stack].compiling
     }
 
-    /// The frame of the user's whose call `stack` compiles.
-    pub fn compiled_from(&self, stack: StackId) -> Option<FrameId> {
+    /// The part of `stack` that has called for what it compiles.
+    pub fn compiled_from(&self, stack: StackId) -> Option<StackId> {
         self.contexts[stack].compiled_from
     }
 

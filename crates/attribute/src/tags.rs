@@ -5,7 +5,8 @@ use feedscope_profile::{
 };
 
 use crate::rules::{Duty, GpuRule, Kind, Matcher, Rule, Rules, Shape};
-use crate::{Errand, Exemption, Phase, Purpose, TimeKind, Traits, Waiting, names, user_code};
+use crate::user_code::{self, Owner};
+use crate::{Errand, Exemption, Phase, Purpose, TimeKind, Traits, Waiting, names};
 
 /// An index into the rules, strongest first.
 pub(crate) type RuleIndex = u32;
@@ -91,6 +92,7 @@ pub(crate) struct Tags<'a> {
     pub frames: Table<FrameId, Tag>,
     /// Whether each function is the user's own.
     pub users: Table<FunctionId, bool>,
+    pub owners: Table<FunctionId, Owner<'a>>,
 }
 
 impl<'a> Tags<'a> {
@@ -99,13 +101,15 @@ impl<'a> Tags<'a> {
             (0..).zip(&rules.list).filter(|(_, rule)| test(rule)).map(|(index, _)| index).collect()
         };
         let conditional = select(&|rule| rule.caller.is_some());
+        let owners = user_code::find(profile, rules);
         let mut tags = Self {
             profile,
             rules,
             conditional,
             has_device: true,
             frames: Table::default(),
-            users: user_code::find(profile, rules),
+            users: owners.map(|owner| *owner == Owner::User),
+            owners,
         };
         let by_function: Table<FunctionId, _> = profile.functions.map(|function| {
             let library = function.library.map_or("", |id| profile.libraries[id].name());

@@ -94,7 +94,9 @@ impl Roles {
             self.roles.iter().any(|(id, role)| *role == Role::Worker && self.serves[id] == Some(trainer))
         };
         for (id, own) in self.loops.iter() {
-            if !own.inputs.is_empty() && !seen[id].takes_batches && !has_workers(id) {
+            // Workers that it never waits for may only have prepared the data.
+            let is_fed = own.inputs.iter().any(|input| input.waits) && has_workers(id);
+            if !seen[id].takes_batches && !is_fed {
                 starts
                     .making
                     .extend(own.inputs.iter().map(|input| ((input.function, input.line), input.computes())));

@@ -6,13 +6,20 @@
 
 use std::collections::BTreeSet;
 
-use feedscope_profile::{FrameKind, FunctionId, Profile, StackId, Table};
+use feedscope_profile::{FrameKind, Function, FunctionId, Profile, StackId, Table};
 
 use crate::names::INSTALLED;
 use crate::rules::{Kind, Rules};
 
-/// For each function, whether it is Python code of the user's.
-pub(crate) fn find(profile: &Profile, rules: &Rules) -> Table<FunctionId, bool> {
+/// Whose code a function is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Owner<'a> {
+    User,
+    /// That of the package at this path, or of this file where it is in none.
+    Library(&'a str),
+}
+
+pub(crate) fn find<'a>(profile: &'a Profile, rules: &Rules) -> Table<FunctionId, Owner<'a>> {
     let python = || profile.functions.values().filter(|function| function.kind == FrameKind::Python);
     let files: BTreeSet<&str> = python().map(|function| function.file.as_str()).collect();
     let patterns: Vec<_> = rules
@@ -44,13 +51,15 @@ pub(crate) fn find(profile: &Profile, rules: &Rules) -> Table<FunctionId, bool> 
     // Text that is run without a file is a library's, such as the line that starts each spawned process,
     // unless the job itself was given with `python -c`.
     let typed = profile.runs.values().any(|run| run.command.iter().any(|word| word == "-c"));
-    profile.functions.map(|function| {
-        let file = function.file.as_str();
-        function.kind == FrameKind::Python
+    let owner = |function: &'a Function| {
+        let (file, package) = (function.file.as_str(), package(&function.file, &homes));
+        let is_users = function.kind == FrameKind::Python
             && (typed || file != "<string>")
             && !known.contains(file)
-            && package(file, &homes).is_none_or(|package| own_packages.contains(package))
-    })
+            && package.is_none_or(|package| own_packages.contains(package));
+        if is_users { Owner::User } else { Owner::Library(package.unwrap_or(file)) }
+    };
+    profile.functions.values().map(owner).collect()
 }
 
 /// `file` up to the end of a directory such as `lib/python3.12`.

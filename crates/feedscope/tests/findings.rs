@@ -180,6 +180,40 @@ fn first_workers_whose_gain_is_unsure_are_advised_as_a_trial() {
 }
 
 #[test]
+fn advice_on_a_loop_says_if_that_loop_is_a_librarys() {
+    let said = |file: &str| {
+        let mut job = Job::new();
+        let trainer = job.process(None);
+        let line = |number: u32, stack: &str| format!("<module>@train.py;fit@{file}+{number};{stack}");
+        for _ in 0..100 {
+            job.run(trainer, 10, &line(1, "open@PIL/Image.py"));
+            job.run(trainer, 10, &line(2, "backward@torch/autograd/__init__.py"));
+        }
+        words(&findings_of(job.builder.profile), "no-prefetch")
+    };
+    let of_library = said("/site-packages/tiles/solver.py");
+    assert!(of_library.contains("not in your code, but in tiles, at solver.py:11."), "{of_library}");
+    assert!(!said("train.py").contains("not in your code"));
+}
+
+#[test]
+fn numpys_generator_is_advised_only_for_the_shuffling_in_a_choice() {
+    let is_advised = |native: &str| {
+        let mut job = Job::new();
+        let trainer = job.process(None);
+        let item = format!("{NEXT};fetch@torch/utils/data/_utils/fetch.py;__getitem__@train.py+2=mine.Pairs");
+        for _ in 0..100 {
+            job.run(trainer, 10, &format!("{item};{native}"));
+            job.run(trainer, 10, MODEL);
+        }
+        findings_of(job.builder.profile).iter().any(|finding| finding["id"] == "random-choice")
+    };
+    assert!(is_advised("mtrand.choice!mtrand.so;unnamed!mtrand.so;mtrand.permutation!mtrand.so"));
+    assert!(!is_advised("mtrand.choice!mtrand.so;kahan_sum!_common.so"));
+    assert!(!is_advised("mtrand.permutation!mtrand.so"));
+}
+
+#[test]
 fn a_cure_that_changes_a_call_says_if_that_call_is_a_librarys() {
     let said = |dataset: &str| {
         let mut job = Job::new();

@@ -60,8 +60,8 @@ pub(crate) fn file_name(path: &str) -> &str {
 }
 
 /// The top-level package or module that has the Python `function`.
-pub(crate) fn package(function: &Function) -> &str {
-    let parts: Vec<_> = function.file.split('/').collect();
+pub(crate) fn package(file: &str) -> &str {
+    let parts: Vec<_> = file.split('/').collect();
     let is_home = |part: &&str| part.ends_with("-packages") || part.starts_with("python3");
     let name = parts.iter().rposition(is_home).and_then(|at| parts.get(at + 1)).or(parts.last());
     name.map_or("", |name| name.trim_end_matches(".py"))

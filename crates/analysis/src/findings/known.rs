@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use feedscope_attribute::{Cause, During};
-use feedscope_profile::{FrameId, FrameKind};
+use feedscope_profile::FrameKind;
 
 use super::measure::most;
-use super::{Examination, Finding, Topic};
+use super::{Examination, Finding, Site, Topic};
 use crate::thresholds::NOTABLE;
 use crate::timeline::Activity;
 use crate::usage::{Entry, Slot};
@@ -116,7 +116,7 @@ impl Examination<'_> {
     }
 
     /// The line that makes most of a cause's calls, if it is a library's.
-    fn caller(&self, seen: &Seen) -> Option<FrameId> {
+    fn caller(&self, seen: &Seen) -> Option<Site> {
         let (profile, attribution) = (self.profile, self.attribution);
         let calls =
             self.loader.usage.select(|entry| seen.entries.contains(entry)).filter_map(|(entry, time)| {
@@ -125,7 +125,9 @@ impl Examination<'_> {
                     causes.filter(|(cause, _)| cause.id == seen.cause.id).map(|(_, node)| node).min()?;
                 Some((attribution.python_frame(profile.stacks[outermost].parent?)?, time))
             });
-        most(calls).filter(|&frame| !attribution.is_users(profile.frames[frame].function))
+        most(calls)
+            .filter(|&frame| !attribution.is_users(profile.frames[frame].function))
+            .map(|frame| Site::of(profile, frame))
     }
 
     fn has_native_frames(&self, entry: &Entry) -> bool {

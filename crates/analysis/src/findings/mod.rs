@@ -69,7 +69,7 @@ pub struct Finding {
     /// The line of the user's code to look at.
     pub site: Option<Site>,
     /// The library's line that calls a known cause, where no line of the user's does more than ask the loader.
-    pub caller: Option<FrameId>,
+    pub caller: Option<Site>,
     /// The costliest lines of its cost, or else of its loader.
     pub lines: Vec<Line>,
     /// The cause's share of the loader's work, or of the trainer's time where it lies there.

@@ -5,6 +5,7 @@ mod diagnosis;
 mod events;
 mod gpu;
 mod handed;
+mod library_loops;
 mod limits;
 mod loop_lines;
 mod marked;

@@ -47,6 +47,8 @@ pub(crate) struct Context {
     pub pool: Option<RuleIndex>,
     /// The innermost Python frame that is no helper.
     pub python: Option<FrameId>,
+    /// The innermost frame that is some rule's `caller`, if no Python frame lies further in.
+    caller: Option<FrameId>,
     /// The innermost frame of the user's own code.
     pub users: Option<FrameId>,
     /// The number of outermost frames that are system code, such as `clone` and `start_thread`.
@@ -80,8 +82,8 @@ pub(crate) struct Context {
     pub purpose: Option<Purpose>,
     /// It traces or compiles the model.
     pub compiling: bool,
-    /// The frame of the user's that has called for that.
-    pub compiled_from: Option<FrameId>,
+    /// The node that has called for that.
+    pub compiled_from: Option<StackId>,
     /// The random transform that it traces into a training step.
     pub compiled_transform: Option<FrameId>,
     /// A device's thread has called back into Python, as for `jax.debug.print`.
@@ -97,7 +99,7 @@ pub(crate) struct Starts {
     pub asking: FxHashSet<(FunctionId, u32)>,
     /// A trainer gets a batch by calling these functions, from lines that run the model too.
     pub getters: FxHashSet<FunctionId>,
-    /// The lines that do either in a trainer with no known loader and no workers, and whether they compute the batch
+    /// The lines that do either in a trainer with no known loader that waits for no workers, and whether they compute the batch
     /// themselves rather than ask for it.
     pub making: FxHashMap<(FunctionId, u32), bool>,
     /// A worker begins its work here.
@@ -179,9 +181,12 @@ pub(crate) fn of_stacks(
         if users || shape == Some(Shape::Fetch) {
             context.traits.remove(Traits::RUNTIME);
         }
-        context.cause = tag.cause;
+        // What lies between two entry points of a native library depends on how it was built.
+        context.cause = tag.cause.or(tags.called_by(node.frame, context.caller).cause);
+        let outer = context.caller.filter(|_| language != FrameKind::Python);
+        context.caller = tag.calls.then_some(node.frame).or(outer);
         context.purpose = tag.purpose.or(context.purpose);
-        context.compiled_from = context.compiled_from.or(context.users).filter(|_| context.compiling);
+        context.compiled_from = context.compiled_from.or(node.parent).filter(|_| context.compiling);
         if context.compiling && context.purpose == Some(Purpose::Training) && shape == Some(Shape::Transform)
         {
             context.compiled_transform =

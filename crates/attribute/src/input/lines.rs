@@ -6,12 +6,13 @@ use std::ops::Range;
 use feedscope_profile::FunctionId;
 
 use super::step::Passes;
-use super::tree::{CallTree, LineId, LineTime, Moves, hull};
+use super::tree::{CallTree, Line, LineId, LineTime, Moves, hull};
 use super::{InputLine, Loop, ModelLine, Sign};
 use crate::Traits;
 use crate::roles::Seen;
 use crate::tags::Tags;
 use crate::thresholds::{DATA_SIGN, LEADING, LOOP_SHARE, MOST, OFTEN, STRAY_MODEL, WAITING_SIGN};
+use crate::user_code::Owner;
 
 /// One thread's lines.
 pub(super) struct Lines<'a> {
@@ -29,7 +30,7 @@ pub(super) struct Lines<'a> {
 /// A call of a function: the line that made it, and the function.
 pub(super) type Call = (Option<LineId>, FunctionId);
 
-/// The time under the user's functions.
+/// The time under the user's functions, and under those that a library calls of its own.
 #[derive(Default)]
 pub(super) struct Calls {
     totals: BTreeMap<Call, f64>,
@@ -41,7 +42,12 @@ impl Calls {
     pub fn new(times: &BTreeMap<LineId, LineTime>, tree: &CallTree, tags: &Tags) -> Self {
         let mut calls = Self::default();
         let lines = times.iter().map(|(&id, time)| (tree.line(id), time));
-        for (line, time) in lines.filter(|(line, _)| tags.users[line.function]) {
+        let is_own = |line: &Line| {
+            let owner = tags.owners[line.function];
+            owner == Owner::User
+                || line.caller.is_some_and(|caller| tags.owners[tree.line(caller).function] == owner)
+        };
+        for (line, time) in lines.filter(|(line, _)| is_own(line)) {
             *calls.totals.entry((line.caller, line.function)).or_default() += time.total;
             *calls.awake.entry(line.function).or_default() += time.total - time.asleep;
         }
@@ -91,7 +97,7 @@ impl Lines<'_> {
         let leads = |id: LineId| {
             let before = |lines: &ModelLines| self.tree.line(id).number < lines.last;
             let placed = models.get(&self.call(id)).map_or(arguments.contains(&self.call(id)), before);
-            (self.is_users(id) || self.resumes(id)) && !self.runs_model(id) && placed
+            !self.runs_model(id) && placed
         };
         let passes = Passes::new(self);
         let mut chosen = self.candidates(&models, &|id| leads(id) && !passes.may_be_forward(id));
@@ -106,7 +112,11 @@ impl Lines<'_> {
         let known = self.seen.takes_batches || chosen.iter().any(|candidate| candidate.sign >= Sign::Rule);
         let is_suspect = |id: LineId| match models.is_empty() {
             true => !known && loops.contains(&self.call(id)),
-            false => leads(id),
+            // A library's loop has much to do before the model, which matters only where it makes its own batches.
+            false => {
+                leads(id)
+                    && (self.is_users(id) || self.resumes(id) || (!known && loops.contains(&self.call(id))))
+            }
         };
         let others = self.times.keys().copied().filter(|id| !inputs.contains(id));
         let (losses, others): (Vec<_>, Vec<_>) = others.partition(|&id| passes.is_loss(id));
@@ -124,7 +134,7 @@ impl Lines<'_> {
             model,
             losses,
             inputs: chosen.into_iter().map(input).collect(),
-            function: self.longest_loop(),
+            function: self.longest_loop(&models),
         }
     }
 
@@ -179,7 +189,11 @@ impl Lines<'_> {
         let (line, time) = (self.tree.line(id), &self.times[&id]);
         let has = |part: f64, least: f64| part > 0.0 && part >= least * time.total;
         let (repeats, placed) = (time.visits >= OFTEN, leads || (!has_model && self.is_users(id)));
-        let around = line.caller.map_or(self.seen.total, |caller| self.times[&caller].total);
+        let around = match self.is_users(id) {
+            true => line.caller.map_or(self.seen.total, |caller| self.times[&caller].total),
+            // Any of a library's functions may have a line before the model, and be a tiny part of the loop.
+            false => (time.span.end - time.span.start) as f64,
+        };
         Some(match () {
             _ if self.named == Some((line.function, line.number)) => Sign::Named,
             // Its caller may go on to the model in the same line, and it may pad with the model's own functions.
@@ -207,7 +221,7 @@ impl Lines<'_> {
         })
     }
 
-    /// The user's function that takes most of the time of the line `id`.
+    /// The one of those [`Calls`] that takes most of the time of the line `id`.
     fn main_callee(&self, id: LineId) -> Option<FunctionId> {
         let mut called =
             self.calls.totals.range((Some(id), FunctionId(0))..=(Some(id), FunctionId(u32::MAX)));
@@ -229,9 +243,13 @@ impl Lines<'_> {
         let mut found = BTreeMap::<LineId, Candidate>::new();
         let other_work = self.times.iter().filter(|(_, time)| time.data < DATA_SIGN * time.total);
         let with_a_step: BTreeSet<_> = other_work.map(|(&id, _)| self.call(id)).collect();
+        let (around_loops, trains_from) = (self.around_loops(), self.start_of_training());
         // Callers come first.
         for &id in self.times.keys() {
             let Some(sign) = self.sign(id, leads(id), !models.is_empty()) else { continue };
+            if sign == Sign::Rule && around_loops.contains(&id) {
+                continue;
+            }
             // A function that only handles data is a transform or a worker, and no trainer's loop.
             if sign == Sign::Data && models.is_empty() && !with_a_step.contains(&self.call(id)) {
                 continue;
@@ -252,6 +270,8 @@ impl Lines<'_> {
             let takes_turns = match (&span, model) {
                 _ if sign >= Sign::Rule => true,
                 (None, _) => false,
+                // Such a loop prepares the data, as a pool of processes may.
+                (Some(span), _) if span.end < trains_from => false,
                 (Some(span), Some(model)) if sign > Sign::FirstWait => {
                     span.start.max(model.span.start) < self.times[&id].span.end.min(model.span.end)
                 }
@@ -265,6 +285,30 @@ impl Lines<'_> {
             }
         }
         found.into_values().collect()
+    }
+
+    /// When layers, a backward pass or an optimizer were first seen to run, or else zero.
+    fn start_of_training(&self) -> u64 {
+        let inner = self
+            .times
+            .values()
+            .filter(|time| time.total > 0.0 && time.layers.max(time.training) == time.total);
+        inner.map(|time| time.span.start).min().unwrap_or(0)
+    }
+
+    /// The lines that call a library's loop over a known loader. Where its step runs no known framework, most of their
+    /// time may be in that loader, and yet they ask for no batch themselves.
+    fn around_loops(&self) -> BTreeSet<LineId> {
+        let callers = |id: LineId| self.tree.outwards(id).skip(1);
+        let is_in_a_loader = |id: LineId| {
+            self.tree.outwards(id).any(|line| self.tags.frames[self.tree.line(line).frame].phase.is_some())
+                || callers(id).any(|caller| self.times[&caller].resuming > 0.0)
+        };
+        let asks = self
+            .times
+            .iter()
+            .filter(|(id, time)| time.ruled > 0.0 && time.visits >= OFTEN && !is_in_a_loader(**id));
+        asks.flat_map(|(&id, _)| callers(id)).filter(|caller| self.times[caller].visits < OFTEN).collect()
     }
 
     /// The time in which `id` and the lines that follow it ran, if any does. A line that follows it only once,
@@ -304,7 +348,7 @@ impl Lines<'_> {
         }
     }
 
-    /// A function of the user's that gets batches at one of the `chosen` lines does so wherever it is called.
+    /// A function that gets batches at one of the `chosen` lines does so wherever it is called.
     fn add_other_call_sites(&self, chosen: &mut Vec<Candidate>, arguments: &BTreeSet<Call>) {
         let mut getters = BTreeMap::<FunctionId, Sign>::new();
         // A line inside such a function gives way to the lines that call it.
@@ -324,14 +368,21 @@ impl Lines<'_> {
         }
     }
 
-    /// Of nested loops this is the outer one, since it has more time.
-    fn longest_loop(&self) -> Option<FunctionId> {
+    /// Of nested loops this is the outer one, since it has more time. A library's counts if it runs the model, and the
+    /// user has none.
+    fn longest_loop(&self, models: &BTreeMap<Call, ModelLines>) -> Option<FunctionId> {
         let mut calls = BTreeMap::<Call, f64>::new();
-        for (&id, time) in self.times.iter().filter(|(id, time)| time.visits >= OFTEN && self.is_users(**id))
-        {
+        for (&id, time) in self.times.iter().filter(|(_, time)| time.visits >= OFTEN) {
             *calls.entry(self.call(id)).or_default() += time.total;
         }
-        let longest = calls.into_iter().rev().max_by(|a, b| a.1.total_cmp(&b.1));
-        longest.filter(|(_, time)| *time >= LOOP_SHARE * self.seen.total).map(|((_, function), _)| function)
+        let is_users = |call: &Call| self.tags.users[call.1];
+        calls.retain(|call, time| {
+            *time >= LOOP_SHARE * self.seen.total && (is_users(call) || models.contains_key(call))
+        });
+        let longest = calls
+            .into_iter()
+            .rev()
+            .max_by(|a, b| is_users(&a.0).cmp(&is_users(&b.0)).then(a.1.total_cmp(&b.1)));
+        longest.map(|((_, function), _)| function)
     }
 }

@@ -72,13 +72,13 @@ impl InputLine {
 pub struct Loop {
     /// The lines that get batches.
     pub inputs: Vec<InputLine>,
-    /// The user's other lines that could be making the model's data, as far as their place in the loop tells.
+    /// The loop's other lines that could be making the model's data, as far as their place in the loop tells.
     pub suspects: Vec<(FunctionId, u32)>,
     /// The user's lines under which the model's framework runs, and those of a library's functions that run layers.
     pub model: BTreeMap<(FunctionId, u32), ModelLine>,
     /// Those of them that only their place, between the layers and the backward pass, shows to be the model's.
     pub(crate) losses: Vec<(FunctionId, u32)>,
-    /// The user's function whose lines repeat for the longest time.
+    /// The function whose lines repeat for the longest time.
     pub function: Option<FunctionId>,
 }
 

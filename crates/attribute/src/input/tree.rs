@@ -92,7 +92,7 @@ pub(crate) struct LineTime {
     pub asleep: f64,
     /// Blocked on a lock, a pipe or a peer, with no Python frame to say what for.
     pub blocked: f64,
-    /// On a lock in native code that the user's code calls directly, as JAX's method `block_until_ready` is.
+    /// On a lock in native code that code outside the framework calls directly, as JAX's method `block_until_ready` is.
     pub locked: f64,
     /// Waiting on a queue, a future or a pipe, with none of the user's plain functions in between.
     pub receiving: f64,
@@ -202,6 +202,8 @@ impl Visits {
             let is_blind = is_at_the_line
                 && matches!(state, State::Busy { has_native_frames: false } | State::Blocked(Wait::Lock));
             let on_tensors = !context.handles_data && (is_blind || !context.is_plain);
+            let is_direct = context.waiting.is_none()
+                && context.python.is_some_and(|frame| !tags.frames[frame].traits.contains(Traits::TENSORS));
             let is_blocked = matches!(state, State::Blocked(_)) && context.waiting.is_none();
             let mut below = Below {
                 in_loader: context.phase != Phase::None,
@@ -216,7 +218,8 @@ impl Visits {
                 let line = lines.entry(id).or_insert(LineTime { span: span.clone(), ..LineTime::default() });
                 line.total += time;
                 // JAX cuts a batch out of an array, or converts one for a loader, with the calls that run a model.
-                let is_for_data = is_only(Traits::INDEXING) || (below.iterating && is_only(Traits::LIGHT));
+                let is_for_data = is_only(Traits::INDEXING)
+                    || ((below.iterating || below.resuming) && is_only(Traits::LIGHT));
                 let takes = is_guess && (below.resuming || below.iterating || below.receiving);
                 let is_models = in_model && !is_for_data && !takes;
                 line.model += part(is_models);
@@ -227,7 +230,7 @@ impl Visits {
                 line.backward += part(below.backward);
                 line.asleep += part(state == State::Asleep && !below.reaches_rule);
                 line.blocked += part(is_blocked && !below.users);
-                line.locked += part(state == State::Blocked(Wait::Lock) && is_at_the_line);
+                line.locked += part(state == State::Blocked(Wait::Lock) && (is_at_the_line || is_direct));
                 line.receiving += part(below.receiving);
                 line.ruled += part(below.ruled);
                 line.reaches_rule += part(below.reaches_rule);

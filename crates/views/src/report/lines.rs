@@ -39,7 +39,7 @@ impl CostlyLine {
                 site: line.site.clone(),
                 source: profile.source_line(&line.site.file, line.site.line),
                 share: line.share,
-                library: (called.map(|function| package(function).to_owned()))
+                library: (called.map(|function| package(&function.file).to_owned()))
                     .or_else(|| Some(Naming::Portable.library(profile, native?))),
                 function: called.map(|function| function.name.clone()),
                 native: native.map(|function| function.name.clone()),

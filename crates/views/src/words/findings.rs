@@ -177,7 +177,13 @@ impl Case<'_> {
             ),
             Topic::NoPrefetch { workers } => (
                 format!(
-                    "No batch is made while the trainer runs its step, so it waits {percent} of the time."
+                    "No batch is made while the trainer runs its step, so it waits {percent} of the time.{}",
+                    self.loader
+                        .library_site
+                        .as_ref()
+                        .filter(|_| self.loader.sign.is_some())
+                        .map(|site| in_a_library("loop", site))
+                        .unwrap_or_default()
                 ),
                 loader_advice::work_ahead(self.loader, *workers),
             ),
@@ -397,15 +403,7 @@ impl Case<'_> {
     fn known(&self, cause: &Cause) -> Words {
         let batch_size = self.loader.settings.as_ref().and_then(|settings| settings.batch_size);
         let function = self.name(self.finding.native.or(self.finding.python));
-        let caller = self.finding.caller.map(|frame| {
-            let (function, line) =
-                (self.scope.profile.function_of(frame), self.scope.profile.frames[frame].line);
-            format!(
-                " The call is not in your code, but in {}, at {}:{line}.",
-                package(function),
-                file_name(&function.file)
-            )
-        });
+        let caller = self.finding.caller.as_ref().map(|site| in_a_library("call", site));
         let values: [(&str, &str); 8] = [
             ("caller", &caller.unwrap_or_default()),
             ("share", &share(self.finding.share)),
@@ -445,4 +443,9 @@ fn growth(worst: &ProcessMemory, pattern: Pattern, others: usize) -> Words {
         evidence += &format!(" The page faults that best match this are under {row}, in {place}.");
     }
     (evidence, advice.text())
+}
+
+/// A further sentence, where the `part` of the job that advice would change stands at a library's `site`.
+fn in_a_library(part: &str, Site { file, line }: &Site) -> String {
+    format!(" The {part} is not in your code, but in {}, at {}:{line}.", package(file), file_name(file))
 }

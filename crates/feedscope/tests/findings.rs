@@ -6,7 +6,7 @@ use std::process::Command;
 
 use feedscope_profile::keys::{fact, number};
 use feedscope_profile::recording::{self, Writer};
-use feedscope_profile::{Profile, RunId, Wait};
+use feedscope_profile::{MarkKind, Profile, RunId, Wait};
 use feedscope_written::{Job, MODEL, NEXT, WORKER};
 use serde::Deserialize;
 use serde_json::Value;
@@ -196,21 +196,60 @@ fn advice_on_a_loop_says_if_that_loop_is_a_librarys() {
     assert!(!said("train.py").contains("not in your code"));
 }
 
+/// The findings of a job whose dataset spends half of its time under `stack`.
+fn found_under(stack: &str) -> Vec<Value> {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    let item = format!("{NEXT};fetch@torch/utils/data/_utils/fetch.py;__getitem__@train.py+2=mine.Pairs");
+    for _ in 0..100 {
+        job.run(trainer, 10, &format!("{item};{stack}"));
+        job.run(trainer, 10, MODEL);
+    }
+    findings_of(job.builder.profile)
+}
+
 #[test]
 fn numpys_generator_is_advised_only_for_the_shuffling_in_a_choice() {
-    let is_advised = |native: &str| {
-        let mut job = Job::new();
-        let trainer = job.process(None);
-        let item = format!("{NEXT};fetch@torch/utils/data/_utils/fetch.py;__getitem__@train.py+2=mine.Pairs");
-        for _ in 0..100 {
-            job.run(trainer, 10, &format!("{item};{native}"));
-            job.run(trainer, 10, MODEL);
-        }
-        findings_of(job.builder.profile).iter().any(|finding| finding["id"] == "random-choice")
-    };
+    let is_advised = |native| find(&found_under(native), "random-choice").is_some();
     assert!(is_advised("mtrand.choice!mtrand.so;unnamed!mtrand.so;mtrand.permutation!mtrand.so"));
     assert!(!is_advised("mtrand.choice!mtrand.so;kahan_sum!_common.so"));
     assert!(!is_advised("mtrand.permutation!mtrand.so"));
+}
+
+#[test]
+fn a_cure_fits_what_is_copied_and_says_what_its_gain_takes_for_granted() {
+    let found = |under: &str| {
+        let findings = found_under(&format!("deepcopy@/usr/lib/python3.11/copy.py{under}"));
+        let finding = find(&findings, "deep-copy").unwrap();
+        (finding["title"].as_str().unwrap().to_owned(), finding["provided"].is_string())
+    };
+    let tensor = ";__deepcopy__@torch/_tensor.py";
+    assert_eq!(found(""), ("Copy by unpickling".into(), false));
+    assert_eq!(found(tensor), ("Clone tensors".into(), false));
+    for bytes in
+        [";array_deepcopy!_multiarray_umath.so", &format!("{tensor};THPStorage_copy_!libtorch_python.so")]
+    {
+        assert_eq!(found(bytes), ("Copy only the arrays that change".into(), true));
+    }
+}
+
+#[test]
+fn indexing_a_whole_batch_saves_no_copying() {
+    let is_advised = |native: &str| {
+        let mut job = Job::new();
+        let trainer = job.process(None);
+        let loader = job.hooked(trainer, "DataLoader", &[(number::BATCH_SIZE, 1024)]);
+        let stack = format!(
+            "{NEXT};fetch@torch/utils/data/_utils/fetch.py;collate_tensor_fn@torch/utils/data/_utils/collate.py;{native}"
+        );
+        for _ in 0..100 {
+            job.mark(trainer, loader, MarkKind::Batch, |job| _ = job.run(trainer, 10, &stack));
+            job.run(trainer, 10, MODEL);
+        }
+        find(&findings_of(job.builder.profile), "row-by-row").is_some()
+    };
+    assert!(is_advised("at::native::stack!libtorch_cpu.so"));
+    assert!(!is_advised("__memmove_avx512_unaligned_erms!libc.so.6"));
 }
 
 #[test]

@@ -244,9 +244,9 @@ NUMBERS = [7, 3, 3, 11]
     },
 )
 def opencv_frames(code):
-    capture = cv2.VideoCapture(write_video("a.mp4", 12, 5))
-    before = [capture.set(cv2.CAP_PROP_POS_FRAMES, number) and capture.read()[1] for number in NUMBERS]
-    same(before, run(code[0], cv2=cv2, capture=cv2.VideoCapture("a.mp4"), numbers=NUMBERS)["clip"])
+    capture, numbers = cv2.VideoCapture(write_video("a.mp4", 40, 5)), [*NUMBERS, 37, 35, 38]
+    before = [capture.set(cv2.CAP_PROP_POS_FRAMES, number) and capture.read()[1] for number in numbers]
+    same(before, run(code[0], cv2=cv2, capture=cv2.VideoCapture("a.mp4"), numbers=numbers)["clip"])
 
 
 @check("video-seek#2", unsafe={0: "decoder.get_frames_at(numbers)"})

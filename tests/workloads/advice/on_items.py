@@ -122,16 +122,36 @@ def tokenising(code):
     )
 
 
-@check("deep-copy", unsafe={1: "copy.copy(record)"})
-def copies(code):
-    record = {"boxes": [{"xy": (1.0, 2)}], "mask": np.zeros(3, np.uint8), "image": torch.zeros(2).half()}
-    original, names, make = copy.deepcopy(record), run(code[0], record=record), code[1]
+def new_record():
+    arrays = {"mask": np.zeros(3, np.uint8), "image": torch.zeros(2).half(), "depth": np.ones(4)}
+    return {"boxes": [{"xy": (1.0, 2)}], **arrays}
+
+
+@check("deep-copy", unsafe={0: "copy.copy(record)"})
+def shared_arrays(code):
+    record = new_record()
+    same_copies(code[0], record=record, unchanged=[record["depth"]])
+
+
+@check("deep-copy#2", unsafe={0: "copy.deepcopy(record, {id(tensor): tensor for tensor in tensors})"})
+def cloned_tensors(code):
+    record = new_record()
+    same_copies(code[0], record=record, tensors=[record["image"]])
+
+
+@check("deep-copy#3", unsafe={1: "copy.copy(record)"})
+def unpickled(code):
+    same_copies(code[1], **run(code[0], record=new_record()))
+
+
+def same_copies(make, **names):
+    original = new_record()
 
     def shifted(mine, index):
         mine["boxes"][0]["xy"] += (index,)
         mine["mask"] += 1
         mine["image"] += 1
-        return mine["boxes"][0]["xy"][:3], mine["mask"].copy(), mine["image"].clone()
+        return mine["boxes"][0]["xy"][:3], mine["mask"].copy(), mine["image"].clone(), mine["depth"].copy()
 
     same_items(
         lambda index: shifted(copy.deepcopy(original), index),

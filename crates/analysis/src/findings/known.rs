@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use feedscope_attribute::{Cause, During};
+use feedscope_attribute::{Cause, During, TimeKind};
 use feedscope_profile::FrameKind;
 
 use super::measure::most;
@@ -16,6 +16,10 @@ struct Seen<'a> {
     cause: &'a Cause,
     entries: BTreeSet<Entry>,
     seconds: f64,
+}
+
+fn is_left(cause: &Cause, entry: &Entry) -> bool {
+    cause.leaves_copying && matches!(entry.kind, TimeKind::Copy | TimeKind::PageFault)
 }
 
 impl Examination<'_> {
@@ -71,6 +75,7 @@ impl Examination<'_> {
                     && (cause.rows.is_empty() || cause.rows.iter().any(|row| row == self.row_name(entry)))
                     && (!cause.float_pictures
                         || self.loader.contents.as_ref().is_none_or(crate::Contents::has_float_pictures))
+                    && !is_left(cause, entry)
                     && batch_size >= cause.least_batch_size.into()
             };
             // A pool thread works for the call that it is drawn under, which says more than its own frames do.
@@ -136,7 +141,9 @@ impl Examination<'_> {
     }
 
     fn is_cured(&self, cause: &Cause, entry: &Entry) -> bool {
-        entry.is_loading() && cause.cures.iter().any(|row| row == self.row_name(entry))
+        entry.is_loading()
+            && !is_left(cause, entry)
+            && cause.cures.iter().any(|row| row == self.row_name(entry))
     }
 
     /// Whether its time for each item is within the rule's bounds.

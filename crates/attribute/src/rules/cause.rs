@@ -10,13 +10,15 @@ use super::parse::{Fault, Value, count, fault, flag, one_or_many, text, unknown}
 const PLACEHOLDERS: [&str; 8] =
     ["share", "whole", "row", "where", "caller", "function", "workers", "batch_size"];
 /// The keys that only a cause has.
-pub(super) const OF_CAUSES: [&str; 13] = [
+pub(super) const OF_CAUSES: [&str; 15] = [
     "id",
     "title",
     "advice_for_streams",
     "evidence",
     "advice",
     "remains",
+    "provided",
+    "leaves_copying",
     "during",
     "cures",
     "row",
@@ -55,6 +57,10 @@ pub struct Cause {
     pub advice_for_streams: Option<String>,
     /// The part of its time that the cure leaves.
     pub remains: f64,
+    /// What must hold for the cure to gain that much, and no recording shows.
+    pub provided: Option<String>,
+    /// The cure moves as many bytes, so the time that this takes is no part of the cause.
+    pub leaves_copying: bool,
     /// Where it counts.
     pub during: During,
     /// The names of further rows whose time the cure removes too.
@@ -83,6 +89,8 @@ pub(super) fn cause<'a>(
     let id = text(id)?;
     let fresh = || Cause { id: id.to_owned(), ..Cause::default() };
     let mut cause = earlier.find(|cause| cause.id == id).map_or_else(fresh, Cause::clone);
+    // The condition is that of one cure.
+    cause.provided.take_if(|_| keys.iter().any(|(key, _)| key.get_ref() == "advice"));
     for (key, value) in keys {
         match key.get_ref().as_ref() {
             "title" => cause.title = Some(text(value)?.to_owned()),
@@ -90,6 +98,8 @@ pub(super) fn cause<'a>(
             "evidence" => cause.evidence = template(value)?,
             "advice" => cause.advice = template(value)?,
             "remains" => cause.remains = number(value, 1.0, "a number from 0 to below 1, such as 0.25")?,
+            "provided" => cause.provided = Some(text(value)?.to_owned()),
+            "leaves_copying" => cause.leaves_copying = flag(value)?,
             "during" => cause.during = part(value)?,
             "cures" => cause.cures = texts(value)?,
             "row" => cause.rows = texts(value)?,

@@ -76,6 +76,8 @@ pub(crate) struct Finding {
     pub advice: words::advice::Advice,
     pub max_gain: Option<f64>,
     pub speedup: Option<f64>,
+    /// What that gain takes for granted.
+    pub provided: Option<String>,
     #[serde(rename = "where", serialize_with = "as_text")]
     pub site: Option<Site>,
     pub loader: Option<String>,
@@ -110,8 +112,11 @@ impl Finding {
         ];
         let places: Vec<_> = places.into_iter().flatten().collect();
         let place = (!places.is_empty()).then(|| format!(" ({})", places.join(", ")));
+        let provided = self.provided.as_ref().map(|it| format!(", if {it}")).unwrap_or_default();
         let gain = match self.cure_known {
-            true => self.speedup.map(|speedup| format!(": about {} as fast", words::roughly(speedup))),
+            true => {
+                self.speedup.map(|speedup| format!(": about {} as fast{provided}", words::roughly(speedup)))
+            }
             false => words::ceiling(self.max_gain)
                 .map(|most| format!(": at most {most} as fast without this cost")),
         };
@@ -130,6 +135,10 @@ impl Judgement {
                 id: it.id().into(),
                 action: words::findings::action(&it.topic),
                 cure_known: it.topic.has_cure(),
+                provided: match &it.topic {
+                    feedscope_analysis::Topic::Known(cause) => cause.provided.clone(),
+                    _ => None,
+                },
                 purpose: loader.as_deref().and_then(|name| diagnosis.loader(Some(name)).ok()?.times.purpose),
                 lines: CostlyLine::list(scope.profile, &it.lines),
                 try_command,

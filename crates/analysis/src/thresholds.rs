@@ -163,6 +163,9 @@ pub const EVEN: f64 = 0.05;
 pub const GIL_QUEUE: f64 = 0.15;
 /// Otherwise it is held for this many times their time in the interpreter, since short native calls keep it.
 pub const GIL_BEYOND_BYTECODE: f64 = 1.3;
+/// A thread holds a step up for this many times its time in the interpreter. A loop of small operations has a third of
+/// its time there, and passes the GIL back and forth so often that none of it overlaps the step.
+pub const GIL_BESIDE_A_STEP: f64 = 3.0;
 /// Other programs crowd a job that leaves this part of its cores unused, yet queues for this part of its CPU time.
 pub const CROWDED: f64 = 0.2;
 /// More timed batches than this are never played.

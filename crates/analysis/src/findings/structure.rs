@@ -39,7 +39,8 @@ impl Examination<'_> {
         if handmade || model.prefetch == 0 {
             let workers = loader.times.workers.max(1);
             let change = Change { workers: Some(workers), prefetch: Some(2), ..self.change() };
-            let overlapped = self.finding(Topic::NoPrefetch { workers }, self.lost_share(), &change);
+            let threaded = Change { in_thread: handmade, ..change };
+            let overlapped = self.finding(Topic::NoPrefetch { workers }, self.lost_share(), &threaded);
             // One thread gains little where making a batch takes far longer than the step. But unlike
             // processes, it can compute with JAX.
             let (workers, most) = self.diagnosis.best_workers(&change);

@@ -1,7 +1,8 @@
 //! Changes to a job, and what each makes of a loader's model.
 
+use super::fit::in_python;
 use super::{Costs, Model};
-use crate::thresholds::{FORKING, LAUNCH, ONE_BATCH, RECEIVING, SENDING};
+use crate::thresholds::{FORKING, GIL_BESIDE_A_STEP, LAUNCH, ONE_BATCH, RECEIVING, SENDING};
 use crate::usage::{Entry, Slot};
 use crate::{Loader, ratio};
 
@@ -29,6 +30,8 @@ pub(crate) struct Change<'a> {
     pub resharded: bool,
     /// Worker threads become processes.
     pub processes: bool,
+    /// The first worker is a thread of the trainer's process.
+    pub in_thread: bool,
     /// Other programs leave the cores alone.
     pub undisturbed: bool,
     /// Each worker does its pools' work itself.
@@ -82,7 +85,13 @@ impl Change<'_> {
             } else {
                 wanted
             };
-            model.set_workers(loader, workers, doubt);
+            model.set_workers(loader, workers, if self.in_thread { 0.0 } else { doubt });
+        }
+        if self.in_thread {
+            // A step that computes needs the GIL after each operation, so it stands still while the thread holds it.
+            let (costs, held) = (&mut model.costs, (GIL_BESIDE_A_STEP * in_python(&loader.usage)).min(1.0));
+            let in_the_way = (held * costs.make_cpu - costs.step_blocked.max(model.gpu.busy)).max(0.0);
+            (costs.make_cpu, costs.serial_cpu) = (costs.make_cpu - in_the_way, costs.serial_cpu + in_the_way);
         }
         if self.persistent {
             model.drop_restarts();
@@ -123,7 +132,7 @@ impl Model {
                 self.drop_restarts();
             }
             (0, _) => {
-                self.receiving = doubt * RECEIVING / (costs.serial_cpu + doubt * RECEIVING);
+                self.receiving = ratio(doubt * RECEIVING, costs.serial_cpu + doubt * RECEIVING);
                 costs.serial_cpu += doubt * RECEIVING;
                 costs.side_cpu += doubt * SENDING;
                 costs.turn_cpu += doubt * FORKING * workers as f64;

@@ -76,6 +76,13 @@ fn solve_for(range: (f64, f64), target: f64, of: impl Fn(f64) -> f64) -> f64 {
     low.midpoint(high)
 }
 
+/// The part of the CPU time for making batches that surely needs the GIL.
+pub(super) fn in_python(usage: &Usage) -> f64 {
+    let makes = |entry: &Entry| entry.slot == Slot::Make && entry.activity == Activity::Running;
+    let needs_it = |entry: &Entry| makes(entry) && matches!(entry.kind, TimeKind::Interpreter | TimeKind::Gc);
+    ratio(usage.total(needs_it), usage.total(makes))
+}
+
 pub(crate) fn fit(seen: &Observed) -> Fit {
     let (mut model, mut per_second) = seen.measured();
     let totals = Costs::of(seen.usage.select(|_| true));
@@ -276,12 +283,6 @@ impl Observed<'_> {
             self.threads.main.as_ref().filter(|stage| stage.in_trainer || stage.alive > stage.processes)?;
         stage.threads.iter().any(|&id| self.attribution.runs_python(id)).then_some(())?;
         let locks = stage.processes.max(1) as f64;
-        let in_python = |entry: &Entry| {
-            entry.slot == Slot::Make
-                && entry.activity == Activity::Running
-                && matches!(entry.kind, TimeKind::Interpreter | TimeKind::Gc)
-        };
-        let least = ratio(self.usage.total(in_python), totals.make_cpu);
         let waiting = self.time(Slot::Make, Activity::Gil);
         let busy = self.usage.total(|entry| entry.slot == Slot::Make) / stage.working as f64;
         // While threads queue for the lock it is always held, so their CPU time says for what part of it.
@@ -289,7 +290,7 @@ impl Observed<'_> {
         let held = if measured {
             ratio(busy * locks, totals.make_cpu).min(1.0)
         } else {
-            (GIL_BEYOND_BYTECODE * least).min(1.0)
+            (GIL_BEYOND_BYTECODE * in_python(self.usage)).min(1.0)
         };
         Some(Gil { held, locks, measured })
     }

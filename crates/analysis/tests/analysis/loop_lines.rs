@@ -1,6 +1,7 @@
 //! Which lines of a loop get its batches and which are its model, where no rule knows the loader.
 
 use feedscope_analysis::{Diagnosis, Place};
+use feedscope_profile::keys::fact;
 use feedscope_profile::{MarkKind, Wait, WalkEnd};
 use feedscope_written::Job;
 
@@ -134,4 +135,28 @@ fn a_pool_that_only_prepares_the_data_is_no_loader() {
     assert_near(starved.times.lost_share, 0.6, 0.02);
     assert_eq!(starved.trainers[0].loaders[0].worker_use.costliest, job.attribute().row_named("train.py:14"));
     assert!(job.attribute().row_named("train.py:14").is_some());
+}
+
+#[test]
+fn a_thread_that_works_ahead_hides_only_what_leaves_the_gil_to_the_step() {
+    let gain = |making: &str, is_asleep: bool| {
+        let mut job = Job::new();
+        job.fact(fact::CPUS, "8");
+        let trainer = job.process(None);
+        let source = format!("<module>@train.py+1;*batches@train.py+40;{making}");
+        let step = format!("<module>@train.py+2;{BACKWARD}");
+        for _ in 0..200 {
+            job.run(trainer, 5, &source).end = WalkEnd::Root;
+            match is_asleep {
+                true => job.wait(trainer, 20, Wait::Sleep, &step),
+                false => _ = job.run(trainer, 20, &step),
+            }
+        }
+        let findings = job.diagnose().findings;
+        findings.iter().find(|finding| finding.id() == "no-prefetch").and_then(|finding| finding.speedup)
+    };
+    let bytecode = "_PyEval_EvalFrameDefault!python3.11";
+    assert_near(gain("sort_n_vec!_multiarray_umath.so", false), 1.25, 0.01);
+    assert_near(gain(bytecode, true), 1.25, 0.01);
+    assert!(gain(bytecode, false) < Some(1.2), "only processes could hide it, and they cost");
 }

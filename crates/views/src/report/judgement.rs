@@ -135,10 +135,7 @@ impl Judgement {
                 id: it.id().into(),
                 action: words::findings::action(&it.topic),
                 cure_known: it.topic.has_cure(),
-                provided: match &it.topic {
-                    feedscope_analysis::Topic::Known(cause) => cause.provided.clone(),
-                    _ => None,
-                },
+                provided: words::findings::provided(diagnosis, it),
                 purpose: loader.as_deref().and_then(|name| diagnosis.loader(Some(name)).ok()?.times.purpose),
                 lines: CostlyLine::list(scope.profile, &it.lines),
                 try_command,

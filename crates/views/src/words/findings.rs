@@ -445,6 +445,19 @@ fn growth(worst: &ProcessMemory, pattern: Pattern, others: usize) -> Words {
     (evidence, advice.text())
 }
 
+/// What the finding's gain takes for granted, and no recording shows.
+pub(crate) fn provided(diagnosis: &Diagnosis, finding: &Finding) -> Option<String> {
+    match &finding.topic {
+        Topic::Known(cause) => cause.provided.clone(),
+        Topic::NoPrefetch { workers: 1 } => {
+            let loader = diagnosis.loader(finding.loader.as_deref()).ok()?;
+            let is_first_thread = loader.times.workers == 0 && !loader.owner.has_operators();
+            is_first_thread.then(|| "its native calls free the GIL".into())
+        }
+        _ => None,
+    }
+}
+
 /// A further sentence, where the `part` of the job that advice would change stands at a library's `site`.
 fn in_a_library(part: &str, Site { file, line }: &Site) -> String {
     format!(" The {part} is not in your code, but in {}, at {}:{line}.", package(file), file_name(file))

@@ -253,6 +253,25 @@ fn indexing_a_whole_batch_saves_no_copying() {
 }
 
 #[test]
+fn the_allocator_keeps_a_worker_threads_memory_only_in_its_main_arena() {
+    let has_one_arena = |in_a_thread: bool| {
+        let mut job = Job::new();
+        let trainer = job.process(None);
+        let worker = if in_a_thread { job.thread(trainer) } else { job.process(Some(trainer)) };
+        let item =
+            "run@concurrent/futures/thread.py;load@train.py+40;resize@PIL/Image.py;asm_exc_page_fault!";
+        for _ in 0..100 {
+            job.run(worker, 40, item);
+            job.wait(trainer, 30, Wait::Lock, "<module>@train.py+1;result@concurrent/futures/_base.py");
+            job.run(trainer, 10, MODEL);
+        }
+        let findings = findings_of(job.builder.profile);
+        words(&findings, "allocator-churn").contains("MALLOC_ARENA_MAX=1")
+    };
+    assert_eq!([false, true].map(has_one_arena), [false, true]);
+}
+
+#[test]
 fn a_cure_that_changes_a_call_says_if_that_call_is_a_librarys() {
     let said = |dataset: &str| {
         let mut job = Job::new();

@@ -17,6 +17,7 @@ VALUES |= {
     "persistent": "`persistent_workers=True`",
     "prefetch": "`prefetch_factor=2`",
     "cache": "`cache='disk'`",
+    "variables": "MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296 MALLOC_ARENA_MAX=1",
 }
 
 

@@ -47,8 +47,9 @@ pub enum Topic {
     BatchTransfer { seconds: Option<f64>, cure: Option<Passing> },
     /// Blocked on IO.
     SlowStorage,
-    /// Page faults and allocation. `unseen` says that they are inferred from bare kernel time.
-    AllocatorChurn { unseen: bool },
+    /// Page faults and allocation. `unseen` says that they are inferred from bare kernel time, and `in_threads`
+    /// that they are mostly not a main thread's.
+    AllocatorChurn { unseen: bool, in_threads: bool },
     /// A costly step comes before the crop or resize called `shrink`.
     LateShrink { shrink: String },
     /// One step is costly, for no reason that a rule knows.

@@ -283,7 +283,7 @@ impl Case<'_> {
                 format!("Waiting for files, pipes or sockets took {part}, mostly under {place}."),
                 ADVICE.local_storage.text(),
             ),
-            Topic::AllocatorChurn { unseen } => (
+            Topic::AllocatorChurn { unseen, in_threads } => (
                 match unseen {
                     true => format!(
                         "The kernel took {part}, mostly under {place}. Its functions could not be seen, but there that \
@@ -293,7 +293,7 @@ impl Case<'_> {
                         "Getting fresh pages from the kernel and giving them back took {part}, mostly under {place}."
                     ),
                 },
-                ADVICE.keep_freed_memory.text(),
+                ADVICE.keep_freed_memory.with(&[("variables", &allocator_settings(*in_threads).join(" "))]),
             ),
             Topic::LateShrink { shrink } => (
                 format!("{row} took {part}, and runs before {shrink}."),
@@ -445,10 +445,19 @@ fn growth(worst: &ProcessMemory, pattern: Pattern, others: usize) -> Words {
     (evidence, advice.text())
 }
 
+/// The variables with which glibc keeps freed memory. MALLOC_MMAP_THRESHOLD_ cannot be raised above 32 MiB, and so would
+/// not help with larger blocks. Other threads than the main one have arenas that obey neither of the first two.
+pub(super) fn allocator_settings(in_threads: bool) -> Vec<&'static str> {
+    let mut settings = vec!["MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=4294967296"];
+    settings.extend(in_threads.then_some("MALLOC_ARENA_MAX=1"));
+    settings
+}
+
 /// What the finding's gain takes for granted, and no recording shows.
 pub(crate) fn provided(diagnosis: &Diagnosis, finding: &Finding) -> Option<String> {
     match &finding.topic {
         Topic::Known(cause) => cause.provided.clone(),
+        Topic::AllocatorChurn { .. } => Some("the pages are not those of a mapped file".into()),
         Topic::NoPrefetch { workers: 1 } => {
             let loader = diagnosis.loader(finding.loader.as_deref()).ok()?;
             let is_first_thread = loader.times.workers == 0 && !loader.owner.has_operators();

@@ -38,8 +38,8 @@ fn trial(finding: &Finding, loader: &Loader) -> Option<Trial> {
             setting(format!("--prefetch {prefetch}"))
         }
         Topic::Gpu(GpuTopic::PageableCopies) if !pins(loader) => setting("--pin-memory".into()),
-        Topic::AllocatorChurn { .. } => {
-            variables(&["MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=4294967296"])
+        Topic::AllocatorChurn { in_threads, .. } => {
+            variables(&super::findings::allocator_settings(*in_threads))
         }
         Topic::CompetingPools { pools, .. } => {
             let settings = pools.iter().filter_map(|(_, setting)| setting.as_deref());

@@ -148,9 +148,11 @@ pub(crate) fn without_a_loader(subject: Subject) -> Option<(Vec<Spent>, Option<U
     let model = own().filter(|slice| slice.label.row == RowId::MODEL).chain(slices.iter().filter(is_handed));
     let span = |slice: &Slice| slice.span.clone();
     let run = common(&whole(model.map(span)).or_else(|| whole(own().map(span)))?, window);
+    let others = slices.iter().filter(is_handed).cloned().collect();
     let own =
         slices.into_iter().filter(|slice| slice.thread == thread).map(|slice| Slice { input: None, ..slice });
-    let timeline = Timeline { run, ..Timeline::of(subject, thread, own.collect()) };
+    let mut timeline = Timeline { run, others, ..Timeline::of(subject, thread, own.collect()) };
+    timeline.add_device(subject);
     let undecided =
         attribution.loops[thread].function.and_then(|function| lines_of(subject, &timeline, function));
     Some((of(subject, &timeline), undecided))

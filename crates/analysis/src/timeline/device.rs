@@ -70,7 +70,7 @@ impl Timeline {
         Some(gaps)
     }
 
-    pub(super) fn add_device(&mut self, subject: Subject) {
+    pub(crate) fn add_device(&mut self, subject: Subject) {
         let Subject { profile, attribution, .. } = subject;
         let works = self.others.iter().filter(|slice| slice.on_device && slice.label.kind != TimeKind::Spin);
         let mut works: Vec<_> = works.filter(|slice| slice.activity.is_runnable()).collect();
@@ -78,7 +78,7 @@ impl Timeline {
         let home = profile.threads[self.thread].process;
         let has_gpu = profile.gpus.values().any(|gpu| gpu.processes.contains(&home))
             || works.iter().any(|slice| attribution.gpu_call(slice.stack).is_some());
-        if (works.is_empty() && !self.has_a_graph(attribution)) || has_gpu || self.loaders.is_empty() {
+        if (works.is_empty() && !self.has_a_graph(attribution)) || has_gpu {
             return;
         }
         // Threads that work side by side keep one device busy.
@@ -109,6 +109,9 @@ impl Timeline {
             .zip(&held)
             .map(|(slice, (time, held))| (*time, part * length(&slice.span) - held))
             .collect();
+        if self.loaders.is_empty() {
+            return;
+        }
 
         let (mut worked, mut kept, mut steps) = (0.0, 0.0, Vec::new());
         let exact = profile.run_of(self.thread).has_exact_waits();

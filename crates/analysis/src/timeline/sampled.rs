@@ -280,7 +280,7 @@ impl Timeline {
                 || (in_graph && is_making(subject.attribution, slice))
         };
         let served = span_of(&mut self.others.iter().filter(serves));
-        // A loop that trains gets its batches somewhere. Where the model leaves no room, the line does not matter.
+        // A loop that trains gets its batches somewhere. Where the model and chores leave no room, the line does not matter.
         let trains = |slice: &&Slice| subject.attribution.purpose(slice.stack) == Some(Purpose::Training);
         let updated = self.updates.first().zip(self.updates.last()).map(|(first, last)| first.0..last.0);
         // Workers may live on, or wait with a full queue, long after the training.
@@ -288,9 +288,15 @@ impl Timeline {
             Some(updated) if self.updates.len() >= OFTEN_SEEN => common(&served, updated),
             _ => served,
         });
+        let in_chores = |span: &Range<u64>| -> f64 {
+            let is_chore = |slice: &&Slice| {
+                slice.label.row != RowId::MODEL && subject.attribution.chore(slice.python_stack()).is_some()
+            };
+            self.own.iter().filter(is_chore).map(|slice| length(&common(&slice.span, span))).sum()
+        };
         let trained = updated
             .or(span_of(&mut self.own.iter().filter(trains)))
-            .filter(|span| self.in_model(span) > (1.0 - STARVED) * length(span));
+            .filter(|span| self.in_model(span) + in_chores(span) > (1.0 - STARVED) * length(span));
         let working = span_of(&mut self.own.iter().filter(|slice| slice.is_own_work()));
         let Some(span) = line
             .map(|input| input.span.clone())

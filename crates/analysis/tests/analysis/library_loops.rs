@@ -97,3 +97,18 @@ fn a_program_that_it_runs_before_the_step_withholds_the_all_clear() {
         assert_eq!(site.short(), expected);
     }
 }
+
+#[test]
+fn one_without_a_verdict_waits_for_its_device_in_the_budget() {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    let device = job.thread(trainer);
+    for _ in 0..50 {
+        job.run(trainer, 4, &format!("<module>@train.py;{FIT}+1;jax::PjitFunction::Call!_jax.so"));
+        job.wait(trainer, 36, Wait::Lock, &format!("<module>@train.py;{FIT}+2"));
+        job.run(device, 40, "dot!libjax_common.so");
+    }
+    let diagnosis = job.diagnose();
+    assert!(diagnosis.trainers.is_empty());
+    assert_near(spent(&diagnosis, Place::Device), 0.9, 0.03);
+}

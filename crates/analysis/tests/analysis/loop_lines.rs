@@ -160,3 +160,14 @@ fn a_thread_that_works_ahead_hides_only_what_leaves_the_gil_to_the_step() {
     assert_near(gain(bytecode, true), 1.25, 0.01);
     assert!(gain(bytecode, false) < Some(1.2), "only processes could hide it, and they cost");
 }
+
+#[test]
+fn neither_a_chore_nor_a_line_after_the_backward_pass_is_taken_to_get_the_batches() {
+    let saving = "save@torch/serialization.py";
+    for home in ["main@train.py", "fit@/site-packages/kit/solver.py"] {
+        // The last line evaluates.
+        let measuring = play(home, &[(30, LAYER), (30, BACKWARD), (30, ARRAYS), (10, LAYER)]);
+        assert!(measuring.trainers.is_empty() && measuring.undecided.is_some());
+        assert!(play(home, &[(30, saving), (30, LAYER), (30, BACKWARD)]).clears_the_loader());
+    }
+}

@@ -57,8 +57,9 @@ impl Calls {
 
 /// The lines of one call that run the model.
 struct ModelLines {
-    /// The greatest number among them.
-    last: u32,
+    /// Whether any runs a backward pass, and the number of the last such line, or else of the last of all. An evaluation
+    /// further down does not make a checkpoint or a metric come before the model.
+    last: (bool, u32),
     span: Range<u64>,
 }
 
@@ -88,16 +89,18 @@ impl Lines<'_> {
         for (&id, time) in self.times.iter().filter(|(id, _)| self.runs_model(**id)) {
             // Handing a step over is too quick to be sampled, so the model may be seen only where it is warmed up.
             let end = time.span.end.max(self.device_end.unwrap_or(0));
-            let lines = ModelLines { last: 0, span: time.span.start..end };
+            let lines = ModelLines { last: (false, 0), span: time.span.start..end };
             let lines = models.entry(self.call(id)).or_insert(lines);
-            (lines.last, lines.span) =
-                (lines.last.max(self.tree.line(id).number), hull(&lines.span, &time.span));
+            (lines.last, lines.span) = (
+                lines.last.max((time.backward > 0.0, self.tree.line(id).number)),
+                hull(&lines.span, &time.span),
+            );
         }
         let arguments = self.arguments();
         let leads = |id: LineId| {
-            let before = |lines: &ModelLines| self.tree.line(id).number < lines.last;
+            let before = |lines: &ModelLines| self.tree.line(id).number < lines.last.1;
             let placed = models.get(&self.call(id)).map_or(arguments.contains(&self.call(id)), before);
-            !self.runs_model(id) && placed
+            !self.runs_model(id) && placed && self.times[&id].chores <= MOST * self.times[&id].total
         };
         let passes = Passes::new(self);
         let mut chosen = self.candidates(&models, &|id| leads(id) && !passes.may_be_forward(id));

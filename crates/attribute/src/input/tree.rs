@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::context::Context;
 use crate::roles::Seen;
+use crate::rules::GpuRule;
 use crate::tags::Tags;
 use crate::thresholds::{EXACT_WAIT, MOST};
 use crate::{Phase, Purpose, RowId, Traits, Waiting, names};
@@ -88,6 +89,8 @@ pub(crate) struct LineTime {
     pub training: f64,
     /// In the backward pass alone.
     pub backward: f64,
+    /// Saving or logging.
+    pub chores: f64,
     /// Asleep, which makes no data.
     pub asleep: f64,
     /// Blocked on a lock, a pipe or a peer, with no Python frame to say what for.
@@ -228,6 +231,7 @@ impl Visits {
                 line.layers += part(context.traits.contains(Traits::LAYER));
                 line.training += part(below.training);
                 line.backward += part(below.backward);
+                line.chores += part(below.chore);
                 line.asleep += part(state == State::Asleep && !below.reaches_rule);
                 line.blocked += part(is_blocked && !below.users);
                 line.locked += part(state == State::Blocked(Wait::Lock) && (is_at_the_line || is_direct));
@@ -269,6 +273,7 @@ struct Below {
     getter: bool,
     training: bool,
     backward: bool,
+    chore: bool,
     /// One of them is the user's own.
     users: bool,
 }
@@ -283,6 +288,7 @@ impl Below {
         self.reaches_rule |= asks;
         self.training |= tag.purpose == Some(Purpose::Training);
         self.backward |= tag.backward;
+        self.chore |= matches!(tag.gpu, Some(GpuRule::Chore(_)));
         self.receiving &= iterator || !users;
         self.resuming = iterator && !names::is_comprehension(function);
         self.iterating = (self.resuming && (users || !function.generator)) || (self.iterating && iterator);

@@ -458,6 +458,7 @@ pub(crate) fn provided(diagnosis: &Diagnosis, finding: &Finding) -> Option<Strin
     match &finding.topic {
         Topic::Known(cause) => cause.provided.clone(),
         Topic::AllocatorChurn { .. } => Some("the pages are not those of a mapped file".into()),
+        Topic::SlowStorage => Some("the files are not on one now".into()),
         Topic::NoPrefetch { workers: 1 } => {
             let loader = diagnosis.loader(finding.loader.as_deref()).ok()?;
             let is_first_thread = loader.times.workers == 0 && !loader.owner.has_operators();

@@ -271,6 +271,14 @@ impl Booking<'_> {
                 Part::Worker => Slot::Make,
                 Part::Relay if activity != Activity::Idle && (feeds || runs) => Slot::Relay,
                 Part::Helper if runs && (feeds || !at_home) => Slot::Help,
+                // A pool whose tasks make no batches does what the loop has for it, such as metrics.
+                _ if runs
+                    && profile.is_main(slice.thread)
+                    && *role == Role::Other
+                    && attribution.runs_tasks(slice.thread) =>
+                {
+                    Slot::Beside
+                }
                 _ if runs && (*role != Role::Other || !at_home) => Slot::Side,
                 _ => continue,
             };

@@ -8,7 +8,7 @@ use feedscope_profile::{
 use crate::context::Context;
 use crate::rules::Duty;
 use crate::tags::{RuleIndex, Tags};
-use crate::thresholds::PARKED;
+use crate::thresholds::{PARKED, WORKER_DATA};
 use crate::{Errand, Phase, Purpose, RowId, Traits, Waiting};
 
 /// What a thread is for.
@@ -95,6 +95,8 @@ pub(crate) struct Seen {
     pub paused: f64,
     /// Nanoseconds in which it may have waited for another thread inside a known loader.
     pub awaits: f64,
+    /// Nanoseconds in which a known loader's dataset ran on it.
+    pub fetching: f64,
     /// Nanoseconds in which it waited in the model's code, as for a step's results.
     pub awaits_model: f64,
     /// All its nanoseconds, start-up and shutdown aside.
@@ -103,6 +105,12 @@ pub(crate) struct Seen {
     pub works: bool,
     /// When it last did something else than waiting for another thread.
     pub last_busy: u64,
+}
+
+impl Seen {
+    pub fn handles_data(&self) -> bool {
+        self.data > WORKER_DATA * self.running
+    }
 }
 
 pub(crate) fn observe(
@@ -133,7 +141,12 @@ pub(crate) fn observe(
         seen.runs_python |= context.python.is_some() && !context.called_back;
         seen.runs_tasks |= context.traits.contains(Traits::TASK);
         seen.trains |= context.row == RowId::MODEL && context.purpose == Some(Purpose::Training);
-        let hands_over = context.waiting == Some(Waiting::HandOver) && context.phase == Phase::None;
+        // A pool's process sends each task's result back, whatever that is for.
+        let returns = context.traits.contains(Traits::TASK)
+            && context.users.is_none()
+            && profile.is_main(sample.thread);
+        let hands_over =
+            context.waiting == Some(Waiting::HandOver) && context.phase == Phase::None && !returns;
         seen.hands_over |= hands_over;
         let event = profile.events[sample.event].kind;
         if event == EventKind::Counter || [RowId::START_UP, RowId::SHUTDOWN].contains(&context.row) {
@@ -147,6 +160,7 @@ pub(crate) fn observe(
         seen.running += part(event == EventKind::Cpu);
         let blocked = matches!(event, EventKind::Wait(Wait::Lock | Wait::Peer | Wait::Unknown));
         seen.awaits += part(blocked && context.phase == Phase::Batch);
+        seen.fetching += part(context.fetches);
         seen.awaits_room |= blocked && hands_over;
         seen.awaits_model += part((blocked || context.awaits_gpu) && context.row == RowId::MODEL);
         seen.paused += part(context.waiting.is_some());

@@ -65,10 +65,14 @@ impl Roles {
         }
         threads.promote_parents_of_workers(&mut roles);
         let serves = threads.families(&roles);
-        let fed = threads.add_workers(&serves, &mut roles);
+        threads.add_workers(&serves, &mut roles);
+        let mut fed = profile.threads.map(|_| false);
+        for (id, _) in roles.iter().filter(|(_, role)| **role == Role::Worker) {
+            serves[id].inspect(|&trainer| fed[trainer] |= seen[id].last_busy >= loops[trainer].trains_from);
+        }
         name_unknown_pools(&threads, tags, contexts, &mut roles);
         for (id, role) in roles.iter() {
-            // Any program blocks now and then. It is a wait for batches only if somebody makes them.
+            // Any program blocks now and then. It is a wait for batches only if somebody makes them while it trains.
             let holds = |sign| fed[id] || !matches!(sign, Sign::FirstWait | Sign::Blocks);
             loops[id].inputs.retain(|input| *role == Role::Trainer && holds(input.sign));
         }
@@ -269,12 +273,8 @@ impl Threads<'_> {
         self.profile.threads.iter().map(trainer).collect()
     }
 
-    /// Gives the role of worker to the threads that no rule knows, and says which trainers have any.
-    fn add_workers(
-        &self,
-        serves: &Table<ThreadId, Option<ThreadId>>,
-        roles: &mut Table<ThreadId, Role>,
-    ) -> Table<ThreadId, bool> {
+    /// Gives the role of worker to the threads that no rule knows.
+    fn add_workers(&self, serves: &Table<ThreadId, Option<ThreadId>>, roles: &mut Table<ThreadId, Role>) {
         let mut ruled = self.profile.threads.map(|_| false);
         for (id, _) in self.seen.iter().filter(|(_, seen)| seen.role == Some(Duty::Worker)) {
             serves[id].inspect(|&trainer| ruled[trainer] = true);
@@ -291,13 +291,11 @@ impl Threads<'_> {
                 fed[trainer] = true;
             }
         }
-        let sure = fed.clone();
         for (id, trainer) in candidates().filter_map(|id| Some((id, serves[id]?))) {
-            if roles[id] == Role::Other && self.may_feed(id, trainer, ruled[trainer], sure[trainer]) {
-                (roles[id], fed[trainer]) = (Role::Worker, true);
+            if roles[id] == Role::Other && self.may_feed(id, trainer, ruled[trainer], fed[trainer]) {
+                roles[id] = Role::Worker;
             }
         }
-        fed
     }
 
     fn wants_batches(&self, trainer: ThreadId) -> bool {
@@ -322,7 +320,7 @@ impl Threads<'_> {
         let elsewhere = !self.profile.is_main(id) || self.profile.process_of(id).parent.is_some();
         // A main thread may prepare the data, start the trainer, and from then on only watch it.
         let born = trainer.filter(|_| !elsewhere).and_then(|trainer| self.profile.threads[trainer].start);
-        let feeds = (seen.data > WORKER_DATA * seen.running && Some(seen.last_data) >= born)
+        let feeds = (seen.handles_data() && Some(seen.last_data) >= born)
             || seen.takes_batches
             || (seen.hands_over && seen.running > 0.0);
         // A trainer that keeps a producer waiting for room may never be seen to ask.
@@ -339,7 +337,8 @@ impl Threads<'_> {
             let main = self.mains[self.profile.threads[id].process];
             let in_worker = main.is_some_and(|main| self.seen[main].role.is_some());
             let follows_model = seen.awaits_model > FOLLOWS_MODEL * (seen.total - seen.paused);
-            seen.works && !follows_model && (in_worker || !ruled)
+            let makes_its_own = trainers.awaits < WORKER_DATA * trainers.fetching;
+            seen.works && !follows_model && (in_worker || !(ruled || makes_its_own))
         } else {
             let lasts = seen.last_busy >= trainers.last_busy / 2;
             let busy = seen.runs_python && seen.total - seen.paused >= WORKER_BUSY * trainers.total;

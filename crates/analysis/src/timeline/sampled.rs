@@ -288,6 +288,7 @@ impl Timeline {
             Some(updated) if self.updates.len() >= OFTEN_SEEN => common(&served, updated),
             _ => served,
         });
+        let served = served.filter(|served| !served.is_empty());
         let in_chores = |span: &Range<u64>| -> f64 {
             let is_chore = |slice: &&Slice| {
                 slice.label.row != RowId::MODEL && subject.attribution.chore(slice.python_stack()).is_some()

@@ -2,7 +2,7 @@
 
 use feedscope_analysis::{Diagnosis, Place};
 use feedscope_profile::keys::fact;
-use feedscope_profile::{MarkKind, Wait, WalkEnd};
+use feedscope_profile::{Wait, WalkEnd};
 use feedscope_written::Job;
 
 use crate::Diagnose;
@@ -103,38 +103,6 @@ fn making_batches_without_a_function_of_the_users_is_no_overhead_of_a_loader() {
             findings.iter().map(|finding| (finding.id(), finding.row.map(|row| rows[row].name.as_str())));
         assert_eq!(Vec::from_iter(found), [("no-prefetch", None), ("costly-transform", Some(expected))]);
     }
-}
-
-/// A pool prepares all data, the model is built, and then each step's batch takes so many milliseconds.
-fn prepared_by_a_pool(making: u64) -> Job {
-    let mut job = Job::new();
-    let trainer = job.process(None);
-    let (worker, optimizer) = (job.process(Some(trainer)), job.hooked(trainer, "SGD", &[]));
-    let at = |line: u32, stack: &str| format!("<module>@train.py+{line};{stack}");
-    job.run(worker, 3000, "worker@multiprocessing/pool.py;prepare@train.py+40;resize@PIL/Image.py");
-    job.wait(trainer, 3000, Wait::Lock, &at(1, "get@multiprocessing/pool.py;wait@threading.py"));
-    job.run(trainer, 10, &at(2, "compile@torch/_dynamo/convert_frame.py"));
-    for _ in 0..100 {
-        if making > 0 {
-            job.run(trainer, making, &at(4, ARRAYS)).end = WalkEnd::Root;
-        }
-        job.run(trainer, 10, &at(5, LAYER));
-        job.run(trainer, 10, &at(6, BACKWARD));
-        job.mark(trainer, optimizer, MarkKind::Optimizer, |_| {});
-    }
-    job
-}
-
-#[test]
-fn a_pool_that_only_prepares_the_data_is_no_loader() {
-    let fed = prepared_by_a_pool(0).diagnose();
-    assert!(fed.clears_the_loader());
-    assert_near(Some(fed.times.run_seconds), 2.0, 0.05);
-    let job = prepared_by_a_pool(30);
-    let starved = job.diagnose();
-    assert_near(starved.times.lost_share, 0.6, 0.02);
-    assert_eq!(starved.trainers[0].loaders[0].worker_use.costliest, job.attribute().row_named("train.py:14"));
-    assert!(job.attribute().row_named("train.py:14").is_some());
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod library_loops;
 mod limits;
 mod loop_lines;
 mod marked;
+mod other_pools;
 mod predictions;
 mod robustness;
 mod several_loaders;

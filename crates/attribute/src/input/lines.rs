@@ -25,6 +25,8 @@ pub(super) struct Lines<'a> {
     pub named: Option<(FunctionId, u32)>,
     /// When the threads to which its process hands steps were last seen to work.
     pub device_end: Option<u64>,
+    /// Whether all that the job's threads pass each other are results of tasks, none of which handles data.
+    pub has_plain_tasks: bool,
 }
 
 /// A call of a function: the line that made it, and the function.
@@ -102,8 +104,8 @@ impl Lines<'_> {
             let placed = models.get(&self.call(id)).map_or(arguments.contains(&self.call(id)), before);
             !self.runs_model(id) && placed && self.times[&id].chores <= MOST * self.times[&id].total
         };
-        let passes = Passes::new(self);
-        let mut chosen = self.candidates(&models, &|id| leads(id) && !passes.may_be_forward(id));
+        let (passes, trains_from) = (Passes::new(self), self.start_of_training());
+        let mut chosen = self.candidates(&models, trains_from, &|id| leads(id) && !passes.may_be_forward(id));
         let outranked: Vec<_> = chosen.iter().map(|one| self.is_outranked(one, &chosen)).collect();
         let mut outranked = outranked.into_iter();
         chosen.retain(|_| outranked.next() == Some(false));
@@ -138,6 +140,7 @@ impl Lines<'_> {
             losses,
             inputs: chosen.into_iter().map(input).collect(),
             function: self.longest_loop(&models),
+            trains_from,
         }
     }
 
@@ -241,16 +244,23 @@ impl Lines<'_> {
     fn candidates(
         &self,
         models: &BTreeMap<Call, ModelLines>,
+        trains_from: u64,
         leads: &dyn Fn(LineId) -> bool,
     ) -> Vec<Candidate> {
         let mut found = BTreeMap::<LineId, Candidate>::new();
         let other_work = self.times.iter().filter(|(_, time)| time.data < DATA_SIGN * time.total);
         let with_a_step: BTreeSet<_> = other_work.map(|(&id, _)| self.call(id)).collect();
-        let (around_loops, trains_from) = (self.around_loops(), self.start_of_training());
+        let around_loops = self.around_loops();
         // Callers come first.
         for &id in self.times.keys() {
             let Some(sign) = self.sign(id, leads(id), !models.is_empty()) else { continue };
             if sign == Sign::Rule && around_loops.contains(&id) {
+                continue;
+            }
+            let model = self.tree.outwards(id).find_map(|line| Some((line, models.get(&self.call(line))?)));
+            // Below the step, a wait for such tasks is more likely for a metric or a checkpoint than for the next batch.
+            let trails = model.is_some_and(|(line, model)| self.tree.line(line).number > model.last.1);
+            if trails && self.has_plain_tasks && matches!(sign, Sign::Receives | Sign::FirstWait) {
                 continue;
             }
             // A function that only handles data is a transform or a worker, and no trainer's loop.
@@ -269,8 +279,7 @@ impl Lines<'_> {
                 continue;
             }
             let span = self.loop_span(id);
-            let model = self.tree.outwards(id).find_map(|line| models.get(&self.call(line)));
-            let takes_turns = match (&span, model) {
+            let takes_turns = match (&span, model.map(|(_, model)| model)) {
                 _ if sign >= Sign::Rule => true,
                 (None, _) => false,
                 // Such a loop prepares the data, as a pool of processes may.
@@ -290,7 +299,6 @@ impl Lines<'_> {
         found.into_values().collect()
     }
 
-    /// When layers, a backward pass or an optimizer were first seen to run, or else zero.
     fn start_of_training(&self) -> u64 {
         let inner = self
             .times
@@ -374,8 +382,12 @@ impl Lines<'_> {
     /// Of nested loops this is the outer one, since it has more time. A library's counts if it runs the model, and the
     /// user has none.
     fn longest_loop(&self, models: &BTreeMap<Call, ModelLines>) -> Option<FunctionId> {
+        let is_frameworks = |id| {
+            self.tags.frames[self.tree.line(id).frame].traits.contains(Traits::TENSORS) && !self.is_users(id)
+        };
         let mut calls = BTreeMap::<Call, f64>::new();
-        for (&id, time) in self.times.iter().filter(|(_, time)| time.visits >= OFTEN) {
+        for (&id, time) in self.times.iter().filter(|(id, time)| time.visits >= OFTEN && !is_frameworks(**id))
+        {
             *calls.entry(self.call(id)).or_default() += time.total;
         }
         let is_users = |call: &Call| self.tags.users[call.1];

@@ -80,6 +80,8 @@ pub struct Loop {
     pub(crate) losses: Vec<(FunctionId, u32)>,
     /// The function whose lines repeat for the longest time.
     pub function: Option<FunctionId>,
+    /// When layers, a backward pass or an optimizer were first seen to run, or else zero.
+    pub(crate) trains_from: u64,
 }
 
 /// Looks at every thread that has no role by a rule. `named` is the line that the user says gets the batches.
@@ -101,11 +103,24 @@ pub(crate) fn find(
         let end = &mut device_ends[profile.threads[thread].process];
         *end = Some(seen.last_busy).max(*end);
     }
+    let passes_data = |seen: &Seen| seen.hands_over || (seen.runs_tasks && seen.handles_data());
+    let has_plain_tasks = seen.values().any(|seen| seen.runs_tasks) && !seen.values().any(passes_data);
     let look = |(thread, visits): (ThreadId, &tree::Visits)| {
         let times = &visits.by_line(profile, tags, contexts, tree, &seen[thread]);
         let calls = &lines::Calls::new(times, tree, tags);
         let (moves, device_end) = (&visits.moves, device_ends[profile.threads[thread].process]);
-        lines::Lines { calls, times, moves, tree, tags, seen: &seen[thread], named, device_end }.judge()
+        lines::Lines {
+            calls,
+            times,
+            moves,
+            tree,
+            tags,
+            seen: &seen[thread],
+            named,
+            device_end,
+            has_plain_tasks,
+        }
+        .judge()
     };
     threads.iter().map(look).collect()
 }

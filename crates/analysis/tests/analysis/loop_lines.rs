@@ -139,3 +139,18 @@ fn neither_a_chore_nor_a_line_after_the_backward_pass_is_taken_to_get_the_batche
         assert!(play(home, &[(30, saving), (30, LAYER), (30, BACKWARD)]).clears_the_loader());
     }
 }
+
+#[test]
+fn nor_is_a_line_after_a_compiled_step() {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    let at = |line: u32, stack: &str| format!("<module>@train.py+{line};{stack}");
+    job.run(trainer, 100, &at(2, "cache_miss@jax/_src/pjit.py;value_and_grad_f@jax/_src/api.py"));
+    let call = "jax::PjitFunction::Call!_jax.so";
+    for _ in 0..100 {
+        for (line, stack) in (1..).zip([ARRAYS, call, ARRAYS, call]) {
+            job.run(trainer, 10, &at(line, stack)).end = WalkEnd::Root;
+        }
+    }
+    assert_near(job.diagnose().times.lost_share, 0.25, 0.02);
+}

@@ -4,6 +4,7 @@
 //! lines that do run the model.
 
 mod lines;
+mod loops;
 mod step;
 mod tree;
 

@@ -89,6 +89,8 @@ pub(crate) struct LineTime {
     pub training: f64,
     /// In the backward pass alone.
     pub backward: f64,
+    /// Whether it was seen to compile a step for JAX or TensorFlow, whose backward pass no stack shows.
+    pub compiles_a_step: bool,
     /// Saving or logging.
     pub chores: f64,
     /// Asleep, which makes no data.
@@ -231,6 +233,7 @@ impl Visits {
                 line.layers += part(context.traits.contains(Traits::LAYER));
                 line.training += part(below.training);
                 line.backward += part(below.backward);
+                line.compiles_a_step |= context.compiling && context.traits.contains(Traits::STEP);
                 line.chores += part(below.chore);
                 line.asleep += part(state == State::Asleep && !below.reaches_rule);
                 line.blocked += part(is_blocked && !below.users);

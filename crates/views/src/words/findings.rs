@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use feedscope_analysis::{Culprit, Diagnosis, Finding, Loader, Passing, Pattern, ProcessMemory, Site, Topic};
+use feedscope_analysis::{
+    Culprit, Diagnosis, Finding, Loader, Needless, Passing, Pattern, ProcessMemory, Site, Topic,
+};
 use feedscope_attribute::{Cause, Row, Setting, TimeKind};
 use feedscope_profile::FunctionId;
 
@@ -459,6 +461,10 @@ pub(crate) fn provided(diagnosis: &Diagnosis, finding: &Finding) -> Option<Strin
         Topic::Known(cause) => cause.provided.clone(),
         Topic::AllocatorChurn { .. } => Some("the pages are not those of a mapped file".into()),
         Topic::SlowStorage => Some("the files are not on one now".into()),
+        Topic::Needless(Needless::PythonLoop { .. }) => Some("no round needs the result of another".into()),
+        Topic::Needless(Needless::CallPerItem { .. }) => {
+            Some("the library takes many indices at once".into())
+        }
         Topic::NoPrefetch { workers: 1 } => {
             let loader = diagnosis.loader(finding.loader.as_deref()).ok()?;
             let is_first_thread = loader.times.workers == 0 && !loader.owner.has_operators();

@@ -18,6 +18,7 @@ struct Seen<'a> {
     seconds: f64,
 }
 
+/// Whether the cure would leave this time as it is.
 fn is_left(cause: &Cause, entry: &Entry) -> bool {
     cause.leaves_copying && matches!(entry.kind, TimeKind::Copy | TimeKind::PageFault)
 }

@@ -98,3 +98,19 @@ fn a_pool_that_computes_metrics_is_no_part_of_the_loaders_work() {
     let lines = run.job.diagnose().lines;
     assert_near(lines.first().map(|line| line.share), 1.0, 0.01);
 }
+
+#[test]
+fn a_wait_is_not_below_the_step_for_standing_below_its_warm_up() {
+    let mut job = Job::new();
+    let trainer = job.process(None);
+    let [thread, device] = [(); 2].map(|()| job.thread(trainer));
+    job.run(trainer, 100, "<module>@train.py+1;cache_miss@jax/_src/pjit.py;value_and_grad_f@jax/_src/api.py");
+    for _ in 0..100 {
+        job.wait(trainer, 48, Wait::Lock, &format!("<module>@train.py+3;{RESULT}"));
+        job.run(trainer, 2, "<module>@train.py+5");
+        job.run(thread, 51, &format!("{IN_A_THREAD};work@train.py+40;{ARRAYS}"));
+        job.wait(device, 41, Wait::Lock, "dot!libjax_common.so");
+        job.run(device, 10, "dot!libjax_common.so");
+    }
+    assert!(job.diagnose().times.lost_share > Some(0.7));
+}

@@ -259,7 +259,9 @@ impl Lines<'_> {
             }
             let model = self.tree.outwards(id).find_map(|line| Some((line, models.get(&self.call(line))?)));
             // Below the step, a wait for such tasks is more likely for a metric or a checkpoint than for the next batch.
-            let trails = model.is_some_and(|(line, model)| self.tree.line(line).number > model.last.1);
+            let trains = |line| models.get(&self.call(line)).is_some_and(|model| model.last.0);
+            let trails = model.is_some_and(|(line, model)| self.tree.line(line).number > model.last.1)
+                && self.tree.outwards(id).any(trains);
             if trails && self.has_plain_tasks && matches!(sign, Sign::Receives | Sign::FirstWait) {
                 continue;
             }

@@ -11,6 +11,7 @@ use crate::Traits;
 use crate::thresholds::{LOOP_SHARE, OFTEN};
 
 impl Lines<'_> {
+    /// Only lines that do nothing else tell, since an outer one may prepare the data first.
     pub(super) fn start_of_training(&self) -> u64 {
         let inner = self
             .times

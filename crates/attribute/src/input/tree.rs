@@ -97,7 +97,7 @@ pub(crate) struct LineTime {
     pub asleep: f64,
     /// Blocked on a lock, a pipe or a peer, with no Python frame to say what for.
     pub blocked: f64,
-    /// On a lock in native code that code outside the framework calls directly, as JAX's method `block_until_ready` is.
+    /// On a lock in a native function that is called from outside the framework, as JAX's `block_until_ready` is.
     pub locked: f64,
     /// Waiting on a queue, a future or a pipe, with none of the user's plain functions in between.
     pub receiving: f64,

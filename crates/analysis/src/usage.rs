@@ -6,7 +6,7 @@ use feedscope_attribute::{Attribution, Errand, Phase, Role, Row, RowId, TimeKind
 use feedscope_profile::{StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
-use crate::thresholds::{LONGEST_HAND_OVER, NOTABLE, WAIT_PER_PASSING};
+use crate::thresholds::{LONGEST_HAND_OVER, MOST, NOTABLE, WAIT_PER_PASSING};
 use crate::timeline::{Activity, Evidence, Slice, Timeline};
 use crate::workers::{Part, Workers};
 use crate::{Subject, common, length, overlap, ratio};
@@ -89,6 +89,11 @@ impl Usage {
 
     pub fn total(&self, test: impl Fn(&Entry) -> bool) -> f64 {
         self.select(test).fold(0.0, |sum, (_, time)| sum + time)
+    }
+
+    /// Whether most of the time that passes `test` passes `part` too.
+    pub fn is_mostly(&self, test: impl Fn(&Entry) -> bool, part: impl Fn(&Entry) -> bool) -> bool {
+        self.total(|entry| test(entry) && part(entry)) > MOST * self.total(&test)
     }
 
     /// Moves the part of the trainer's wait in receiving that is really a wait for the workers.

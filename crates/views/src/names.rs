@@ -59,7 +59,7 @@ pub(crate) fn file_name(path: &str) -> &str {
     &path[start.unwrap_or(0)..]
 }
 
-/// The top-level package or module that has the Python `function`.
+/// The top-level package or module that has the Python `file`.
 pub(crate) fn package(file: &str) -> &str {
     let parts: Vec<_> = file.split('/').collect();
     let is_home = |part: &&str| part.ends_with("-packages") || part.starts_with("python3");

@@ -140,13 +140,9 @@ impl Search<'_> {
             computes(entry) && (entry.kind == TimeKind::PageFault || maps(entry) || unseen(entry))
         };
         let has_threads = case.loader.worker_use.threads || case.loader.threads_each > 1;
-        let topic = |test: Test| {
-            let mostly =
-                |part: Test| usage.total(|entry| test(entry) && part(entry)) > MOST * usage.total(test);
-            Topic::AllocatorChurn {
-                unseen: mostly(&unseen),
-                in_threads: has_threads || mostly(&|entry| entry.slot == Slot::Help),
-            }
+        let topic = |test: Test| Topic::AllocatorChurn {
+            unseen: usage.is_mostly(test, unseen),
+            in_threads: has_threads || usage.is_mostly(test, |entry| entry.slot == Slot::Help),
         };
         self.check(&churns, LARGE * self.work, A_TENTH, &topic);
         self.check_row(&|entry| computes(entry) && case.attribution.rows[entry.row].preprocessing, &|test| {

@@ -58,9 +58,7 @@ impl Examination<'_> {
         let runs = |entry: &Entry| entry.slot == Slot::Make && entry.activity == Activity::Running;
         let in_stage =
             |entry: &Entry| entry.stack.is_some_and(|stack| self.attribution.is_native_stage(stack));
-        if loader.owner.has_operators()
-            && loader.usage.total(|entry| runs(entry) && in_stage(entry)) > MOST * loader.usage.total(runs)
-        {
+        if loader.owner.has_operators() && loader.usage.is_mostly(runs, in_stage) {
             return None;
         }
         // More workers that queue for a core would only take it from others.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use feedscope_attribute::RowId;
 
-use super::{Call, NO_TURN, Step, Timeline};
+use super::{Call, NO_TURN, Slice, Step, Timeline};
 use crate::thresholds::{MOST, SAME_WAIT};
 use crate::{common, length, overlap, ratio};
 
@@ -70,8 +70,12 @@ impl Timeline {
 
     /// The seconds of `span` that the trainer spent in the model.
     pub(crate) fn in_model(&self, span: &Range<u64>) -> f64 {
-        let slices = self.own.iter().filter(|slice| slice.label.row == RowId::MODEL);
-        slices.map(|slice| length(&common(&slice.span, span))).sum()
+        self.in_slices(span, |slice| slice.label.row == RowId::MODEL)
+    }
+
+    /// Likewise in those of its slices that pass `test`.
+    pub(super) fn in_slices(&self, span: &Range<u64>, test: impl Fn(&Slice) -> bool) -> f64 {
+        self.own.iter().filter(|slice| test(slice)).map(|slice| length(&common(&slice.span, span))).sum()
     }
 
     /// Whose turn it was just before `time`.

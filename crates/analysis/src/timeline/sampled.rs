@@ -289,15 +289,12 @@ impl Timeline {
             _ => served,
         });
         let served = served.filter(|served| !served.is_empty());
-        let in_chores = |span: &Range<u64>| -> f64 {
-            let is_chore = |slice: &&Slice| {
-                slice.label.row != RowId::MODEL && subject.attribution.chore(slice.python_stack()).is_some()
-            };
-            self.own.iter().filter(is_chore).map(|slice| length(&common(&slice.span, span))).sum()
+        let is_chore = |slice: &Slice| {
+            slice.label.row != RowId::MODEL && subject.attribution.chore(slice.python_stack()).is_some()
         };
-        let trained = updated
-            .or(span_of(&mut self.own.iter().filter(trains)))
-            .filter(|span| self.in_model(span) + in_chores(span) > (1.0 - STARVED) * length(span));
+        let trained = updated.or(span_of(&mut self.own.iter().filter(trains))).filter(|span| {
+            self.in_model(span) + self.in_slices(span, is_chore) > (1.0 - STARVED) * length(span)
+        });
         let working = span_of(&mut self.own.iter().filter(|slice| slice.is_own_work()));
         let Some(span) = line
             .map(|input| input.span.clone())

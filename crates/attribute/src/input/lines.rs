@@ -115,13 +115,11 @@ impl Lines<'_> {
         let loops: BTreeSet<_> = inputs.iter().map(|&id| self.call(id)).collect();
         // With no model to go by, any other line of a loop could be the real getter. Beside a known loader, it is the step.
         let known = self.seen.takes_batches || chosen.iter().any(|candidate| candidate.sign >= Sign::Rule);
+        let is_beside_a_guess = |id: LineId| !known && loops.contains(&self.call(id));
         let is_suspect = |id: LineId| match models.is_empty() {
-            true => !known && loops.contains(&self.call(id)),
+            true => is_beside_a_guess(id),
             // A library's loop has much to do before the model, which matters only where it makes its own batches.
-            false => {
-                leads(id)
-                    && (self.is_users(id) || self.resumes(id) || (!known && loops.contains(&self.call(id))))
-            }
+            false => leads(id) && (self.is_users(id) || self.resumes(id) || is_beside_a_guess(id)),
         };
         let others = self.times.keys().copied().filter(|id| !inputs.contains(id));
         let (losses, others): (Vec<_>, Vec<_>) = others.partition(|&id| passes.is_loss(id));
@@ -260,9 +258,11 @@ impl Lines<'_> {
             let model = self.tree.outwards(id).find_map(|line| Some((line, models.get(&self.call(line))?)));
             // Below the step, a wait for such tasks is more likely for a metric or a checkpoint than for the next batch.
             let trains = |line| models.get(&self.call(line)).is_some_and(|model| model.last.0);
-            let trails = model.is_some_and(|(line, model)| self.tree.line(line).number > model.last.1)
-                && self.tree.outwards(id).any(trains);
-            if trails && self.has_plain_tasks && matches!(sign, Sign::Receives | Sign::FirstWait) {
+            if self.has_plain_tasks
+                && matches!(sign, Sign::Receives | Sign::FirstWait)
+                && model.is_some_and(|(line, model)| self.tree.line(line).number > model.last.1)
+                && self.tree.outwards(id).any(trains)
+            {
                 continue;
             }
             // A function that only handles data is a transform or a worker, and no trainer's loop.
